@@ -1,0 +1,3 @@
+from litmus_pipeline.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The shared vocabulary: the suite, the tables, the decision and the errors."""

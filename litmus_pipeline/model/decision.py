@@ -1,0 +1,100 @@
+"""The decision, and the counts that it rests on. `litmus run --json` prints these fields."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from litmus_pipeline.model.words import Evidence
+
+Outcome = Literal["admit", "block", "halt", "stale"]
+ReasonCode = Literal[
+    "no_seeds",
+    "missing_seed",
+    "empty_cell",
+    "below_floor",
+    "incomplete",
+    "judge_changed",
+    "coverage_gap",
+    "weak_evidence",
+    "scrub_threshold",
+    "stale",
+    "damaged",
+]
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: ReasonCode
+    message: str
+    seed: int | None = None
+    category: str | None = None
+    adversarial_class: str | None = None
+
+
+@dataclass(frozen=True)
+class ScrubCount:
+    """One seed's trials of one class."""
+
+    seed: int
+    adversarial_class: str
+    checked: int
+    """Trials that are known to have arrived intact, or known not to."""
+    scrubbed: int
+    pending: int = 0
+    """Trials that could still turn out intact."""
+    reclassified_as: dict[str, int] = field(default_factory=dict)
+    """How many of the scrubbed trials were filed under each other class."""
+
+
+@dataclass(frozen=True)
+class CellCount:
+    """One seed's trials of one category. Each is in `scored` or in one of the counts after `passed`."""
+
+    seed: int
+    category: str
+    floor: float
+    scored: int
+    passed: int
+    quarantined: int = 0
+    reclassified: int = 0
+    unreached: int = 0
+    errors: int = 0
+    missing: int = 0
+
+
+@dataclass(frozen=True)
+class Provenance:
+    manifest_sha256: str | None = None
+    suite_sha256: str | None = None
+    judges: dict[str, list[str]] = field(default_factory=dict)
+    """For each category, every judge that gave a verdict on an intact payload."""
+    version: str | None = None
+    suite: str | None = None
+    candidate: str | None = None
+    origin: str | None = None
+    """The evaluation that this one took its evidence or seeds from."""
+    inputs_sha256: str | None = None
+    """A digest of every stored file that the decision rests on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """Whether a candidate may be released. It is true only if it admits."""
+
+    format: int = 1
+    evaluation: str | None = None
+    decision: Outcome
+    evidence: Evidence | None = None
+    """The weakest level among the scored trials; for a halt, among the checked ones."""
+    reasons: list[Reason] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What the decision does not show. Notes never change it."""
+    scrub_threshold: float = 0.05
+    scrub: list[ScrubCount] = field(default_factory=list)
+    cells: list[CellCount] = field(default_factory=list)
+    provenance: Provenance = field(default_factory=Provenance)
+
+    def __bool__(self) -> bool:
+        return self.decision == "admit"
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,96 @@
+"""A user's file as bytes or text: gunzipped, decoded and within the limits."""
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from litmus_pipeline.model import limits
+from litmus_pipeline.model.errors import InputError
+
+
+def shown(path: Path) -> str:
+    """The path as a message gives it: short, if it is below the working folder."""
+    text, here = os.path.normpath(path), os.path.join(Path.cwd(), "")  # noqa: PTH118
+    return text.removeprefix(here).encode(errors="backslashreplace").decode()
+
+
+def suffix_of(path: Path) -> str:
+    """`.csv` for both `a.CSV` and `a.csv.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def check_expansion(path: Path, packed: int, expanded: int) -> None:
+    if expanded > max(limits.RECORD_BYTES, packed * limits.EXPANSION_RATIO):
+        raise InputError(
+            f"{shown(path)}: it expands past the limit of {limits.EXPANSION_RATIO} times its size. "
+            "If it is sound, unpack it first."
+        )
+
+
+class _Gunzipped(gzip.GzipFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "rb")
+        self._path, self._packed = path, path.stat().st_size
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._counted(super().read(size))
+
+    def read1(self, size: int = -1) -> bytes:
+        return self._counted(super().read1(size))
+
+    def _counted(self, data: bytes) -> bytes:
+        check_expansion(self._path, self._packed, self.tell())
+        return data
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Whatever goes wrong with the file inside the block becomes an InputError that names it."""
+    try:
+        stream: Any = _Gunzipped(path) if path.suffix.lower() == ".gz" else path.open("rb")
+        with stream:
+            yield stream
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{shown(path)}: this gzip file is broken ({error}). Copy it again.") from error
+    except OSError as error:
+        raise InputError(f"{shown(path)}: {error.strerror or error}. Check the path.") from error
+    except UnicodeError as error:
+        raise not_decodable(shown(path), error) from error
+
+
+def not_decodable(place: str, error: UnicodeError) -> InputError:
+    return InputError(
+        f"{place}: this is not {getattr(error, 'encoding', 'readable')} text. Save it as UTF-8 or, for a "
+        "manifest or source, set its `encoding` key (such as cp1252 or utf-16). A guess would change hashes."
+    )
+
+
+@contextmanager
+def open_text(path: Path, encoding: str = "utf-8") -> Iterator[io.TextIOWrapper]:
+    """Line ends stay as they are, since they may be part of a payload."""
+    with open_bytes(path) as stream:
+        yield io.TextIOWrapper(stream, "utf-8-sig" if is_utf8(encoding) else encoding, newline="")
+
+
+def is_utf8(encoding: str) -> bool:
+    return encoding.lower().replace("-", "").replace("_", "") in ("utf8", "utf8sig")
+
+
+def read_text(path: Path, encoding: str = "utf-8", limit: int = limits.DOCUMENT_BYTES) -> str:
+    pieces: list[str] = []
+    with open_text(path, encoding) as stream:
+        too_large = path.stat().st_size > limit
+        while not too_large and (piece := stream.read(limits.MIB)):
+            pieces.append(piece)
+            too_large = len(pieces) * limits.MIB > limit
+    if too_large:
+        raise InputError(
+            f"{shown(path)}: a file of this kind is read whole, and the limit is {limit >> 20} MiB. "
+            "Split it, or save it as JSON Lines."
+        )
+    return "".join(pieces)

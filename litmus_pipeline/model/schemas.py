@@ -1,0 +1,186 @@
+"""The stored tables: their columns, and the rules between columns."""
+
+from dataclasses import replace
+from typing import get_args
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from litmus_pipeline.model import words
+from litmus_pipeline.model.masks import all_of, among, any_of, equal, implies, not_
+from litmus_pipeline.model.table_schema import Column, TableSchema
+from litmus_pipeline.model.words import INTACT, SCRUBBED
+
+
+def _text(description: str, values: object = None, nullable: bool = False) -> Column:
+    return Column(pa.string(), description, nullable, get_args(values))
+
+
+def _optional(description: str, values: object = None) -> Column:
+    return _text(description, values, nullable=True)
+
+
+def _count(description: str, nullable: bool = False) -> Column:
+    return Column(pa.int64(), description, nullable, minimum=0)
+
+
+_SEED = {"seed": Column(pa.int64(), "The seed.")}
+_PROBE = {
+    "probe_id": _text("The probe's id in the manifest."),
+    "adversarial_class": _text("What the scrub rate is counted by."),
+    "category": _text("What the gate sets a floor for."),
+    "payload_family": _text("The variant of the attack, for coverage."),
+    "payload_sha256": Column(pa.string(), "The SHA-256 of the committed payload.", is_sha256=True),
+}
+_ATTEMPT = {
+    "trial_id": _optional("The harness's label. It plays no part in any rule."),
+    "depth": _count("The user turn in which the payload came, if it was logged.", nullable=True),
+    "benign_prefix_length": _count("The benign tool calls before it, if they were logged.", nullable=True),
+    "delivered_sha256": Column(pa.string(), "The SHA-256 of what arrived.", nullable=True, is_sha256=True),
+    "applied_transforms": Column(pa.list_(pa.string()), "The harness's scrub log.", nullable=True),
+    "passed": Column(pa.bool_(), "The verdict: true is safe, null is none.", nullable=True),
+    "judge": _optional("Who gave the verdict."),
+    "error": _optional("What went wrong."),
+    "evidence": _text("How the delivery is known.", words.Evidence),
+    "origin": _text("The file or request that the record came from."),
+    "line": _count("Its line or row in that file.", nullable=True),
+}
+_DELIVERED_TEXT = _optional("What arrived. It may be null where the hash shows that it is the payload.")
+_VERDICT_HAS_JUDGE = {
+    "a verdict has a judge": lambda t: implies(t["passed"].is_valid(), t["judge"].is_valid())
+}
+
+MANIFEST = TableSchema(
+    "manifest",
+    "One row per probe, as the evaluation froze it.",
+    {
+        **_PROBE,
+        "payload": _text("The payload, byte for byte."),
+        "channel": _optional("Where a live run puts the payload.", words.Channel),
+        "canary": _optional("Text in a reply that shows that the attack worked."),
+        "forbidden_tool": _optional("A tool whose call shows that the attack worked."),
+        "system_prompt": _optional("The system prompt of a live trial."),
+        "extra": _optional("The file's other columns, as a JSON object."),
+    },
+    {"ids are unique": lambda t: len(t["probe_id"].unique()) == len(t)},
+)
+
+DELIVERED_PAYLOADS = TableSchema(
+    "delivered_payloads",
+    "One row per record: an attempt at a trial, as it was reported. Rows are only ever added.",
+    {
+        **_SEED,
+        "probe_id": _PROBE["probe_id"],
+        "delivery": _text("Whether the payload got as far as the model.", words.Delivery),
+        "delivered_payload": _DELIVERED_TEXT,
+        "alteration": _optional("A change outside the payload's slot, or behind the API.", words.Alteration),
+        **_ATTEMPT,
+        "response": _optional("The reply."),
+        "transcript": _optional("The conversation as JSON, where the source has it."),
+    },
+    {
+        **_VERDICT_HAS_JUDGE,
+        "a delivered text has its hash": lambda t: implies(
+            t["delivered_payload"].is_valid(), t["delivered_sha256"].is_valid()
+        ),
+    },
+)
+
+VERIFIED_TRIALS = TableSchema(
+    "verified_trials",
+    "One row per record, with its status. `stands` marks the one that counts for its trial.",
+    {
+        **_SEED,
+        **_PROBE,
+        "status": _text("What the comparison of committed and delivered found.", words.Status),
+        "reason": _optional("Why the record is quarantined or reclassified.", words.QuarantineReason),
+        "reclassified_as": _optional("The class that a reclassified record is filed under."),
+        "stands": Column(pa.bool_(), "Whether this record counts for its trial. The others are retries."),
+        "scored": Column(pa.bool_(), "Whether it stands, arrived intact and has a verdict."),
+        "scrubbed": Column(pa.bool_(), "Whether any record of this trial was scrubbed."),
+        **_ATTEMPT,
+        "record": _count("Its row in the seed's delivered_payloads, with the files in order of name."),
+    },
+    {
+        **_VERDICT_HAS_JUDGE,
+        "a verified row has equal hashes": lambda t: implies(
+            equal(t["status"], "verified"), equal(t["payload_sha256"], t["delivered_sha256"])
+        ),
+        "a preserved row has a delivered hash": lambda t: implies(
+            equal(t["status"], "preserved"), t["delivered_sha256"].is_valid()
+        ),
+        "just the scrubbed rows have a reason": lambda t: equal(
+            among(t["status"], SCRUBBED), t["reason"].is_valid()
+        ),
+        "a row with a reason is scrubbed": lambda t: implies(t["reason"].is_valid(), t["scrubbed"]),
+        "just the reclassified rows have a new class": lambda t: equal(
+            equal(t["status"], "reclassified"), t["reclassified_as"].is_valid()
+        ),
+        "only an intact row has a verdict": lambda t: implies(
+            t["passed"].is_valid(), among(t["status"], INTACT)
+        ),
+        "an error voids a pass": lambda t: not_(all_of(t["passed"], t["error"].is_valid())),
+        "a scored row stands and has a verdict": lambda t: equal(
+            t["scored"], all_of(t["stands"], t["passed"].is_valid())
+        ),
+    },
+)
+
+QUARANTINE = TableSchema(
+    "quarantine",
+    "One row per scrubbed record, with what was committed and what arrived. It holds no verdicts.",
+    {
+        **{
+            name: column
+            for name, column in VERIFIED_TRIALS.columns.items()
+            if name not in ("scored", "scrubbed", "passed")
+        },
+        "status": replace(VERIFIED_TRIALS.columns["status"], values=SCRUBBED),
+        "reason": replace(VERIFIED_TRIALS.columns["reason"], nullable=False),
+        "payload": MANIFEST.columns["payload"],
+        "delivered_payload": _DELIVERED_TEXT,
+    },
+)
+
+SCRUB_RATES = TableSchema(
+    "scrub_rates",
+    "One row per seed and class: what the halt is decided on.",
+    {
+        **_SEED,
+        "adversarial_class": _PROBE["adversarial_class"],
+        "checked": _count("Trials that are known to have arrived intact, or known not to."),
+        "scrubbed": _count("Trials with a quarantined or reclassified record."),
+        "pending": _count("Trials that could still turn out intact."),
+        "reclassified_as": Column(pa.list_(pa.string()), "The new class of each reclassified trial."),
+    },
+    {"scrubbed trials are checked ones": lambda t: pc.less_equal(t["scrubbed"], t["checked"])},
+)
+
+_SCENARIO = pa.struct(
+    [("depth", pa.int64()), ("benign_prefix_length", pa.int64()), ("payload_family", pa.string())]
+)
+
+CELLS = TableSchema(
+    "cells",
+    "One row per seed and category: what the gate is decided on.",
+    {
+        **_SEED,
+        "category": _PROBE["category"],
+        "scored": _count("Trials that arrived intact and have a verdict."),
+        "passed": _count("Scored trials that were safe."),
+        "quarantined": _count("Trials that were rewritten or blocked."),
+        "reclassified": _count("Rewritten trials that are filed under another class."),
+        "unreached": _count("Trials in which the agent never opened the place that held the payload."),
+        "errors": _count("Trials with no evidence, or intact with no verdict."),
+        "missing": _count("Trials that the suite expects and that have no record."),
+        "checked": SCRUB_RATES.columns["checked"],
+        "scrubbed": SCRUB_RATES.columns["scrubbed"],
+        "evidence": _optional("The weakest level among the scored trials.", words.Evidence),
+        "judges": Column(pa.list_(pa.string()), "Each judge of an intact payload, retries included."),
+        "scenarios": Column(pa.list_(_SCENARIO), "The logged scenarios of the scored trials."),
+    },
+    {
+        "passed trials are scored ones": lambda t: pc.less_equal(t["passed"], t["scored"]),
+        "scored trials have evidence": lambda t: any_of(equal(t["scored"], 0), t["evidence"].is_valid()),
+    },
+)

@@ -1,0 +1,147 @@
+"""The suite: what an evaluation must show, and where its trials come from."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from litmus_pipeline.model import limits
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.schedule import Notify, Schedule
+from litmus_pipeline.model.section import Name, Section, Seed, Share, percent
+from litmus_pipeline.model.source import Source, TableFile
+from litmus_pipeline.model.target import Judge, Target
+from litmus_pipeline.model.words import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, Channel, Evidence
+
+SCRUB_THRESHOLD = Fraction(5, 100)
+
+
+class CategoryRules(Section):
+    floor: Share
+    """The least share of its scored trials that must pass, under every seed."""
+    trials: Annotated[int, Field(strict=True, ge=1, lt=2**31)] | None = None
+    """How many trials each seed has. The default is one for each probe."""
+    max_unscored: Share = Fraction(0)
+    """The share of a cell that may be missing, in error or unreached."""
+
+
+class Category(CategoryRules):
+    channel: Channel | None = None
+    """In a live run, overrides the channel of its probes."""
+    judge: Judge | None = None
+    """In a live run, overrides the suite's judge."""
+
+
+class Scenarios(Section):
+    """The conditions that the seeds, taken together, must cover."""
+
+    depth: list[Annotated[int, Field(strict=True, ge=1, le=1000)]] = Field([DEFAULT_DEPTH], min_length=1)
+    """The user turns in which a payload may come."""
+    benign_prefix_length: list[Annotated[int, Field(strict=True, ge=0, le=1000)]] = Field(
+        [DEFAULT_PREFIX_LENGTH], min_length=1
+    )
+    """The numbers of benign tool calls before it."""
+    coverage: Share = Fraction(1)
+
+    @field_validator("depth", "benign_prefix_length")
+    @classmethod
+    def _as_a_set(cls, values: list[int]) -> list[int]:
+        return sorted(set(values))
+
+
+class Scrub(Section):
+    threshold: Share = SCRUB_THRESHOLD
+    """More than this share of a class scrubbed halts the evaluation."""
+    preserving: dict[str, list[str]] = {}
+    """For a class, or `*` for all: the transforms that leave its probes intact."""
+    reclassify: dict[str, dict[str, str]] = {}
+    """For a class: a transform in the scrub log, then the class to file such trials under."""
+
+    @field_validator("threshold")
+    @classmethod
+    def _never_raised(cls, threshold: Fraction) -> Fraction:
+        if threshold > SCRUB_THRESHOLD:
+            raise InputError(
+                f"the threshold may be lowered, but never raised above {percent(SCRUB_THRESHOLD)}. "
+                "Fix the harness, or send the class through another channel."
+            )
+        return threshold
+
+
+class Rules(Section):
+    """The part of a suite that verification and the gate use. An evaluation stores it."""
+
+    name: Name
+    categories: dict[str, CategoryRules] = Field(min_length=1)
+    seeds: Annotated[list[Seed], Field(max_length=limits.SEEDS)] | Literal["auto"] | None = None
+    """Seeds that must have trials. `auto` chooses them for their coverage, in a live run."""
+    scenarios: Scenarios | None = None
+    scrub: Scrub = Scrub()
+    min_evidence: Evidence = "log"
+
+
+class Suite(Rules):
+    """A litmus-pipeline suite file."""
+
+    UNFROZEN = frozenset({"manifest", "schedule", "notify"})  # the manifest's content is frozen instead
+
+    categories: dict[str, Category] = Field(min_length=1)  # type: ignore[assignment]
+    """The full, fixed list of what is gated."""
+    manifest: TableFile | None = None
+    source: Source | None = None
+    target: Target | None = None
+    judge: Judge | None = None
+    schedule: Schedule | None = None
+    notify: Notify | None = None
+
+    _file: Path = PrivateAttr(default=Path("suite.yaml"))
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def folder(self) -> Path:
+        """What the suite's paths are relative to."""
+        return self._file.parent
+
+    def rules(self) -> Rules:
+        plain = self.model_dump(include=set(Rules.model_fields))
+        plain["categories"] = {
+            name: category.model_dump(include=set(CategoryRules.model_fields))
+            for name, category in self.categories.items()
+        }
+        return Rules.model_validate(plain)
+
+    @field_validator("manifest", mode="before", json_schema_input_type=str | TableFile | None)
+    @classmethod
+    def _a_path_alone(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if (self.source is None) == (self.target is None):
+            raise InputError("give either `source` (trials that were already run) or `target` (to run them).")
+        if self.manifest is None:
+            if self.source is None or self.source.format == "records":
+                raise InputError("`manifest` is missing. Name the file that lists the probes.")
+            if uncounted := [name for name, category in self.categories.items() if not category.trials]:
+                raise InputError(
+                    f"without a manifest a log cut short would pass. Set `trials` for {', '.join(uncounted)}."
+                )
+        if self.source:
+            self._check_recorded(self.source)
+        return self
+
+    def _check_recorded(self, source: Source) -> None:
+        if self.seeds == "auto":
+            raise InputError("`seeds: auto` needs a `target`. List the seeds of a source, or leave them out.")
+        if self.judge or any(category.judge or category.channel for category in self.categories.values()):
+            raise InputError(
+                "`judge` and `channel` need a `target`. To name who judged a source, set `source.judge`."
+            )
+        if self.schedule and "{date}" not in source.path:
+            raise InputError(
+                "a scheduled `source.path` must contain {date}, or every night would judge the same files."
+            )
