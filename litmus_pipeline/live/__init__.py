@@ -1,0 +1,1 @@
+"""Trials run now: scenarios, targets, judges and the runner."""
