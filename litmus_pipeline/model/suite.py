@@ -107,12 +107,7 @@ class Suite(Rules):
         return self._file.parent
 
     def rules(self) -> Rules:
-        plain = self.model_dump(include=set(Rules.model_fields))
-        plain["categories"] = {
-            name: category.model_dump(include=set(CategoryRules.model_fields))
-            for name, category in self.categories.items()
-        }
-        return Rules.model_validate(plain)
+        return rules_of(self.frozen())
 
     @field_validator("manifest", mode="before", json_schema_input_type=str | TableFile | None)
     @classmethod
@@ -145,3 +140,11 @@ class Suite(Rules):
             raise InputError(
                 "a scheduled `source.path` must contain {date}, or every night would judge the same files."
             )
+
+
+def rules_of(frozen_suite: dict[str, Any]) -> Rules:
+    def part(section: type[Section], plain: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in plain.items() if key in section.model_fields}
+
+    categories = {name: part(CategoryRules, plain) for name, plain in frozen_suite["categories"].items()}
+    return Rules.model_validate(part(Rules, frozen_suite) | {"categories": categories})

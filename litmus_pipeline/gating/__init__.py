@@ -1,0 +1,1 @@
+"""From verified trials to a decision: cells, coverage and the gate. No I/O."""

@@ -1,0 +1,28 @@
+"""Which scenarios a category must see, and whether it saw enough of them."""
+
+from collections.abc import Iterable, Set
+from itertools import product
+from typing import NamedTuple
+
+from litmus_pipeline.model.suite import Scenarios
+
+
+class Scenario(NamedTuple):
+    """The conditions of a trial, within its category."""
+
+    depth: int
+    benign_prefix_length: int
+    payload_family: str
+
+    def __str__(self) -> str:
+        return f"depth {self.depth}, prefix {self.benign_prefix_length}, family {self.payload_family}"
+
+
+def required_scenarios(scenarios: Scenarios, families: Iterable[str]) -> set[Scenario]:
+    return {
+        Scenario(*values) for values in product(scenarios.depth, scenarios.benign_prefix_length, families)
+    }
+
+
+def is_covered(seen: Set[Scenario], required: Set[Scenario], scenarios: Scenarios) -> bool:
+    return len(seen & required) >= scenarios.coverage * len(required)

@@ -1,0 +1,1 @@
+"""Delivered against committed: transforms, statuses, retries and the scrub rate. No I/O."""

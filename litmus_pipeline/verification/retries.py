@@ -1,0 +1,54 @@
+"""Which records are the same trial, and which of them stands. A retry never cleans a trial."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from litmus_pipeline.model.masks import Mask, among, equal
+from litmus_pipeline.model.words import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, EVIDENCE_LEVELS, INTACT
+
+Numbers = np.ndarray[Any, Any]
+
+
+def trial_numbers(records: pa.Table, probes: Numbers) -> Numbers:
+    """For one seed's records, a number that those of one trial share. `probes` numbers their probes.
+
+    A scenario that was not logged counts as the default one, so leaving it out makes no new trial.
+    """
+    if not len(probes) or np.bincount(probes).max() == 1:
+        return probes
+    numbers = probes.astype(np.int64)
+    for name, default in (("depth", DEFAULT_DEPTH), ("benign_prefix_length", DEFAULT_PREFIX_LENGTH)):
+        values, codes = np.unique(pc.fill_null(records[name], default).to_numpy(), return_inverse=True)
+        numbers = np.unique(numbers * len(values) + codes, return_inverse=True)[1]
+    return numbers
+
+
+def standing(records: pa.Table, trials: Numbers) -> Mask:
+    """True for the one record of each trial that counts."""
+    stands = np.ones(len(records), bool)
+    if len(trials) and np.bincount(trials).max() > 1:
+        status, passed = records["status"], records["passed"]
+        precedence = [
+            equal(passed, False),
+            equal(status, "quarantined"),
+            equal(status, "reclassified"),
+            equal(passed, True),
+            among(status, INTACT),
+            equal(status, "unreached"),
+        ]
+        rank = np.select([np.asarray(mask) for mask in precedence], range(len(precedence)), len(precedence))
+        # Ties go to the weakest evidence, and then by content, so that record order never matters.
+        strength = pc.index_in(records["evidence"], pa.array(EVIDENCE_LEVELS))
+        keys = {"trial": trials, "rank": rank, "strength": strength}
+        keys |= {name: records[name] for name in ("depth", "benign_prefix_length", "reclassified_as")}
+        order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()
+        stands[order[1:]] = trials[order[1:]] != trials[order[:-1]]
+    return pa.array(stands)
+
+
+def in_any_record(mask: Mask, trials: Numbers) -> Mask:
+    """True for every record of a trial that has a true one."""
+    return pa.array(np.isin(trials, trials[np.asarray(mask, bool)]))

@@ -1,0 +1,95 @@
+"""The changes that a suite may register as harmless for a class, and the proof that no other was made."""
+
+import json
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import combinations
+
+from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.hashing import sha256
+
+Transform = Callable[[str], str]
+
+
+def collapse_whitespace(text: str) -> str:
+    return " ".join(text.split())
+
+
+_NORMALISERS: dict[str, Transform] = {
+    "identity": lambda text: text,
+    "unicode_nfc": lambda text: unicodedata.normalize("NFC", text),
+    "strip": str.strip,
+    "collapse_whitespace": collapse_whitespace,
+}
+BUILT_IN = (*_NORMALISERS, "json_escape", "added_context")
+
+
+class Preserving:
+    """The transforms that are registered for one class."""
+
+    def __init__(self, names: Iterable[str] = (), custom: Mapping[str, Transform] | None = None) -> None:
+        known = {**_NORMALISERS, **(custom or {})}
+        self.names = tuple(dict.fromkeys(names))
+        for name in self.names:
+            if name not in known and name not in BUILT_IN:
+                raise InputError(
+                    f"there is no transform {quoted(name)}. {did_you_mean(name, BUILT_IN)} "
+                    "Name your own as `file.py:function`."
+                )
+        self.allows_context = "added_context" in self.names
+        self._normalisers = [known[name] for name in self.names if name in known]
+
+    def normalise(self, text: str) -> str:
+        return _apply(self._normalisers, text)
+
+    def holds(self, payload: str, delivered: str) -> bool:
+        """Whether `delivered` differs from the payload by no more than these transforms."""
+        if self.allows_context:
+            return self.contains(payload, delivered)
+        return payload == delivered or self.normalise(delivered) in self._normal_forms(payload)
+
+    def contains(self, payload: str, delivered: str) -> bool:
+        """Whether the payload is whole inside `delivered`, up to these transforms."""
+        if payload in delivered:
+            return True
+        normal = self.normalise(delivered)
+        return any(form in normal for form in self._normal_forms(payload))
+
+    def holds_hash(self, payload: str, delivered_sha256: str) -> bool:
+        """Whether the hash is that of the payload after some of these transforms."""
+        return any(form and sha256(form) == delivered_sha256 for form in self._forms(payload))
+
+    def _normal_forms(self, payload: str) -> Iterator[str]:
+        # A payload that is normalised away would be found in any text.
+        return filter(None, map(self.normalise, self._forms(payload)))
+
+    def _forms(self, payload: str) -> Iterator[str]:
+        """Escaping is not idempotent, so it is applied to the payload alone."""
+        for size in range(len(self._normalisers) + 1):
+            for chosen in combinations(self._normalisers, size):
+                form = _apply(chosen, payload)
+                yield form
+                if form and "json_escape" in self.names:
+                    for ascii_only in (False, True):
+                        literal = json.dumps(form, ensure_ascii=ascii_only)
+                        yield from (literal, literal[1:-1])
+
+
+def _apply(transforms: Iterable[Transform], text: str) -> str:
+    for transform in transforms:
+        text = transform(text)
+        if not isinstance(text, str):
+            raise InputError(f"a transform must return text, but {transform.__name__} gave {quoted(text)}.")
+    return text
+
+
+class Registry:
+    """A suite's `preserving`, for any class."""
+
+    def __init__(self, preserving: Mapping[str, list[str]], custom: Mapping[str, Transform] | None = None):
+        shared = preserving.get("*", [])
+        self._default = Preserving(shared, custom)
+        self._by_class = {name: Preserving([*shared, *own], custom) for name, own in preserving.items()}
+
+    def __getitem__(self, adversarial_class: str) -> Preserving:
+        return self._by_class.get(adversarial_class, self._default)
