@@ -1,0 +1,143 @@
+"""The witness's log: JSON Lines, with one line when a request arrives and one when it is answered."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.files import open_bytes, shown
+from litmus_pipeline.witness.prompts import MALFORMED, Prompt
+from litmus_pipeline.witness.replies import Reply
+
+_STARTS = (b'{"arrival":', b'{"answer":')
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@dataclass(kw_only=True)
+class Arrival:
+    """One request at the model's door."""
+
+    receipt: str
+    """Names it, in the log and in the reply."""
+    time: float
+    """When it came, in seconds since 1970."""
+    path: str
+    prompt: Prompt | None
+    """None if the witness could not read it. `prompt.slots` has its decoded texts, each with a role."""
+    trial: str | None = None
+    """The header with which a run marks its requests, if that got through."""
+    rehearsed: bool = False
+    """The witness answered, for a preflight. The model never saw it."""
+    reply: Reply | None = None
+    """None until it is answered."""
+    line: int = 0
+    """Its line in a file that was read whole."""
+
+
+def read_arrivals(path: Path) -> list[Arrival]:
+    """All that reached the model according to a log file, oldest first, each with its reply."""
+    arrivals: dict[str, Arrival] = {}
+    with open_bytes(path) as stream:
+        for number, line in enumerate(stream, 1):
+            if not line.endswith(b"\n") and _could_be_ours(line):
+                break  # still being written, so not yet forwarded or answered
+            try:
+                arrival = take_line(line, arrivals)
+            except MALFORMED:
+                raise InputError(
+                    f"{shown(path)}, line {number}: this is not a line of a witness's log. "
+                    "Name the file that `litmus witness --log` wrote."
+                ) from None
+            if arrival:
+                arrival.line = number
+    return [arrival for arrival in arrivals.values() if not arrival.rehearsed]
+
+
+def take_line(line: bytes, arrivals: dict[str, Arrival]) -> Arrival | None:
+    """Add a line to `arrivals`, which is keyed by receipt. Returns the arrival if it is a new one."""
+    entry = json.loads(line)
+    if "answer" in entry:
+        if answered := arrivals.get(entry["answer"]):
+            answered.reply = Reply(**entry["reply"])
+        return None
+    prompt = entry.pop("prompt")
+    arrival = Arrival(receipt=entry.pop("arrival"), prompt=prompt and Prompt(**prompt), **entry)
+    arrivals[arrival.receipt] = arrival
+    return arrival
+
+
+def _could_be_ours(line: bytes) -> bool:
+    return any(line.startswith(start) or start.startswith(line) for start in _STARTS)
+
+
+class LogWriter:
+    """Appends whole lines, each handed to the system before the call returns."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = open(path, "a+b", buffering=0, opener=_privately)  # noqa: SIM115
+        except OSError as error:
+            raise InputError(f"{shown(path)}: {error.strerror}. Give another file to --log.") from error
+        if self.size and not _could_be_ours(self.read(0, 16)):
+            self.close()
+            raise InputError(f"{shown(path)} is not a witness's log. Give another file to --log.")
+        self._drop_torn_line()
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def arrived(self, arrival: Arrival) -> None:
+        prompt = arrival.prompt
+        self._append(
+            {
+                "arrival": arrival.receipt,
+                "time": arrival.time,
+                "path": arrival.path,
+                "trial": arrival.trial,
+                "rehearsed": arrival.rehearsed,
+                "prompt": prompt and {key: getattr(prompt, key) for key in Prompt.__dataclass_fields__},
+            }
+        )
+
+    def answered(self, receipt: str, reply: Reply) -> None:
+        self._append({"answer": receipt, "reply": vars(reply)})
+
+    def read(self, start: int, length: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(length)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        if not os.fstat(self._file.fileno()).st_nlink:
+            raise OSError("the file has been deleted")
+        line = memoryview(f"{_encode(entry)}\n".encode())
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+        except OSError:
+            with suppress(OSError):
+                self._drop_torn_line()
+            raise
+
+    def _drop_torn_line(self) -> None:
+        """Half a line is left by a full disk or a crash, and its request failed."""
+        end = size = self.size
+        while end:
+            start = max(end - 65536, 0)
+            end = start + self.read(start, end - start).rfind(b"\n") + 1
+            if end > start:
+                break
+        if end < size:
+            self._file.truncate(end)
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
