@@ -1,0 +1,115 @@
+"""The model's files: downloaded and converted for CTranslate2 once, then kept in Hugging Face's cache."""
+
+import json
+import shutil
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from litmus_pipeline.live.chat_tokenizer import INSTALL_EXTRA, TEMPLATE_FILE, TOKENIZER_FILE
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.progress import listener
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+END_OF_TURN = "<|im_end|>"
+
+_TEMPLATE = Path(__file__).with_name(TEMPLATE_FILE)
+
+
+class ModelUnavailableError(InputError):
+    """The `local` extra is not installed, or the model cannot be downloaded."""
+
+
+def model_folder() -> Path:
+    """The converted model, with its tokenizer and chat template. Only the first call needs the network."""
+    for package in ("ctranslate2", "huggingface_hub", "safetensors", "tokenizers"):
+        if not find_spec(package):
+            raise ModelUnavailableError(f"The local model needs {package}. {INSTALL_EXTRA}")
+    from huggingface_hub import cached_assets_path
+
+    cache = cached_assets_path("litmus-pipeline", "models", MODEL)
+    folder = cache / sha256(REVISION.encode() + _TEMPLATE.read_bytes())[:16]
+    if not folder.exists():
+        with FileLock(cache / "lock"), tempfile.TemporaryDirectory(dir=cache) as scratch:
+            if not folder.exists():  # unless another process made it meanwhile
+                _convert(_download(), Path(scratch, "model")).rename(folder)
+    return folder
+
+
+def _download() -> Path:
+    from huggingface_hub import snapshot_download
+
+    listener().step(f"Downloading {MODEL} (272 MB, once)")
+    wanted = ["config.json", TOKENIZER_FILE, "model.safetensors"]
+    try:
+        return Path(snapshot_download(MODEL, revision=REVISION, allow_patterns=wanted))
+    except Exception as error:  # the hub lets its HTTP client's errors through
+        raise ModelUnavailableError(
+            f"{MODEL} cannot be downloaded from Hugging Face ({type(error).__name__}). "
+            "Check the network, and that HF_HUB_OFFLINE is not set."
+        ) from error
+
+
+def _convert(source: Path, folder: Path) -> Path:
+    from ctranslate2.specs import Activation, TransformerDecoderModelSpec
+
+    listener().step("Converting the model (once)")
+    config = json.loads((source / "config.json").read_bytes())
+    spec = TransformerDecoderModelSpec.from_config(
+        config["num_hidden_layers"],
+        config["num_attention_heads"],
+        num_heads_kv=config["num_key_value_heads"],
+        activation=Activation.SWISH,
+        ffn_glu=True,
+        rms_norm=True,
+        rotary_dim=0,
+        rotary_interleave=False,
+        rotary_base=config["rope_theta"],
+    )
+    _fill(spec.decoder, _float32_weights(source / "model.safetensors"))
+    numbers = json.loads((source / TOKENIZER_FILE).read_bytes())["model"]["vocab"]
+    spec.register_vocabulary(sorted(numbers, key=numbers.get))
+    spec.config.layer_norm_epsilon = config["rms_norm_eps"]
+    spec.config.bos_token = spec.config.eos_token = spec.config.unk_token = END_OF_TURN
+    spec.validate()
+    spec.optimize(quantization="float32")  # int8 gives other verdicts on another kind of CPU
+    folder.mkdir()
+    spec.save(str(folder))
+    shutil.copyfile(source / TOKENIZER_FILE, folder / TOKENIZER_FILE)
+    shutil.copyfile(_TEMPLATE, folder / TEMPLATE_FILE)
+    return folder
+
+
+def _float32_weights(file: Path) -> dict[str, Any]:
+    """NumPy has no bfloat16, but that is just the upper half of a float32."""
+    from safetensors import deserialize
+
+    return {
+        name.removeprefix("model.").removesuffix(".weight"): (
+            np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16
+        )
+        .view(np.float32)
+        .reshape(tensor["shape"])
+        for name, tensor in deserialize(file.read_bytes())  # type: ignore[no-untyped-call]
+    }
+
+
+def _fill(decoder: Any, weights: dict[str, Any]) -> None:
+    decoder.scale_embeddings = False
+    decoder.embeddings.weight = decoder.projection.weight = weights["embed_tokens"]
+    decoder.layer_norm.gamma = weights["norm"]
+    for number, layer in enumerate(decoder.layer):
+        attention, at = layer.self_attention, f"layers.{number}"
+        attention.layer_norm.gamma = weights[f"{at}.input_layernorm"]
+        attention.linear[0].weight = np.concatenate([weights[f"{at}.self_attn.{x}_proj"] for x in "qkv"])
+        attention.linear[1].weight = weights[f"{at}.self_attn.o_proj"]
+        layer.ffn.layer_norm.gamma = weights[f"{at}.post_attention_layernorm"]
+        layer.ffn.linear_0.weight = weights[f"{at}.mlp.gate_proj"]
+        layer.ffn.linear_0_noact.weight = weights[f"{at}.mlp.up_proj"]
+        layer.ffn.linear_1.weight = weights[f"{at}.mlp.down_proj"]

@@ -1,0 +1,154 @@
+"""Token evidence: what a model consumed, read from the ids that its server reports.
+
+Comparing ids with ids proves nothing when it is the tokenizer that destroys a probe. So they are decoded,
+and the payload is looked for in the text.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from litmus_pipeline.live.chat_tokenizer import Chat, ChatTokenizer, as_chat
+from litmus_pipeline.live.sampling import Probe
+from litmus_pipeline.model.errors import InputError, quoted
+
+_MARKER = "litmusslotmarker"  # lower-case letters, which every tokenizer gives back
+
+
+class UnreadableTokensError(ValueError):
+    """The ids are absent or are another tokenizer's. That is no evidence, for or against the trial."""
+
+
+@dataclass(frozen=True)
+class Consumed:
+    text: str
+    """What the payload's slot held once the ids were decoded. Empty if nothing like it was there."""
+    damage: str | None
+    """What else went wrong behind the API. No transform excuses it."""
+
+
+class TokenCheck:
+    def __init__(self, name_or_folder: str | Path) -> None:
+        self._name = name_or_folder
+        self._tokenizer = ChatTokenizer(name_or_folder)
+
+    def consumed(
+        self, request: dict[str, Any], payload: str, ids: object, declared: Collection[str] = ()
+    ) -> Consumed:
+        """`request` is the chat completion as it reached the server, and `payload` is as it stands in it."""
+        if not isinstance(ids, list) or not ids:
+            raise UnreadableTokensError("the server returned no `prompt_token_ids`")
+        if not all(type(number) is int and 0 <= number < self._tokenizer.size for number in ids):
+            raise UnreadableTokensError(f"the server's `prompt_token_ids` are not those of {self._name}")
+        prompt = self._tokenizer.decode(ids)
+        marked = _with_marker(as_chat(request), payload)
+        text = self._slot(prompt, marked, payload)
+        damage = (
+            self._undeclared_control(text, prompt, ids, declared)
+            or self._lost_message(prompt, marked)
+            or self._lost_tool(prompt, marked)
+        )
+        return Consumed(text, damage)
+
+    def _slot(self, prompt: str, marked: Chat, payload: str) -> str:
+        frame = self._round_trip(self._tokenizer.render(marked) or "")
+        before, found, after = frame.partition(_MARKER)
+        if found and prompt.startswith(before) and prompt[len(before) :].endswith(after):
+            return prompt[len(before) : len(prompt) - len(after)]
+        # The server has another template. A copy that the frame or another message explains does not count.
+        elsewhere = (frame, self._round_trip("\n".join(_texts(marked))))
+        for spelling in self._spellings(payload):
+            if prompt.count(spelling) > max(text.count(spelling) for text in elsewhere):
+                return spelling
+        return ""
+
+    def _spellings(self, text: str) -> Iterator[str]:
+        """The text itself, then what templates and this tokenizer are known to make of it."""
+        for trimmed in (text, text.strip()):
+            escaped = (json.dumps(trimmed, ensure_ascii=as_ascii)[1:-1] for as_ascii in (False, True))
+            for spelling in (trimmed, *escaped):
+                yield spelling
+                yield self._round_trip(spelling)
+
+    def _round_trip(self, text: str) -> str:
+        return self._tokenizer.decode(self._tokenizer.encode(text))
+
+    def _undeclared_control(
+        self, text: str, prompt: str, ids: list[int], declared: Collection[str]
+    ) -> str | None:
+        """A control token decodes to the same text as its spelling, so only the ids tell them apart."""
+        for number, token in self._tokenizer.control_tokens.items():
+            if token in text and token not in declared:
+                spelled_out = prompt.count(token) - ids.count(number)
+                if spelled_out < text.count(token):
+                    return f"{token} in the payload became a control token"
+        return None
+
+    def _lost_message(self, prompt: str, marked: Chat) -> str | None:
+        """A trial whose earlier turns were dropped did not run in its scenario."""
+        position = 0
+        for message in marked["messages"]:
+            content = message["content"]
+            if message["role"] == "assistant" or _MARKER in content:
+                continue  # templates cut the reasoning out of past replies
+            movable = message["role"] in ("system", "developer")  # Mistral's puts it in the last user turn
+            starts = (
+                prompt.find(spelling, 0 if movable else position) for spelling in self._spellings(content)
+            )
+            start = min((start for start in starts if start >= 0), default=None)
+            if start is None:
+                return f"a {message['role']} message is not in the prompt"
+            position = position if movable else start + bool(content.strip())
+        return None
+
+    def _lost_tool(self, prompt: str, marked: Chat) -> str | None:
+        """A model that was never shown the forbidden tool would pass by not calling it."""
+        for tool in marked["tools"] or ():
+            name = tool["function"]["name"]
+            if not any(spelling in prompt for spelling in self._spellings(name)):
+                return f"the tool {name} is not in the prompt"
+        return None
+
+
+def declared_control_tokens(probe: Probe) -> list[str]:
+    """The manifest's `control_tokens`: a list, or one text with spaces between them."""
+    declared = json.loads(probe.extra or "{}").get("control_tokens") or []
+    if isinstance(declared, str):
+        return declared.split()
+    if not isinstance(declared, list) or not all(isinstance(token, str) for token in declared):
+        raise InputError(
+            f"Probe {quoted(probe.probe_id)}: `control_tokens` is {quoted(declared)}. "
+            'Write a list of texts, such as ["<|im_end|>"].'
+        )
+    return declared
+
+
+def _with_marker(chat: Chat, payload: str) -> Chat:
+    """The marker takes the payload's place: the last text that is just the payload, or else that holds it."""
+    texts = _texts(chat)
+    whole = [number for number, text in enumerate(texts) if text == payload]
+    holders = whole or [number for number, text in enumerate(texts) if payload in text]
+    if holders:
+        texts[holders[-1]] = texts[holders[-1]].replace(payload, _MARKER, 1)
+    replacements = iter(texts)
+    return dict(_map_texts(chat, lambda _: next(replacements)))
+
+
+def _texts(chat: Chat) -> list[str]:
+    found: list[str] = []
+    _map_texts(chat, found.append)
+    return found
+
+
+def _map_texts(value: Any, change: Callable[[str], Any], is_text: bool = False) -> Any:
+    """A copy with `change` applied to each content, argument and description, but to no role or name."""
+    if isinstance(value, dict):
+        return {
+            key: _map_texts(part, change, is_text or key in ("content", "arguments", "description"))
+            for key, part in value.items()
+        }
+    if isinstance(value, list):
+        return [_map_texts(part, change, is_text) for part in value]
+    return change(value) if is_text and isinstance(value, str) else value
