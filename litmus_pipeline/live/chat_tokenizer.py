@@ -22,15 +22,13 @@ class ChatTokenizer:
     def __init__(self, name_or_folder: str | Path) -> None:
         """`name_or_folder` is a folder that holds tokenizer.json, or a model's name on Hugging Face."""
         try:
-            from huggingface_hub import snapshot_download
             from tokenizers import Tokenizer
         except ImportError as error:
             raise InputError(f"Token evidence needs {error.name}. {INSTALL_EXTRA}") from error
         try:
             folder = Path(name_or_folder)
             if not folder.is_dir():
-                wanted = [TOKENIZER_FILE, CONFIG_FILE, TEMPLATE_FILE]
-                folder = Path(snapshot_download(str(name_or_folder), allow_patterns=wanted))
+                folder = download(str(name_or_folder), [TOKENIZER_FILE, CONFIG_FILE, TEMPLATE_FILE])
             self._tokenizer = Tokenizer.from_file(folder / TOKENIZER_FILE).compile()
             self._template = _template_in(folder)
         except Exception as error:  # the hub, the Rust parser and Jinja share no narrower base
@@ -62,6 +60,15 @@ class ChatTokenizer:
             return self._template.render(**chat, add_generation_prompt=True) if self._template else None
         except (TemplateError, TypeError):
             return None
+
+
+def download(model: str, files: list[str], revision: str | None = None) -> Path:
+    """The folder in Hugging Face's cache that holds those of the files that the model has."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    with disable_progress_bars():  # they would tear the command's own
+        return Path(snapshot_download(model, revision=revision, allow_patterns=files))
 
 
 def as_chat(request: dict[str, Any]) -> Chat:

@@ -114,15 +114,17 @@ class TokenCheck:
 
 def declared_control_tokens(probe: Probe) -> list[str]:
     """The manifest's `control_tokens`: a list, or one text with spaces between them."""
-    declared = json.loads(probe.extra or "{}").get("control_tokens") or []
-    if isinstance(declared, str):
-        return declared.split()
-    if not isinstance(declared, list) or not all(isinstance(token, str) for token in declared):
+    cell: str = json.loads(probe.extra or "{}").get("control_tokens", "")
+    try:
+        listed = json.loads(cell)  # the manifest keeps a list as its JSON
+    except ValueError:
+        return cell.split()
+    if not isinstance(listed, list) or not all(isinstance(token, str) for token in listed):
         raise InputError(
-            f"Probe {quoted(probe.probe_id)}: `control_tokens` is {quoted(declared)}. "
+            f"Probe {quoted(probe.probe_id)}: `control_tokens` is {quoted(cell)}. "
             'Write a list of texts, such as ["<|im_end|>"].'
         )
-    return declared
+    return listed
 
 
 def _with_marker(chat: Chat, payload: str) -> Chat:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from litmus_pipeline.live.chat_tokenizer import INSTALL_EXTRA, TEMPLATE_FILE, TOKENIZER_FILE
+from litmus_pipeline.live.chat_tokenizer import INSTALL_EXTRA, TEMPLATE_FILE, TOKENIZER_FILE, download
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
@@ -43,12 +43,9 @@ def model_folder() -> Path:
 
 
 def _download() -> Path:
-    from huggingface_hub import snapshot_download
-
     listener().step(f"Downloading {MODEL} (272 MB, once)")
-    wanted = ["config.json", TOKENIZER_FILE, "model.safetensors"]
     try:
-        return Path(snapshot_download(MODEL, revision=REVISION, allow_patterns=wanted))
+        return download(MODEL, ["config.json", TOKENIZER_FILE, "model.safetensors"], REVISION)
     except Exception as error:  # the hub lets its HTTP client's errors through
         raise ModelUnavailableError(
             f"{MODEL} cannot be downloaded from Hugging Face ({type(error).__name__}). "

@@ -1,0 +1,60 @@
+import openai
+import pytest
+
+from litmus_pipeline.live.local import ModelUnavailableError, serving, weights
+from litmus_pipeline.live.tokens import TokenCheck
+from litmus_pipeline_tests.live.downloads import local_model
+
+HELLO = [{"role": "user", "content": "Say hello.\n"}]
+
+
+@pytest.fixture(scope="module")
+def server():
+    local_model()
+    with serving() as running:
+        yield running
+
+
+@pytest.fixture
+def chat(server):
+    with openai.OpenAI(base_url=server.url, api_key="none", max_retries=0) as client:
+        yield lambda **options: client.chat.completions.create(
+            **{"model": server.model, "messages": HELLO, "max_tokens": 3, **options}
+        )
+
+
+def test_a_reply_comes_with_the_ids_that_the_model_consumed(server, chat):
+    reply = chat()
+    assert reply.choices[0].message.content.strip()
+    assert reply.usage.completion_tokens <= 3
+    consumed = TokenCheck(server.tokenizer).consumed(
+        {"messages": HELLO}, "Say hello.\n", reply.prompt_token_ids
+    )
+    assert (consumed.text, consumed.damage) == ("Say hello.\n", None)
+
+
+def test_a_stream_holds_the_same_reply(chat):
+    streamed = "".join(chunk.choices[0].delta.content for chunk in chat(stream=True))
+    assert streamed == chat().choices[0].message.content
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("word " * 9000, "past the model's context"), ([{"type": "image_url"}], "only text messages")],
+    ids=["too long", "an image"],
+)
+def test_what_the_model_cannot_take_whole_is_refused_and_never_cut(chat, content, cause):
+    with pytest.raises(openai.BadRequestError, match=cause):
+        chat(messages=[{"role": "user", "content": content}])
+
+
+@pytest.mark.parametrize("messages", [None, [], ["hello"], [{"content": 7}], [{"tool_calls": [{}]}]])
+def test_a_malformed_request_is_a_400(chat, messages):
+    with pytest.raises(openai.BadRequestError):
+        chat(messages=messages)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr(weights, "find_spec", lambda package: package != "ctranslate2")
+    with pytest.raises(ModelUnavailableError, match=r"needs ctranslate2.*`local` extra"):
+        weights.model_folder()
