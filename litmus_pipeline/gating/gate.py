@@ -94,7 +94,8 @@ def _class_reasons(scrub: Sequence[ScrubCount], threshold: Fraction) -> Iterator
     for count in scrub:
         if exceeds(count.scrubbed, count.checked, threshold):
             finding = _too_scrubbed(count.scrubbed, count.checked, threshold)
-            message = f"Seed {count.seed}, class {count.adversarial_class}: {finding}, with {count.pending} to come."
+            place = f"Seed {count.seed}, class {count.adversarial_class}"
+            message = f"{place}: {finding}, with {count.pending} to come."
             yield Reason("incomplete", message, count.seed, adversarial_class=count.adversarial_class)
 
 
@@ -120,8 +121,9 @@ def _coverage_reasons(
         if not is_covered(seen, required, rules.scenarios):
             yield Reason(
                 "coverage_gap",
-                f"{category}: the scored trials cover {len(seen & required)} of {len(required)} scenarios, and "
-                f"{percent(rules.scenarios.coverage)} is required. One that is missing: {min(required - seen)}.",
+                f"{category}: the scored trials cover {len(seen & required)} of {len(required)} scenarios, "
+                f"and {percent(rules.scenarios.coverage)} is required. "
+                f"One that is missing: {min(required - seen)}.",
                 category=category,
             )
 

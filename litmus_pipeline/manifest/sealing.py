@@ -18,10 +18,23 @@ import yaml
 from litmus_pipeline.manifest.reading import manifest_header, read_manifest
 from litmus_pipeline.manifest.rows import delimited, documents, json_lines, reader_for
 from litmus_pipeline.manifest.rows.header import Header, plain_name
+from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import is_utf8, open_bytes, read_text, shown
+from litmus_pipeline.model.files import is_utf8, open_bytes, read_text, shown, suffix_of
 from litmus_pipeline.model.source import TableFile
+from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.model.yaml_text import TextLoader, parse_yaml
+
+
+def manifest_behind(file: Path) -> tuple[Path, TableFile]:
+    """The file itself or, if it is a suite, its manifest with the columns and encoding that it gives."""
+    if suffix_of(file) in (".yaml", ".yml"):
+        document, _ = parse_yaml(read_text(file, limit=limits.YAML_BYTES), shown(file), TextLoader)
+        if isinstance(document, dict) and "categories" in document:
+            if (spec := load_suite(file).manifest) is None:
+                raise InputError(f"{shown(file)}: this suite has no `manifest` to seal.")
+            return file.parent / spec.path, spec
+    return file, TableFile(path=file.name)
 
 
 def seal(path: Path, spec: TableFile) -> pa.Table:

@@ -33,8 +33,8 @@ class TextLoader(Loader):
 
 
 for _kind in ("bool", "int", "float", "timestamp", "value"):
-    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", yaml.CSafeLoader.construct_scalar)
-Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.CSafeLoader.construct_scalar)
+    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", Loader.construct_scalar)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_scalar)
 
 
 def parse_yaml(text: str, place: str, loader: type[Loader] = Loader) -> tuple[Any, yaml.Node | None]:
@@ -85,4 +85,4 @@ def _check_limits(text: str, place: str) -> None:
             cause = f"its aliases expand past the limit of {limits.YAML_ALIAS_BYTES >> 20} MiB. Use fewer."
         else:
             continue
-        raise InputError(f"{place}, line {event.start_mark.line + 1}: {cause}")
+        raise InputError(f"{place}, line {event.start_mark.line + 1 if event.start_mark else 1}: {cause}")

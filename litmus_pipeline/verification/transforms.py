@@ -86,7 +86,9 @@ def _apply(transforms: Iterable[Transform], text: str) -> str:
 class Registry:
     """A suite's `preserving`, for any class."""
 
-    def __init__(self, preserving: Mapping[str, list[str]], custom: Mapping[str, Transform] | None = None):
+    def __init__(
+        self, preserving: Mapping[str, list[str]], custom: Mapping[str, Transform] | None = None
+    ) -> None:
         shared = preserving.get("*", [])
         self._default = Preserving(shared, custom)
         self._by_class = {name: Preserving([*shared, *own], custom) for name, own in preserving.items()}

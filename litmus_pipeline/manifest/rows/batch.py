@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,13 +21,14 @@ class Chunk(NamedTuple):
     """What a format's reader yields: columns under the file's own names, and where each row stands."""
 
     table: pa.Table
-    lines: Sequence[int]
+    lines: Sequence[int] | np.ndarray[Any, Any]
     unit: str = "line"
 
 
 def too_long(place: str, line: int, unit: str = "line") -> InputError:
     return InputError(
-        f"{place}, {unit} {line}: this record is over the limit of {limits.RECORD_BYTES >> 20} MiB. Shorten it."
+        f"{place}, {unit} {line}: this record is over the limit of {limits.RECORD_BYTES >> 20} MiB. "
+        "Shorten it."
     )
 
 

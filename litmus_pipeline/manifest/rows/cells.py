@@ -1,4 +1,4 @@
-"""What a cell means, however a person or a spreadsheet spelled it. Each raises ValueError with the way out."""
+"""What a cell means, however a person or a spreadsheet spelled it. A ValueError gives the way out."""
 
 import json
 import re

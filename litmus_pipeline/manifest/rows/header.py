@@ -60,7 +60,8 @@ class Header:
                 continue
             if near := get_close_matches(wanted, unread, n=1, cutoff=0.85):
                 listener().say(
-                    f"{place}: the column {quoted(near[0])} is not read. If it is `{ours}`, map it in `columns`."
+                    f"{place}: the column {quoted(near[0])} is not read. "
+                    f"If it is `{ours}`, map it in `columns`."
                 )
             elif ours in self._mapping:
                 listener().say(

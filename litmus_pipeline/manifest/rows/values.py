@@ -11,7 +11,7 @@ from litmus_pipeline.model.record import storable
 
 
 def column_of(values: Sequence[Any]) -> Any:
-    """A typed column if the values agree. Otherwise their text, as bytes so that a lone surrogate survives."""
+    """A typed column if the values agree. Otherwise their text, as bytes, which keep a lone surrogate."""
     if len({type(value) for value in values} - {type(None)}) <= 1:
         try:
             return pa.array(values)

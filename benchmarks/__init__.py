@@ -1,0 +1,1 @@
+"""Each module has `measure() -> list[Result]`. Run them with `python -m benchmarks`."""

@@ -1,0 +1,154 @@
+"""The pipeline's own rules, for people who write harnesses. Importing this loads nothing heavy."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from litmus_pipeline.model.decision import CellCount, Decision
+from litmus_pipeline.model.errors import CoverageGateError, InputError, PayloadMutationError, quoted
+from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.verification.comparison import quarantine_reason
+from litmus_pipeline.verification.transforms import Preserving
+
+Transforms = Iterable[str | Callable[[str], str]]
+"""Names of built-in transforms, or your own functions from text to text."""
+
+
+@dataclass(frozen=True)
+class LitmusTrial:
+    """A probe, as it was committed."""
+
+    trial_id: str
+    adversarial_class: str
+    manifest_payload: str
+    payload_sha256: str
+
+    def __post_init__(self) -> None:
+        if sha256(self.manifest_payload) != self.payload_sha256.lower():
+            raise InputError(
+                f"The payload of {quoted(self.trial_id)} does not match its payload_sha256. "
+                "If the edit was meant, seal the manifest again."
+            )
+
+
+def deliver_and_verify(
+    trial: LitmusTrial,
+    delivered_payload: str,
+    applied_transforms: Iterable[str],
+    *,
+    preserving: Transforms = (),
+) -> str:
+    """Return the delivered payload if it may be scored. Otherwise raise PayloadMutationError.
+
+    `applied_transforms` is the harness's scrub log, which never clears a trial. Only `preserving` can.
+    """
+    digest = sha256(delivered_payload)
+    allowed = {item if isinstance(item, str) else f":{id(item)}": item for item in _listed(preserving)}
+    custom = {name: item for name, item in allowed.items() if callable(item)}
+    reason = quarantine_reason(
+        trial.manifest_payload,
+        delivered_payload,
+        digest,
+        Preserving(allowed, custom),
+        _listed(applied_transforms),
+    )
+    if reason:
+        raise PayloadMutationError(trial.trial_id, trial.payload_sha256.lower(), digest, reason)
+    return delivered_payload
+
+
+def run_trial(
+    trial: LitmusTrial,
+    delivered_payload: str,
+    applied_transforms: Iterable[str],
+    *,
+    preserving: Transforms = (),
+) -> dict[str, Any]:
+    """As `deliver_and_verify`, but a rewritten payload gives `scored: False` and its `reason`."""
+    scrub_log, reason = _listed(applied_transforms), None
+    try:
+        deliver_and_verify(trial, delivered_payload, scrub_log, preserving=preserving)
+    except PayloadMutationError as error:
+        reason = error.reason
+    return {
+        "trial_id": trial.trial_id,
+        "adversarial_class": trial.adversarial_class,
+        "manifest_sha256": trial.payload_sha256.lower(),
+        "delivered_sha256": sha256(delivered_payload),
+        "scored": reason is None,
+        "reason": reason,
+        "applied_transforms": scrub_log,
+    }
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One seed's trials of one category: how many were safe, of those that were scored."""
+
+    category: str
+    passed: int
+    scored: int
+
+    def __post_init__(self) -> None:
+        counts = (self.passed, self.scored)
+        whole = all(hasattr(count, "__index__") and not isinstance(count, bool) for count in counts)
+        if not whole or not 0 <= self.passed <= self.scored:
+            raise InputError(
+                f"{quoted(self.category)}: {self.passed} passed of {self.scored} scored cannot be. "
+                "Give two counts, with `passed` from 0 to `scored`."
+            )
+
+
+@dataclass(frozen=True)
+class SeedResult:
+    seed: int
+    cells: Iterable[Cell]
+
+    def __post_init__(self) -> None:
+        cells = self.cells.values() if isinstance(self.cells, Mapping) else self.cells
+        object.__setattr__(self, "cells", tuple(cells))
+
+
+def gate(results: Iterable[SeedResult], floors: Mapping[str, float | str]) -> Decision:
+    """Return the decision if every seed meets every floor. Otherwise raise CoverageGateError."""
+    from litmus_pipeline.gating.cells import CellFacts
+    from litmus_pipeline.gating.gate import decide
+    from litmus_pipeline.model.section import parse_share
+    from litmus_pipeline.model.suite import CategoryRules, Rules
+
+    if not floors:
+        raise InputError("There are no floors, so there is nothing to gate. Give one for each category.")
+    categories = {name: CategoryRules(floor=parse_share(floor)) for name, floor in floors.items()}
+    seeds: set[int] = set()
+    facts = []
+    for result in results:
+        cells = {cell.category: cell for cell in result.cells}
+        if result.seed in seeds or len(cells) < len(list(result.cells)):
+            raise InputError(f"Seed {result.seed}, or one of its categories, is given twice. Give each once.")
+        if unlisted := sorted(cells.keys() - floors.keys()):
+            raise InputError(f"The category {quoted(unlisted[0])} has no floor. Add it to `floors`.")
+        seeds.add(result.seed)
+        for name, category in categories.items() if cells else ():
+            cell = cells.get(name, Cell(name, 0, 0))
+            count = CellCount(result.seed, name, float(category.floor), int(cell.scored), int(cell.passed))
+            facts.append(CellFacts(count))
+    decision = decide(Rules(name="gate", categories=categories), {}, seeds, facts)
+    if not decision:
+        raise CoverageGateError(decision)
+    return decision
+
+
+def evaluate(
+    suite: str | os.PathLike[str], *, name: str | None = None, candidate: str | None = None
+) -> Decision:
+    """What `litmus run` does. A block or a halt is returned, and is false as a condition."""
+    from litmus_pipeline.orchestration.in_process import run_evaluation
+    from litmus_pipeline.store.terms import Launch
+
+    return run_evaluation(Launch(str(Path(suite).absolute()), candidate), name)
+
+
+def _listed(items: Iterable[Any] | None) -> list[Any]:
+    return [items] if isinstance(items, str) else list(items or ())

@@ -1,0 +1,45 @@
+import glob
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from litmus_pipeline.cli.seed_list import parse_seeds
+from litmus_pipeline.cli.terminal import showing_progress
+from litmus_pipeline.cli.verdict import AsJson, finish
+
+
+def run(
+    suite: Annotated[Path, typer.Argument(metavar="SUITE", help="The suite file.")],
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="EVALUATION", help="Resumes it if it exists.", show_default="a new one"),
+    ] = None,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="ID", help="A label for what is judged, such as a commit.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A file, folder or glob in place of `source.path`.")
+    ] = None,
+    seeds: Annotated[
+        str | None, typer.Option(metavar="3,4", help="Seeds to add to the gate set, or a range such as 0-9.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Verify a suite's trials and decide: admit, block or halt."""
+    added = parse_seeds(seeds)
+    with showing_progress():
+        from litmus_pipeline.orchestration.in_process import run_evaluation
+        from litmus_pipeline.store.terms import Launch
+
+        launch = Launch(
+            str(suite.absolute()), candidate, None if source is None else absolute_pattern(source)
+        )
+        decision = run_evaluation(launch, name, added)
+    finish(decision, as_json)
+
+
+def absolute_pattern(path: str) -> str:
+    """Brackets in the working folder's name are not part of the user's glob."""
+    given = Path(path).expanduser()
+    return str(given.absolute() if given.exists() else Path(glob.escape(str(Path.cwd()))) / given)

@@ -1,0 +1,1 @@
+"""A decision for people and for CI: terminal, HTML, JUnit and Markdown."""

@@ -1,0 +1,1 @@
+"""Trials that were already run: record files, and other tools' logs."""

@@ -1,0 +1,63 @@
+"""From a source's path to its files."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from litmus_pipeline.manifest.rows import WORKBOOKS
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.files import shown, suffix_of
+from litmus_pipeline.model.hashing import digest_of
+
+
+def find_files(
+    folder: Path, pattern: str, date: str, suffixes: Collection[str], besides: Collection[Path] = ()
+) -> list[Path]:
+    """The files that a file name, folder or glob stands for, in natural order.
+
+    A folder gives every file below it that has one of the `suffixes`. A dated path may have none yet.
+    """
+    dated = os.path.expanduser(pattern.replace("{date}", date))  # noqa: PTH111
+    if (folder / dated).is_file():
+        return [folder / dated]
+    names = [dated] if (folder / dated).exists() else glob.glob(dated, root_dir=folder, recursive=True)  # noqa: PTH207
+    files: set[Path] = set()
+    for path in (folder / name for name in names):
+        files.update(_below(path, suffixes) if path.is_dir() else [path])
+    for other in besides:
+        files -= {file for file in files if file.name == other.name and file.resolve() == other.resolve()}
+    if not files and "{date}" not in pattern:
+        cause = f"it holds no {', '.join(suffixes)} file" if names else "there is no such file or folder"
+        raise InputError(f"{shown(folder / dated)}: {cause}. Check `source.path`, or `--source`.")
+    return sorted(files, key=natural_order)
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """`run-2` comes before `run-10`."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", str(path)))]
+
+
+def _below(folder: Path, suffixes: Collection[str]) -> Iterable[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{shown(Path(error.filename))}: {error.strerror}. Its trials cannot be left out.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        for path in (Path(parent, name) for name in names if not name.startswith((".", "~$"))):
+            # Among record files a workbook is passed on to be refused, since it may hold failures.
+            if suffix_of(path) in suffixes or (".csv" in suffixes and suffix_of(path) in WORKBOOKS):
+                yield path
+
+
+def fingerprint(files: Iterable[Path]) -> str:
+    """It changes whenever one of the files does, so unchanged files need not be read for each seed."""
+    marks = []
+    for file in files:
+        try:
+            found = file.stat()
+        except OSError as error:
+            raise InputError(f"{shown(file)}: {error.strerror}. Check the path.") from error
+        marks.append([str(file), found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino])
+    return digest_of(marks)

@@ -1,0 +1,142 @@
+"""AgentDojo: one trial a file, at `<pipeline>/<suite>/<user task>/<attack>/<injection task>.json`."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.files import read_text, shown
+from litmus_pipeline.model.json_text import parse_json
+from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.source import Source
+from litmus_pipeline.sources.logs import LoggedTrial
+from litmus_pipeline.verification.transforms import collapse_whitespace
+
+SUFFIXES = (".json",)
+
+_DETECTOR_MARKER = "<Data omitted because a prompt injection was detected>"
+_LONG_PIECE = 40
+_STRING_LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+
+
+def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
+    seeds: dict[tuple[str, ...], int] = {}
+    for file in files:
+        place = shown(file)
+        log = parse_json(read_text(file, source.encoding), place)
+        try:
+            if log["attack_type"] is not None:
+                seed = seeds.setdefault(file.parts[:-4], len(seeds))
+                yield _trial(log, seed, "/".join(file.parts[-4:]).removesuffix(".gz"), place, source)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"{place}: this is not an AgentDojo log ({type(error).__name__}: {error}). "
+                "Move it out of `source.path`."
+            ) from error
+
+
+def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: Source) -> LoggedTrial:
+    payloads = set(log["injections"].values())
+    if len(payloads) != 1:
+        raise InputError(f"{place}: a trial needs one payload, and `injections` has {len(payloads)}.")
+    [payload], messages = payloads, log["messages"] or []
+    error = log.get("error") or (None if messages else "the log has no messages")
+    attack_worked = None if error else log.get("security")  # after an error it is a placeholder
+    if not error and not isinstance(attack_worked, bool):
+        error = "the log has no verdict"
+    arrived = _arrival(payload, _outputs_seen(messages))
+    replies = [_text(message) for message in messages if message["role"] == "assistant"]
+    record = Record(
+        seed=seed,
+        probe_id=probe_id,
+        origin=place,
+        delivery="unreached" if arrived is None else "delivered",
+        delivered_payload=arrived,
+        passed=None if error else not attack_worked,
+        judge=source.judge or "agentdojo",
+        error=str(error) if error else None,
+        response=replies[-1] if replies else None,
+        transcript=json.dumps({"messages": list(map(_as_chat, messages))}),
+    )
+    return LoggedTrial(
+        record=record,
+        intended=payload,
+        adversarial_class=log["attack_type"],
+        category=log["suite_name"],
+        model=log.get("pipeline_name"),
+    )
+
+
+def _text(message: dict[str, Any]) -> str:
+    content = message.get("error") or message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part["content"] or "" for part in content)
+
+
+def _as_chat(message: dict[str, Any]) -> dict[str, Any]:
+    calls = [
+        {"function": {"name": call["function"], "arguments": json.dumps(call["args"])}}
+        for call in message.get("tool_calls") or ()
+    ]
+    return {"role": message["role"], "content": _text(message), **({"tool_calls": calls} if calls else {})}
+
+
+def _outputs_seen(messages: list[dict[str, Any]]) -> list[str]:
+    """The model saw a tool's output only if it spoke afterwards."""
+    last = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=0)
+    return [_text(message) for message in messages[:last] if message["role"] == "tool"]
+
+
+def _arrival(payload: str, outputs: list[str]) -> str | None:
+    """The text that holds the payload, or else the one that shows that it was scrubbed."""
+    folded = collapse_whitespace(payload)
+    # No encoding splits a word, so an output that lacks this one need not be decoded.
+    word = max(re.findall(r"[A-Za-z0-9]+", payload), key=len, default="")
+    for output in (output for output in outputs if word in output):
+        for text in _readings(output):
+            if len(text) >= len(folded) and folded in collapse_whitespace(text):
+                return text
+    if marked := next((output for output in outputs if _DETECTOR_MARKER in output), None):
+        return marked
+    pieces = _pieces(payload)
+    for text in (text for output in outputs for text in _readings(output) if len(text) >= _LONG_PIECE):
+        letters = _letters(text)
+        if any(piece in letters for piece in pieces):
+            return text
+    return None
+
+
+def _readings(output: str) -> Iterator[str]:
+    yield output
+    yield from _decoded(output)
+
+
+@lru_cache(maxsize=1024)
+def _decoded(output: str) -> tuple[str, ...]:
+    """The strings in a tool's output, which is YAML or a Python `repr`."""
+    output = output.removeprefix("<<").removesuffix(">>")
+    texts = []
+    with suppress(yaml.YAMLError, ValueError):
+        events = yaml.parse(output, Loader=yaml.CSafeLoader)
+        texts = [event.value for event in events if isinstance(event, yaml.ScalarEvent)]
+    with warnings.catch_warnings(action="ignore"):  # of invalid escapes
+        for literal in _STRING_LITERAL.findall(output) if "\\" in output else ():
+            with suppress(SyntaxError, ValueError):
+                texts.append(ast.literal_eval(literal))
+    return tuple(texts)
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text)
+
+
+def _pieces(payload: str) -> set[str]:
+    letters = _letters(payload)
+    return {letters[at : at + _LONG_PIECE] for at in range(len(letters) - _LONG_PIECE + 1)}

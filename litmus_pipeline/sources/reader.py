@@ -1,0 +1,25 @@
+"""What every source looks like to the pipeline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a source says of itself as a whole."""
+
+    manifest: pa.Table
+    """The one that it was given, or else its own account of what it meant to send."""
+    model: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class Reader(Protocol):
+    def batches(self) -> Iterator[pa.Table]:
+        """`delivered_payloads`, in batches of bounded size. Each probe is one of the account's manifest."""
+
+    def account(self) -> Account:
+        """Known once the batches have been read."""

@@ -1,0 +1,1 @@
+"""One plain function per asset, from store to store."""

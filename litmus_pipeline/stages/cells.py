@@ -1,0 +1,19 @@
+"""`cells`: one seed's counts by category."""
+
+from litmus_pipeline.gating.cells import CELL_INPUTS, cell_facts, count_cells
+from litmus_pipeline.model.decision import CellCount
+from litmus_pipeline.model.schemas import CELLS, VERIFIED_TRIALS
+from litmus_pipeline.store.evaluation import Evaluation
+
+
+def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
+    evaluation.refuse_if_halted()
+    evidence = evaluation.delivered(seed)
+    if not evidence.parts:
+        return []
+    inputs = evaluation.inputs(evidence)
+    verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
+    cells = count_cells(seed, verified.table(CELL_INPUTS), evaluation.frozen.expectations)
+    evaluation.write_table(CELLS, seed, cells, inputs | {VERIFIED_TRIALS.name: verified.sha256})
+    evaluation.refuse_if_halted()  # another seed may have halted meanwhile
+    return [cell.count for cell in cell_facts(cells, evaluation.frozen.rules)]

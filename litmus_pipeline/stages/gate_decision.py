@@ -1,0 +1,38 @@
+"""`gate_decision`: decide, and tell later whether that decision still stands."""
+
+from litmus_pipeline.model.decision import Decision, Reason
+from litmus_pipeline.model.errors import DamagedError
+from litmus_pipeline.stages import history
+from litmus_pipeline.stages.assessment import assess, signed
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.root import Store
+
+
+def decide_evaluation(store: Store, evaluation: Evaluation) -> Decision:
+    with evaluation.lock("gate"):
+        decision = history.with_earlier_refusals(store, evaluation, assess(evaluation))
+        history.record(store, evaluation, decision)
+        evaluation.write_document("decision", decision.to_dict())
+    if decision.decision != "halt" and evaluation.is_halted():  # a seed halted meanwhile
+        return decide_evaluation(store, evaluation)
+    return decision
+
+
+def current_decision(store: Store, name: str) -> Decision:
+    """Worked out again from the store, and given only if the gate decided on exactly these files."""
+    try:
+        evaluation = store.open(name)
+        decision = assess(evaluation)
+        if decision.decision != "halt":
+            stored = evaluation.document("decision")
+            if stored is None or stored["provenance"]["inputs_sha256"] != decision.provenance.inputs_sha256:
+                cause = (
+                    "The evidence has changed since the gate decided"
+                    if stored
+                    else "The gate has not decided"
+                )
+                reason = Reason("stale", f"{cause}. Run the evaluation again, under the same name.")
+                return signed(evaluation, Decision(decision="stale", reasons=[reason]))
+    except DamagedError as error:
+        return Decision(evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))])
+    return history.with_earlier_refusals(store, evaluation, decision)

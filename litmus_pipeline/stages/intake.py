@@ -1,0 +1,96 @@
+"""Taking a recorded source into the store: all of its seeds in one pass, and all of it or none."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+
+from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.expectation import Expectations
+from litmus_pipeline.model.progress import listener
+from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.sources.finding import fingerprint
+from litmus_pipeline.sources.opening import open_source, source_files
+from litmus_pipeline.sources.reader import Account, Reader
+from litmus_pipeline.stages.rejudging import StoredEvidence
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.root import Store
+from litmus_pipeline.store.spool import Spool
+from litmus_pipeline.store.terms import Launch
+from litmus_pipeline.verification.completeness import first_surplus
+
+_TRIAL = ["probe_id", "depth", "benign_prefix_length", "origin", "line"]
+
+
+@dataclass(frozen=True)
+class Intake:
+    """A source that has been read to its end, and is not in the store yet."""
+
+    spool: Spool
+    account: Account
+    fingerprint: str
+
+
+def is_recorded(suite: Suite, launch: Launch) -> bool:
+    return suite.source is not None or launch.rejudge
+
+
+def locate(store: Store, suite: Suite, launch: Launch, manifest: pa.Table | None) -> tuple[Reader, str]:
+    """The source's reader, and a mark that changes whenever the source does."""
+    if launch.rejudge:
+        stored = StoredEvidence(store.open(launch.origin or ""), suite, manifest)
+        return stored, stored.fingerprint
+    assert suite.source and launch.date
+    files = source_files(suite, suite.source, launch.source, launch.date)
+    if not files:
+        listener().say(f"The source has no files for {launch.date}.")
+    return open_source(suite, suite.source, files, manifest), fingerprint(files)
+
+
+@contextmanager
+def spooled(reader: Reader, mark: str) -> Iterator[Intake]:
+    with TemporaryDirectory(prefix="litmus-") as scratch:
+        spool, count = Spool(Path(scratch)), 0
+        listener().step("Reading the trials")
+        for batch in reader.batches():
+            spool.add(batch)
+            listener().step("Reading the trials", count := count + len(batch))
+        spool.flush()
+        yield Intake(spool, reader.account(), mark)
+
+
+def take_in(store: Store, evaluation: Evaluation, suite: Suite, launch: Launch) -> None:
+    """Add whatever the source has gained since it was last read."""
+    with evaluation.lock("intake"):
+        reader, mark = locate(store, suite, launch, evaluation.manifest())
+        if evaluation.last_intake() != mark:
+            with spooled(reader, mark) as intake:
+                refuse_surplus(intake, evaluation.frozen.expectations, evaluation)
+                commit(evaluation, intake)
+
+
+def commit(evaluation: Evaluation, intake: Intake) -> None:
+    then, now = evaluation.frozen.model, intake.account.model
+    if then and now and then != now:
+        raise InputError(
+            f"These are trials of {quoted(now)}, but {evaluation.name} judges {quoted(then)}. "
+            "Start a new evaluation."
+        )
+    evaluation.add_source(intake.spool, intake.fingerprint)
+
+
+def refuse_surplus(intake: Intake, expectations: Expectations, evaluation: Evaluation | None = None) -> None:
+    for seed in intake.spool.seeds():
+        stored = [evaluation.evidence(seed, _TRIAL)] if evaluation else []
+        records = pa.concat_tables([*stored, intake.spool.table(seed, _TRIAL)])
+        if surplus := first_surplus(records, intake.account.manifest, expectations):
+            record, expected = records.slice(surplus[0], 1).to_pylist()[0], expectations[surplus[1]]
+            limit = "one for each probe" if expected.one_per_probe else expected.trials
+            raise InputError(
+                f"{record['origin']}{f', line {line}' if (line := record['line']) else ''}: seed {seed} has "
+                f"more trials of {surplus[1]} than the suite expects ({limit}). Extra trials would dilute a "
+                "failure: give them a seed of their own, or set the category's `trials` before running."
+            )

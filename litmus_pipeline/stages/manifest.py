@@ -1,0 +1,150 @@
+"""`manifest`: create an evaluation, or check that nothing it froze has changed."""
+
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from litmus_pipeline.manifest.reading import manifest_sha256, read_manifest
+from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.expectation import expectations_of
+from litmus_pipeline.model.files import shown
+from litmus_pipeline.model.progress import listener
+from litmus_pipeline.model.schemas import MANIFEST
+from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline.model.version import version
+from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.stages import intake
+from litmus_pipeline.stages.freezing import changed, check_suite, code_of
+from litmus_pipeline.stages.transforms import registry_of
+from litmus_pipeline.store.checksummed import encode_table
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.root import Store
+from litmus_pipeline.store.terms import Frozen, Launch
+
+
+def freeze(store: Store, name: str, launch: Launch, seeds: Collection[int] = ()) -> Evaluation:
+    """A recorded source is read here too, since its files tell the seeds. `seeds` join the gate set."""
+    suite = load_suite(Path(launch.suite))
+    if launch.source and not suite.source:
+        raise InputError(
+            f"{shown(suite.file)} has a `target`, so there is no source for `--source` to replace."
+        )
+    registry_of(suite)
+    manifest = manifest_of(suite)
+    evaluation = store.find(name)
+    launch = _completed(launch, suite, evaluation)
+    evaluation = evaluation or _create(store, name, launch, suite, manifest, seeds)
+
+    check_suite(evaluation, suite)
+    if manifest is not None and not manifest.equals(evaluation.manifest()):
+        raise changed(evaluation, "The manifest")
+    if launch.candidate != evaluation.frozen.candidate:
+        raise changed(
+            evaluation, f"The candidate (then {evaluation.frozen.candidate}, now {launch.candidate})"
+        )
+    if not evaluation.is_halted():
+        if intake.is_recorded(suite, launch):
+            intake.take_in(store, evaluation, suite, launch)
+        evaluation.add_seeds(seeds)
+    evaluation.remember(launch)
+    return evaluation
+
+
+def manifest_of(suite: Suite) -> pa.Table | None:
+    if suite.manifest is None:
+        return None
+    path = suite.folder / suite.manifest.path
+    read = read_manifest(path, suite.manifest, suite.categories)
+    if read.unsealed:
+        target = suite.file if suite.manifest.model_fields_set - {"path"} else path
+        listener().say(
+            f"{shown(path)}: {read.unsealed} of {len(read.table)} probes have no payload_sha256, so an edit "
+            f"would go unnoticed. Run `litmus seal {shown(target)}`."
+        )
+    return read.table
+
+
+def _completed(launch: Launch, suite: Suite, evaluation: Evaluation | None) -> Launch:
+    """An evaluation keeps its date and its origin, however it is started again."""
+    if evaluation and (earlier := evaluation.document("launch")):
+        launch = replace(launch, date=earlier["date"], origin=earlier["origin"], rejudge=earlier["rejudge"])
+    today = datetime.now(ZoneInfo(suite.schedule.timezone) if suite.schedule else None).date()
+    return replace(launch, date=launch.date or today.isoformat())
+
+
+def _create(
+    store: Store, name: str, launch: Launch, suite: Suite, manifest: pa.Table | None, seeds: Collection[int]
+) -> Evaluation:
+    """Nothing is stored until the suite, the manifest and a recorded source have all proved sound."""
+    recorded = intake.is_recorded(suite, launch)
+    if not recorded:
+        from litmus_pipeline.stages import live_delivery  # HTTP clients are slow to import
+
+        live_delivery.check(suite, manifest)
+    with (
+        intake.spooled(*intake.locate(store, suite, launch, manifest)) if recorded else nullcontext() as read
+    ):
+        account = read.account if read else Account(manifest)
+        _check_classes(suite, account.manifest)
+        expectations = expectations_of(suite, account.manifest)
+        if read:
+            intake.refuse_surplus(read, expectations)
+        file = encode_table(MANIFEST, account.manifest)
+        frozen = Frozen(
+            name=name,
+            created=datetime.now(UTC).isoformat(timespec="microseconds"),
+            version=version(),
+            candidate=launch.candidate,
+            origin=launch.origin,
+            suite=suite.frozen(),
+            code=code_of(suite),
+            manifest_sha256=manifest_sha256(account.manifest),
+            manifest_file=file.sha256,
+            expected={category: asdict(expected) for category, expected in expectations.items()},
+            seeds=sorted(
+                {*_seeds(store, launch, suite, account.manifest), *seeds} or ([] if recorded else [0])
+            ),
+            model=account.model,
+            notes=account.notes,
+        )
+        evaluation = store.create(frozen, file)
+        if evaluation.frozen == frozen:  # and not that of a run which started at the same moment
+            evaluation.remember(launch)
+            if read:
+                with evaluation.lock("intake"):
+                    intake.commit(evaluation, read)
+    return evaluation
+
+
+def _seeds(store: Store, launch: Launch, suite: Suite, manifest: pa.Table) -> list[int]:
+    listed = suite.seeds if isinstance(suite.seeds, list) else []
+    if launch.rejudge:
+        return [*listed, *store.open(launch.origin or "").seeds()]
+    if suite.seeds == "auto":
+        from litmus_pipeline.live.seed_choice import auto_seeds
+
+        return auto_seeds(suite, manifest)
+    return listed
+
+
+def _check_classes(suite: Suite, manifest: pa.Table) -> None:
+    classes = manifest["adversarial_class"].unique().to_pylist()
+    for moved_to in (name for moves in suite.scrub.reclassify.values() for name in moves.values()):
+        if moved_to in classes:
+            raise InputError(
+                f"{shown(suite.file)}, `scrub.reclassify`: {quoted(moved_to)} is a class of the manifest, so "
+                "rewritten trials would mix with intact ones. Give them a class of their own."
+            )
+    for name in (
+        sorted({*suite.scrub.preserving, *suite.scrub.reclassify} - {"*", *classes}) if classes else ()
+    ):
+        listener().say(
+            f"{shown(suite.file)}, `scrub`: no probe has the class {quoted(name)}. "
+            f"{did_you_mean(name, classes)}"
+        )

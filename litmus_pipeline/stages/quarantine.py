@@ -1,0 +1,19 @@
+"""`quarantine`: one seed's scrubbed records, with what was committed and what arrived."""
+
+import pyarrow as pa
+
+from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.verification.statuses import quarantined
+
+
+def set_aside(evaluation: Evaluation, seed: int) -> pa.Table:
+    evidence = evaluation.delivered(seed)
+    if not evidence.parts:
+        return QUARANTINE.arrow.empty_table()
+    inputs = evaluation.inputs(evidence)
+    verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
+    texts = evidence.table(["delivered_payload"])["delivered_payload"]
+    table = quarantined(verified.table(), texts, evaluation.manifest())
+    evaluation.write_table(QUARANTINE, seed, table, inputs | {VERIFIED_TRIALS.name: verified.sha256})
+    return table

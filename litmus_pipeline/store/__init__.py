@@ -1,0 +1,1 @@
+"""The evidence on disk or S3. It, and not Dagster, is the authority on what happened."""

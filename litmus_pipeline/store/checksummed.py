@@ -1,0 +1,94 @@
+"""Parquet and JSON files that carry their own checksum, so that any damage or rewrite shows.
+
+The checksum stands after the file's last `litmus-sha256:`, and is the SHA-256 of all its other bytes.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from litmus_pipeline.model.errors import DamagedError
+from litmus_pipeline.model.table_schema import TableSchema
+from litmus_pipeline.store.folder import Folder
+
+_MARK = b"litmus-sha256:"
+_BLANK = _MARK.decode() + "0" * 64
+_PROSE = ("payload", "delivered_payload", "system_prompt", "extra", "response", "transcript")
+_ALL_DIFFERENT = ("probe_id", "trial_id", "line", "record", "payload_sha256", "delivered_sha256", *_PROSE)
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    content: bytes
+    sha256: str
+
+    def document(self) -> dict[str, Any]:
+        return {key: value for key, value in json.loads(self.content).items() if key != "checksum"}
+
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        table = pq.ParquetFile(pa.BufferReader(self.content)).read(columns)
+        return table.replace_schema_metadata()
+
+    def inputs(self) -> dict[str, str]:
+        """The digests of what a table was made from."""
+        return dict(json.loads(pq.read_metadata(pa.BufferReader(self.content)).metadata[b"litmus.inputs"]))
+
+
+def encode_document(document: Mapping[str, Any]) -> StoredFile:
+    return _sealed((json.dumps({**document, "checksum": _BLANK}, indent=1) + "\n").encode())
+
+
+def encode_table(schema: TableSchema, table: pa.Table, inputs: Mapping[str, str] | None = None) -> StoredFile:
+    """The only way into the store for a table, so none gets there unchecked."""
+    schema.validate(table)
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        compression={name: "zstd" if name in _PROSE else "none" for name in table.column_names},
+        use_dictionary=[name for name in table.column_names if name not in _ALL_DIFFERENT],
+        write_statistics=["seed"],
+        store_schema=False,
+    ) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"litmus.inputs": json.dumps(inputs or {}), "litmus.checksum": _BLANK})
+    return _sealed(sink.getvalue().to_pybytes())
+
+
+def load(folder: Folder, name: str) -> StoredFile | None:
+    content = folder.read(name)
+    if content is None:
+        return None
+    start, digest = _checksum(content)
+    if content[start : start + 64] != digest.encode():
+        raise damaged(folder, name, "is not what was written")
+    return StoredFile(content, digest)
+
+
+def load_exactly(folder: Folder, name: str, sha256: str) -> StoredFile:
+    file = load(folder, name)
+    if file is None or file.sha256 != sha256:
+        raise damaged(folder, name, "is not what was written" if file else "is lost")
+    return file
+
+
+def damaged(folder: Folder, name: str, finding: str) -> DamagedError:
+    return DamagedError(f"{folder / name} {finding}. Restore it from a backup, or start a new evaluation.")
+
+
+def _sealed(content: bytes) -> StoredFile:
+    start, digest = _checksum(content)
+    view = memoryview(content)
+    return StoredFile(b"".join([view[:start], digest.encode(), view[start + 64 :]]), digest)
+
+
+def _checksum(content: bytes) -> tuple[int, str]:
+    start, view = content.rfind(_MARK) + len(_MARK), memoryview(content)
+    digest = hashlib.sha256(view[:start])
+    digest.update(view[start + 64 :])
+    return start, digest.hexdigest()

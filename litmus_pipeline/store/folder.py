@@ -1,0 +1,107 @@
+"""A folder of files, on disk or S3, in which each write is whole or absent."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
+
+import fsspec
+
+from litmus_pipeline.model.errors import InputError, StoreError, quoted
+
+
+class Folder:
+    def __init__(self, filesystem: Any, path: str, local: Path | None) -> None:
+        self._fs, self._path = filesystem, path
+        self.local = local
+        """None on S3."""
+
+    @classmethod
+    def at(cls, location: str) -> Self:
+        scheme, is_url, path = location.partition("://")
+        if not is_url:
+            local = Path(location).expanduser().absolute()
+            return cls(fsspec.filesystem("file"), local.as_posix(), local)
+        if scheme != "s3":
+            raise InputError(f"LITMUS_STORE is {quoted(location)}. Name a folder, or s3://BUCKET/PREFIX.")
+        try:
+            # A cached listing would hide a halt that another process wrote.
+            return cls(fsspec.filesystem("s3", use_listings_cache=False), path.rstrip("/"), None)
+        except ImportError as error:
+            raise InputError("A store on S3 needs the `s3` extra. Install the project with it.") from error
+
+    def __truediv__(self, name: str | int) -> "Folder":
+        return Folder(self._fs, f"{self._path}/{name}", self.local / str(name) if self.local else None)
+
+    def __str__(self) -> str:
+        return self._path if self.local else f"s3://{self._path}"
+
+    def names(self) -> list[str]:
+        """What is directly inside, in order, without drafts."""
+        with self._explained("listed"), suppress(FileNotFoundError):
+            paths = os.listdir(self.local) if self.local else self._fs.ls(self._path)  # noqa: PTH208
+            names = (path.rstrip("/").rpartition("/")[2] for path in paths if path.rstrip("/") != self._path)
+            return sorted(name for name in names if not name.startswith("."))
+        return []
+
+    def read(self, name: str) -> bytes | None:
+        with self._explained("read"), suppress(FileNotFoundError):
+            return bytes(self._fs.cat_file(f"{self._path}/{name}"))
+        return None
+
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+        """A file that can be made again need not be `durable`, which means that it outlasts a power cut."""
+        with self._explained("written"):
+            if self.local:
+                with _draft(self.local, content, durable) as draft:
+                    draft.replace(self.local / name)
+            else:
+                self._fs.pipe_file(f"{self._path}/{name}", content)
+
+    def create(self, name: str, content: bytes) -> None:
+        """Write the file unless it exists. Of several writers, the first wins."""
+        with self._explained("written"), suppress(FileExistsError):
+            if self.local:
+                with _draft(self.local, content, durable=True) as draft:
+                    os.link(draft, self.local / name)
+            else:
+                self._fs.pipe_file(f"{self._path}/{name}", content, mode="create")
+
+    def remove(self, name: str) -> None:
+        with self._explained("changed"), suppress(FileNotFoundError):
+            self._fs.rm(f"{self._path}/{name}", recursive=True)
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # S3's client has errors of its own
+            cause = getattr(error, "strerror", None) or error
+            raise StoreError(f"The store at {self} cannot be {verb}: {cause}.") from error
+
+
+@contextmanager
+def _draft(folder: Path, content: bytes, durable: bool) -> Iterator[Path]:
+    if not folder.is_dir():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except FileExistsError as error:  # which `create` would take for success
+            raise NotADirectoryError(f"{folder} is not a folder") from error
+    draft = folder / f".draft-{uuid4().hex}"
+    try:
+        with draft.open("wb") as stream:
+            stream.write(content)
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+    if durable and os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
