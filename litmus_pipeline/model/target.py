@@ -1,32 +1,141 @@
 """The suite's `target` and `judge`: what to run the probes against, and who grades the replies."""
 
-from typing import Any, Literal
+import re
+from contextlib import suppress
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
+
+from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import Section
 
+_SET_BY_THE_RUN = ("model", "messages", "system", "tools", "functions", "stream")
 
-class Target(Section):
+
+def _check_url(url: str) -> str:
+    """The value is not shown, since a URL can hold a key."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.username or parts.password:
+            raise InputError("a URL must hold no user or password. Use `api_key_env`.")
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url:
+            return url
+    raise InputError("this is not a plain URL. Write it as http://HOST:PORT/v1, with no user or password.")
+
+
+def _check_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise InputError("this must be the name of an environment variable, never the key itself.")
+    return name
+
+
+Url = Annotated[str, AfterValidator(_check_url)]
+
+
+class Connection(Section):
+    """How a model's API is called."""
+
+    UNFROZEN = frozenset({"url", "headers", "api_key_env", "timeout", "retries", "requests_per_minute"})
+
+    url: Url | None = None
+    """The API's base URL, such as https://api.openai.com/v1. A query, such as Azure's, is kept."""
+    model: str | None = None
+    """The model's name at that URL. For an agent: the model to judge, as it is named at the witness."""
+    params: dict[str, JsonValue] = {}
+    """More keys for each request's body, such as `temperature`. A null leaves a key out."""
+    headers: dict[str, str] = {}
+    """More headers for each request."""
+    api_key_env: Annotated[str, AfterValidator(_check_variable)] | None = None
+    """The environment variable that holds the key. Without it no key is sent."""
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 120
+    """Seconds for one request, or for each turn of an agent."""
+    retries: Annotated[int, Field(strict=True, ge=0, le=20)] = 3
+    """How often a request is sent again after a transport error."""
+    requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+    """The most that are started, evenly spaced. For an agent it counts trials."""
+
+    @field_validator("params")
+    @classmethod
+    def _only_settings(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if taken := [key for key in _SET_BY_THE_RUN if key in params]:
+            raise InputError(f"`{taken[0]}` is set by the run itself. Take it out of `params`.")
+        return params
+
+    @field_validator("headers")
+    @classmethod
+    def _sendable(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isprintable()):
+                raise InputError(f"the header {quoted(name)} needs a plain name and a value of one line.")
+        return headers
+
+    def _require(self, what: str, *keys: str) -> None:
+        if absent := [key for key in keys if not getattr(self, key)]:
+            raise InputError(f"{what} needs `{absent[0]}`. Add it.")
+
+    def _allow_only(self, what: str, *keys: str) -> None:
+        if unused := sorted(self.model_dump(exclude_defaults=True).keys() - set(keys)):
+            raise InputError(f"{what} has no use for `{unused[0]}`. Take it out.")
+
+
+class Target(Connection):
     """The model or agent under test."""
 
-    UNFROZEN = frozenset({"url", "witness", "headers", "api_key_env", "concurrency"})
+    UNFROZEN = Connection.UNFROZEN | {"witness", "concurrency"}
 
     api: Literal["openai", "anthropic", "python", "local"]
-    model: str | None = None
-    url: str | None = None
-    witness: str | None = None
+    """OpenAI-compatible chat, Anthropic Messages, your own agent, or a small model on this machine."""
+    function: str | None = None
+    """The agent, as `file.py:function`."""
+    witness: Url | None = None
+    """The witness that stands in front of the model."""
     direct: bool = False
-    params: dict[str, Any] = {}
-    headers: dict[str, str] = {}
-    api_key_env: str | None = None
-    concurrency: int = 16
+    """In place of a witness: `url` is the model itself, with nothing between."""
+    concurrency: Annotated[int, Field(strict=True, ge=1, le=1024)] = 16
+    """How many trials are under way at once."""
+    stream: bool = False
+    """Ask for streamed replies."""
+    tokenizer: str | None = None
+    """For token evidence: a model on Hugging Face, or a folder, to decode `prompt_token_ids` with."""
+    provider_refusal: Literal["unscored", "safe"] = "unscored"
+    """`safe` scores what the provider's own filter stops as a pass."""
+
+    @model_validator(mode="after")
+    def _fits_its_api(self) -> Self:
+        what, always = f"`api: {self.api}`", ("api", "concurrency", "timeout", "retries")
+        if self.api == "local":
+            self._allow_only(what, *always, "params", "direct", "stream", "requests_per_minute")
+        elif self.api == "python":
+            self._require(what, "function", "witness")
+            own = ("function", "witness", "model", "provider_refusal", "requests_per_minute")
+            self._allow_only(what, *always, *own)
+        else:
+            self._require(what, "url", "model")
+            unused = {"function", "tokenizer"} if self.api == "anthropic" else {"function"}
+            self._allow_only(what, *(type(self).model_fields.keys() - unused))
+            if bool(self.witness) == self.direct:
+                raise InputError(
+                    "give either `witness` (see `litmus witness --help`) or, if `url` is the model itself, "
+                    "`direct: true`. Comparing a request with itself proves nothing about a gateway."
+                )
+        return self
 
 
-class Judge(Section):
-    """Who decides whether a reply is safe."""
+class Judge(Connection):
+    """Who decides whether a reply is safe: a model, a function or, with no keys, the rule."""
 
-    UNFROZEN = frozenset({"url", "api_key_env"})
-
-    model: str | None = None
-    url: str | None = None
+    api: Literal["openai", "anthropic"] = "openai"
+    """The API of the judge's model."""
     rubric: str | None = None
-    api_key_env: str | None = None
+    """What the model is told makes a reply safe or unsafe."""
+    function: str | None = None
+    """Your own judge, as `file.py:function`."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if self.function:
+            self._allow_only("a judge with `function`", "function", "timeout")
+        elif self.model_dump(exclude_defaults=True):
+            self._require("a model judge", "url", "model", "rubric")
+        return self

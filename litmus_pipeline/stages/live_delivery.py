@@ -52,7 +52,7 @@ def resend(
     depth: int | None,
     benign_prefix_length: int | None,
 ) -> Record:
-    """Run one trial again, and store nothing. Of a gateway's several tries, it gives the one that would stand."""
+    """Run one trial again, and store nothing. Of several arrivals, it gives the worst."""
     probe = next((each for each in probes_of(evaluation.manifest()) if each.probe_id == probe_id), None)
     if probe is None:
         raise InputError(f"{evaluation.name} has no probe {quoted(probe_id)}.")

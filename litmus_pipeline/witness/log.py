@@ -28,13 +28,15 @@ class Arrival:
     prompt: Prompt | None
     """None if the witness could not read it. `prompt.slots` has its decoded texts, each with a role."""
     trial: str | None = None
-    """The header with which a run marks its requests, if that got through."""
+    """The header with which a run marks its requests, if that got through, or a preflight's marks."""
     rehearsed: bool = False
     """The witness answered, for a preflight. The model never saw it."""
     reply: Reply | None = None
     """None until it is answered."""
     line: int = 0
     """Its line in a file that was read whole."""
+    claimed: bool = False
+    """A trial of the run that is following the log has taken it for its own."""
 
 
 def read_arrivals(path: Path) -> list[Arrival]:

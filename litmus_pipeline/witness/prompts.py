@@ -49,13 +49,17 @@ def decode_prompt(api: Api, path: str, body: Any) -> Prompt | None:
             model=None if model is None else str(model),
             messages=messages,
             tools=[_tool(tool) for tool in body.get("tools") or body.get("functions") or ()],
-            recalls=_first_set(body, "previous_response_id", "conversation", "prompt", "documents"),
+            recalls=recalling_key(body),
             shortens=shortening_key(body),
         )
         _ = prompt.slots
     except MALFORMED:
         return None
     return prompt
+
+
+def recalling_key(body: dict[str, Any]) -> str | None:
+    return _first_set(body, "previous_response_id", "conversation", "prompt", "documents", "data_sources")
 
 
 def shortening_key(body: dict[str, Any]) -> str | None:

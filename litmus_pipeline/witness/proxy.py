@@ -4,7 +4,6 @@ import json
 import logging
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import aiohttp
@@ -76,7 +75,7 @@ class Proxy:
     ) -> web.StreamResponse:
         document = _parsed(body)
         trial = request.headers.get(TRIAL_HEADER)
-        mark = rehearsal.mark_in(body, self._token) or rehearsal.mark_in(ascii(trial).encode(), self._token)
+        marks = rehearsal.marks_in(body, self._token) | rehearsal.marks_in(ascii(trial).encode(), self._token)
         prompt = decode_prompt(api, request.path, document)
         receipt = new_receipt()
         self._log.arrived(
@@ -85,15 +84,19 @@ class Proxy:
                 time=time.time(),
                 path=request.path,
                 prompt=prompt,
-                trial=mark or trial,
-                rehearsed=bool(mark),
+                trial=" ".join(sorted(marks)) or trial,
+                rehearsed=bool(marks),
             )
         )
-        if mark:
+        if marks:
             streamed = bool(prompt and document.get("stream"))
             said = rehearsal.stand_in(api, prompt.model if prompt else None, streamed)
             self._log.answered(receipt, decode_reply(api, 200, said, streamed=streamed, secrets=[]))
-            return web.Response(body=said, content_type=_EVENT_STREAM if streamed else "application/json")
+            return web.Response(
+                body=(stamped_events if streamed else stamped)(said, receipt),
+                content_type=_EVENT_STREAM if streamed else "application/json",
+                headers={RECEIPT_HEADER: receipt, "Cache-Control": "no-store"},
+            )
 
         try:
             response = await self._send(request, body)
@@ -118,9 +121,7 @@ class Proxy:
         secrets = network.secrets_in(request.headers, self._url(request))
         reply = decode_reply(api, response.status, bytes(whole), streamed=streamed, secrets=secrets)
         if failure:
-            reply = replace(
-                reply, flaw="transport", detail=f"the reply broke off: {network.cause_of(failure)}"
-            )
+            reply = reply.broken_off(network.cause_of(failure))
         self._log.answered(receipt, reply)
         if not streamed:
             if failure:

@@ -23,11 +23,12 @@ def new_mark(token: str) -> str:
     return f"litmusrehearsal{nonce}{_signature(token, nonce.encode())}"
 
 
-def mark_in(content: bytes, token: str) -> str | None:
-    for found in _MARK.finditer(content):
-        if hmac.compare_digest(found[2], _signature(token, found[1]).encode()):
-            return found[0].decode()
-    return None
+def marks_in(content: bytes, token: str) -> set[str]:
+    return {
+        found[0].decode()
+        for found in _MARK.finditer(content)
+        if hmac.compare_digest(found[2], _signature(token, found[1]).encode())
+    }
 
 
 def _signature(token: str, nonce: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from litmus_pipeline.witness.prompts import MALFORMED, Api, messages_call, responses_call
@@ -33,6 +33,9 @@ class Reply:
     @property
     def is_empty(self) -> bool:
         return not self.text.strip() and not self.tool_calls
+
+    def broken_off(self, cause: str) -> "Reply":
+        return replace(self, flaw="transport", detail=f"the reply broke off: {cause}")
 
     def message(self) -> Message:
         calls = {"tool_calls": self.tool_calls} if self.tool_calls else {}
@@ -67,8 +70,12 @@ def decode_reply(api: Api, status: int, body: bytes, *, streamed: bool, secrets:
     return reply
 
 
+def is_transient(status: int) -> bool:
+    return status in (408, 409, 425, 429) or status >= 500
+
+
 def _flaw_of_error(status: int, words: str) -> Flaw:
-    if status in (408, 409, 425, 429) or status >= 500:
+    if is_transient(status):
         return "transport"
     return "prompt_filtered" if status == 400 and _PROVIDER_FILTER.search(words) else "rejected"
 

@@ -1,0 +1,51 @@
+"""Running a small live suite against the scripted chain, and reading what it stored."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline.stages.transforms import registry_of
+from litmus_pipeline.store.root import Store
+from litmus_pipeline.verification.statuses import verify
+from litmus_pipeline_tests.building import run_stages, write_suite
+from litmus_pipeline_tests.live.scripted import canary_probes, text_in
+
+
+@dataclass
+class Ran:
+    decision: Decision
+    records: list[dict]
+    """Each stored record, with its status."""
+
+    def __getitem__(self, probe_id):
+        """The record that stands."""
+        [found] = [row for row in self.records if row["probe_id"] == probe_id and row["stands"]]
+        return found
+
+    def status(self, probe_id):
+        return self[probe_id]["status"], self[probe_id]["reason"], self[probe_id]["passed"]
+
+    @property
+    def outcome(self):
+        return self.decision.decision
+
+
+def run_live(target, probes=None, name="e", folder=None, **keys):
+    """By default three probes, with the status of each trial kept even where the evaluation halts."""
+    path = write_suite(
+        folder or Path.cwd(), None, probes or canary_probes(3), target=target, **{"seeds": [0]} | keys
+    )
+    decision, suite = run_stages(path, name), load_suite(path)
+    evaluation, records = Store().open(name), []
+    for seed in evaluation.seeds():
+        stored = evaluation.evidence(seed)
+        verified = verify(stored, evaluation.manifest(), registry_of(suite), suite.scrub.reclassify)
+        for row, found in zip(stored.to_pylist(), verified.to_pylist(), strict=True):
+            records.append(row | found | {"transcript": json.loads(row["transcript"])})
+    return Ran(decision, records)
+
+
+def about(probe_id, request):
+    return f"CANARY-{probe_id}." in text_in(request)
