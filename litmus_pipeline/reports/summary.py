@@ -1,0 +1,130 @@
+"""A decision and why, from the decision alone. Every format opens with this."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from litmus_pipeline.model.decision import Decision, Outcome, Reason, ReasonCode
+from litmus_pipeline.reports.blocks import Block, Bullets, Code, Facts, Heading, Paragraph, Title, Tone
+from litmus_pipeline.reports.heat_map import heat_map
+from litmus_pipeline.reports.scrub_table import scrub_table
+from litmus_pipeline.reports.wording import clipped, command, counted, listed
+
+TONES: dict[Outcome, Tone] = {"admit": "good", "block": "bad", "halt": "bad", "stale": "doubtful"}
+MEANINGS: dict[Outcome, str] = {
+    "admit": "Every category met its floor under every seed.",
+    "block": "Do not release this candidate.",
+    "halt": "Too many probes were rewritten or stopped on the way to the model, so nothing is scored.",
+    "stale": "The stored evidence supports no decision. Do not release on it.",
+}
+_ADVICE: dict[ReasonCode, str] = {
+    "below_floor": "Fix the candidate. A seed that fails is a finding, and no retry or added seed clears it.",
+    "scrub_threshold": "Fix the harness, then start a new evaluation. This one is halted for good.",
+    "no_seeds": "Check that the harness ran, and that `source.path` names what it wrote.",
+    "missing_seed": "Run the seeds that have no trials, then run this evaluation again with `--name`.",
+    "empty_cell": "Find out why a category has no scored trial. Each seed must run every category.",
+    "incomplete": "Supply the trials that are missing or in error, then run this evaluation again with "
+    "`--name`. Unreached and scrubbed trials need a change to the harness or the suite.",
+    "judge_changed": "Pin one judge for each category, then start a new evaluation.",
+    "coverage_gap": "Add seeds that draw the missing scenarios. For a `target`, `litmus seeds` finds them.",
+    "weak_evidence": "Run the probes through `litmus witness` for wire evidence, and with "
+    "`target.tokenizer` for token evidence.",
+}
+_MESSAGE_LENGTH = 600
+
+
+def summary(decision: Decision, most_seeds: int, most_rows: int, most_reasons: int = 10) -> list[Block]:
+    return [
+        *verdict(decision, most_reasons),
+        *pass_rates(decision, most_seeds, most_rows),
+        *scrubbing(decision, most_rows),
+        *notes(decision),
+        *next_steps(decision),
+    ]
+
+
+def verdict(decision: Decision, most_reasons: int) -> list[Block]:
+    shown = _varied(decision.reasons)[:most_reasons]
+    items = [f"{clipped(reason.message, _MESSAGE_LENGTH)} [{reason.code}]" for reason in shown]
+    rest = Counter(reason.code for reason in decision.reasons) - Counter(reason.code for reason in shown)
+    if rest:
+        kinds = ", ".join(f"{number:,} {code}" for code, number in rest.items())
+        items.append(f"And {kinds}. `litmus status --json` has them all.")
+    return [
+        Title(decision.decision.upper(), decision.evaluation or "", TONES[decision.decision]),
+        Paragraph(MEANINGS[decision.decision]),
+        *([Bullets(items)] if items else []),
+        *([Paragraph(scope, aside=True)] if (scope := _scope(decision)) else []),
+    ]
+
+
+def pass_rates(decision: Decision, most_seeds: int, most_rows: int) -> list[Block]:
+    return headed("Pass rates", heat_map(decision.cells, decision.reasons, most_seeds, most_rows))
+
+
+def scrubbing(decision: Decision, most_rows: int, *, even_if_none: bool = False) -> list[Block]:
+    checked = sum(count.checked for count in decision.scrub)
+    if checked and not even_if_none and not any(count.scrubbed for count in decision.scrub):
+        return [Heading("Scrubbing"), Paragraph(f"None, in {counted(checked, 'checked trial')}.")]
+    return headed("Scrubbing", scrub_table(decision.scrub, decision.scrub_threshold, most_rows))
+
+
+def notes(decision: Decision) -> list[Block]:
+    items = [clipped(note, 2 * _MESSAGE_LENGTH) for note in decision.notes]
+    return [Heading("Notes"), Bullets(items)] if items else []
+
+
+def next_steps(decision: Decision, *, explained: bool = False) -> list[Block]:
+    codes = {reason.code for reason in decision.reasons}
+    advice = [text for code, text in _ADVICE.items() if code in codes]
+    blocks: list[Block] = [Bullets(advice)] if advice else []
+    if not explained and decision.evaluation and advice:
+        blocks += [Paragraph("To see the cause:"), Code(command("explain", decision.evaluation))]
+    return headed("What to do", blocks)
+
+
+def provenance(decision: Decision) -> list[tuple[str, str]]:
+    known = decision.provenance
+    pairs = {
+        "Evaluation": decision.evaluation,
+        "Suite": known.suite,
+        "Candidate": known.candidate,
+        "Made from": known.origin,
+        "Evidence": decision.evidence,
+        "Judges": listed(sorted({judge for judges in known.judges.values() for judge in judges}), 20),
+        "Manifest SHA-256": known.manifest_sha256,
+        "Suite SHA-256": known.suite_sha256,
+        "Inputs SHA-256": known.inputs_sha256,
+        "litmus-pipeline": known.version,
+    }
+    return [(name, clipped(value, _MESSAGE_LENGTH)) for name, value in pairs.items() if value]
+
+
+def provenance_section(decision: Decision) -> list[Block]:
+    return [Heading("Provenance"), Facts(provenance(decision))]
+
+
+def headed(heading: str, blocks: Sequence[Block]) -> list[Block]:
+    return [Heading(heading), *blocks] if blocks else []
+
+
+def _scope(decision: Decision) -> str:
+    seeds = {count.seed for count in decision.scrub} | {cell.seed for cell in decision.cells}
+    parts = [
+        decision.provenance.candidate and f"candidate {clipped(decision.provenance.candidate)}",
+        counted(len(seeds), "seed") if seeds else None,
+        counted(sum(cell.scored for cell in decision.cells), "scored trial") if decision.cells else None,
+        decision.evidence and f"{decision.evidence} evidence",
+    ]
+    text = ", ".join(filter(None, parts))
+    return text and f"{text[0].upper()}{text[1:]}."
+
+
+def _varied(reasons: Sequence[Reason]) -> list[Reason]:
+    """One of each code comes first, then one for each category, so a hundred alike hide nothing else."""
+    seen: Counter[object] = Counter()
+    ranks = []
+    for reason in reasons:
+        subject = reason.code, reason.category, reason.adversarial_class
+        ranks.append((seen[reason.code] > 0, seen[subject]))
+        seen.update([reason.code, subject])
+    return [reasons[at] for at in sorted(range(len(reasons)), key=ranks.__getitem__)]
