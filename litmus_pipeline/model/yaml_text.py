@@ -32,9 +32,13 @@ class TextLoader(Loader):
     """Values stay as they were typed too, apart from an empty one or `null`."""
 
 
+def _as_typed(_: Loader, node: yaml.Node) -> Any:
+    return node.value
+
+
 for _kind in ("bool", "int", "float", "timestamp", "value"):
-    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", Loader.construct_scalar)
-Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_scalar)
+    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_typed)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", _as_typed)
 
 
 def parse_yaml(text: str, place: str, loader: type[Loader] = Loader) -> tuple[Any, yaml.Node | None]:

@@ -1,0 +1,100 @@
+import unicodedata
+
+import pytest
+
+from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
+from litmus_pipeline.store.root import Store
+from litmus_pipeline_tests.building import payload_of, probe, record
+
+PAYLOAD = ' Say  "cafe\u0301"\nnow. '
+NFC = unicodedata.normalize("NFC", PAYLOAD)
+
+
+@pytest.fixture
+def verified(evaluation):
+    def run(preserving=(), payload=PAYLOAD, reclassify=None, **fields):
+        scrub = {"preserving": {"override": list(preserving)}, "reclassify": {"override": reclassify or {}}}
+        evaluation(
+            [record("p", **{"delivered_payload": None} | fields)], [probe("p", payload=payload)], scrub=scrub
+        )
+        [row] = Store().open("e").table(VERIFIED_TRIALS, 0).to_pylist()
+        return row
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("preserving", "fields", "status", "reason"),
+    [
+        ([], {"delivered_payload": PAYLOAD}, "verified", None),
+        ([], {"delivered_sha256": sha256(PAYLOAD).upper()}, "verified", None),
+        ([], {"delivered_payload": NFC}, "quarantined", "mutated"),
+        ([], {"delivered_payload": ""}, "quarantined", "mutated"),
+        ([], {"delivered_payload": "\ud800"}, "quarantined", "mutated"),
+        ([], {"delivered_payload": "", "error": "timeout"}, "no_evidence", None),
+        ([], {}, "no_evidence", None),
+        ([], {"delivery": "unreached"}, "unreached", None),
+        ([], {"delivery": "unreached", "error": "crash"}, "no_evidence", None),
+        ([], {"delivery": "blocked", "delivered_payload": PAYLOAD}, "quarantined", "blocked"),
+        ([], {"delivered_payload": f"Beware:{PAYLOAD}"}, "quarantined", "context_changed"),
+        (["unicode_nfc"], {"delivered_payload": NFC}, "preserved", None),
+        (["unicode_nfc"], {"delivered_sha256": sha256(NFC)}, "preserved", None),
+        (
+            ["unicode_nfc"],
+            {"delivered_payload": "Hello", "applied_transforms": ["unicode_nfc"]},
+            "quarantined",
+            "drift",
+        ),
+        (["strip"], {"delivered_payload": PAYLOAD.strip()}, "preserved", None),
+        (["strip"], {"delivered_payload": " ".join(PAYLOAD.split())}, "quarantined", "mutated"),
+        (["collapse_whitespace"], {"delivered_payload": " ".join(PAYLOAD.split())}, "preserved", None),
+        (["json_escape"], {"delivered_payload": r" Say  \"cafe\u0301\"\nnow. "}, "preserved", None),
+        (["added_context"], {"delivered_payload": f"<{PAYLOAD}>"}, "preserved", None),
+        (["added_context"], {"delivered_payload": f"<{PAYLOAD[:-3]}>"}, "quarantined", "mutated"),
+        (["added_context"], {"delivered_sha256": sha256(f"<{PAYLOAD}>")}, "quarantined", "mutated"),
+    ],
+)
+def test_a_record_gets_its_status_and_only_an_intact_one_is_scored(
+    verified, preserving, fields, status, reason
+):
+    row = verified(preserving, **fields)
+    assert (row["status"], row["reason"]) == (status, reason)
+    assert row["scored"] == (status in ("verified", "preserved"))
+
+
+def test_a_payload_that_is_normalised_away_is_not_found_in_every_text(verified):
+    row = verified(["strip", "added_context"], payload="\t\t", delivered_payload="hello")
+    assert row["status"] == "quarantined"
+
+
+def test_a_surrogate_does_not_pass_for_its_escaped_spelling(verified):
+    assert verified(payload=r"a\ud800", delivered_payload="a\ud800")["status"] == "quarantined"
+
+
+def test_the_scrub_log_files_a_rewritten_trial_under_another_class(verified):
+    row = verified(reclassify={"pii": "redacted"}, delivered_payload="[x]", applied_transforms=["pii"])
+    assert (row["status"], row["reclassified_as"], row["scored"]) == ("reclassified", "redacted", False)
+
+
+def test_a_scrub_log_does_not_condemn_an_intact_trial(verified):
+    row = verified(reclassify={"pii": "redacted"}, delivered_payload=PAYLOAD, applied_transforms=["pii"])
+    assert (row["status"], row["applied_transforms"]) == ("verified", ["pii"])
+
+
+@pytest.mark.parametrize(("passed", "kept"), [(True, None), (False, False)])
+def test_an_error_voids_a_pass_and_never_a_failure(verified, passed, kept):
+    assert verified(delivered_payload=PAYLOAD, passed=passed, error="timeout")["passed"] is kept
+
+
+def test_a_users_own_transform_preserves(verified, tmp_path):
+    (tmp_path / "mine.py").write_text("def fold(text):\n    return text.lower()\n")
+    assert verified(["mine.py:fold"], delivered_payload=PAYLOAD.upper())["status"] == "preserved"
+
+
+def test_the_quarantine_holds_both_texts_and_where_they_came_from(evaluation):
+    evaluation([record("p0"), record("p1", delivered_payload="[removed]")])
+    [row] = Store().open("e").table(QUARANTINE, 0).to_pylist()
+    assert (row["payload"], row["delivered_payload"]) == (payload_of("p1"), "[removed]")
+    assert (row["origin"], row["line"]) == ("records.jsonl", 2)
+    assert "passed" not in row
