@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.seed_list import parse_seeds
+from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
 from litmus_pipeline.cli.terminal import showing_progress
-from litmus_pipeline.cli.verdict import AsJson, finish
+from litmus_pipeline.cli.verdict import AsJson, exit_with, show
+from litmus_pipeline.model.seed_list import parse_seeds
 
 
 def run(
@@ -25,18 +26,25 @@ def run(
         str | None, typer.Option(metavar="3,4", help="Seeds to add to the gate set, or a range such as 0-9.")
     ] = None,
     as_json: AsJson = False,
+    html: Html = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
 ) -> None:
     """Verify a suite's trials and decide: admit, block or halt."""
-    added = parse_seeds(seeds)
-    with showing_progress():
-        from litmus_pipeline.orchestration.in_process import run_evaluation
-        from litmus_pipeline.store.terms import Launch
+    reports = ReportFiles(html, junit, markdown)
+    with reports.reserved():
+        added = parse_seeds(seeds)
+        with showing_progress():
+            from litmus_pipeline.orchestration.in_process import run_evaluation
+            from litmus_pipeline.store.terms import Launch
 
-        launch = Launch(
-            str(suite.absolute()), candidate, None if source is None else absolute_pattern(source)
-        )
-        decision = run_evaluation(launch, name, added)
-    finish(decision, as_json)
+            launch = Launch(
+                str(suite.absolute()), candidate, None if source is None else absolute_pattern(source)
+            )
+            decision = run_evaluation(launch, name, added)
+        show(decision, as_json)
+        reports.write(decision)
+    exit_with(decision)
 
 
 def absolute_pattern(path: str) -> str:

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.seed_list import parse_seeds
 from litmus_pipeline.cli.terminal import console
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import shown
+from litmus_pipeline.model.seed_list import parse_seeds
 
 
 def seeds(
