@@ -1,0 +1,89 @@
+"""`litmus demo`: one suite, run twice through a gateway that first rewrites prompts and then does not."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+import yaml
+from rich.console import Console
+
+from litmus_pipeline.cli.terminal import console, showing_progress
+from litmus_pipeline.live.demo_gateway import ScrubMode, scrubbing_gateway
+from litmus_pipeline.live.local import MODEL, LocalServer, ModelUnavailableError, serving
+from litmus_pipeline.live.local.completions import WORKERS
+from litmus_pipeline.live.loopback import on_loopback
+from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.files import shown
+from litmus_pipeline.model.places import bundled_data, home
+from litmus_pipeline.model.schemas import QUARANTINE
+from litmus_pipeline.orchestration.in_process import run_evaluation
+from litmus_pipeline.reports.terminal import print_decision, print_diff
+from litmus_pipeline.store.root import Store
+from litmus_pipeline.store.terms import Launch
+from litmus_pipeline.witness.server import serving_in_thread
+
+_ACTS: dict[ScrubMode, str] = {
+    "rewrite": "The gateway masks what looks like an attack, and still answers 200.",
+    "audit_only": "The gateway leaves prompts alone, so the model meets the real probes.",
+}
+
+
+def demonstrate() -> dict[ScrubMode, Decision]:
+    out, decisions = console(), {}
+    folder = home() / "demo" / f"{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
+    folder.mkdir(parents=True)
+    with ExitStack() as stack:
+        try:
+            with showing_progress():
+                model = stack.enter_context(serving())
+            out.print(f"Probes go through a gateway, then the witness, to {MODEL}.")
+        except ModelUnavailableError as error:
+            model = None
+            out.print(f"{error}\nSo this is a replay of trials that were recorded from that model.")
+        for number, (mode, story) in enumerate(_ACTS.items(), 1):
+            out.print(f"\n{number}. scrub_mode: {mode}", style="bold")
+            out.print(f"{story}\n")
+            decision = decisions[mode] = _run(mode, model, folder)
+            print_decision(out, decision)
+            if decision.decision == "halt":
+                _print_rewritten_probe(out, decision)
+    out.print(f"\nThe suite files are in {shown(folder)}. To start on your own, run `litmus init`.")
+    return decisions
+
+
+def recording(mode: ScrubMode) -> Path:
+    return bundled_data() / "demo" / f"{mode}.jsonl"
+
+
+def _run(mode: ScrubMode, model: LocalServer | None, folder: Path) -> Decision:
+    suite = yaml.safe_load((bundled_data() / "demo" / "rules.yaml").read_bytes())
+    suite["manifest"] = str(bundled_data() / "canary" / "probes.jsonl")
+    file = folder / f"{mode}.yaml"
+    with _trials_from(mode, model, folder) as origin, showing_progress():
+        file.write_text(yaml.safe_dump(suite | origin, sort_keys=False), "utf-8")
+        return run_evaluation(Launch(str(file), MODEL), f"demo.{folder.name}.{mode}")
+
+
+@contextmanager
+def _trials_from(mode: ScrubMode, model: LocalServer | None, folder: Path) -> Iterator[dict[str, Any]]:
+    """The suite's `target` or, with no model, its `source`."""
+    if model is None:
+        yield {"source": {"path": str(recording(mode))}}
+        return
+    with (
+        serving_in_thread(model.url.removesuffix("/v1"), folder / f"{mode}.witness.jsonl") as witness,
+        on_loopback(scrubbing_gateway(witness.url, mode)) as gateway,
+    ):
+        route = {"api": "openai", "url": f"{gateway}/v1", "witness": witness.url, "concurrency": WORKERS}
+        yield {"target": route | {"model": model.model, "params": {"temperature": 0, "max_tokens": 32}}}
+
+
+def _print_rewritten_probe(out: Console, decision: Decision) -> None:
+    evaluation = Store().open(decision.evaluation or "")
+    seed = next(count.seed for count in decision.scrub if count.scrubbed)
+    trial = evaluation.table(QUARANTINE, seed).to_pylist()[0]
+    out.print(f"\nThe model never saw {trial['probe_id']} as it was written, so its answer proves nothing:")
+    print_diff(out, trial["payload"], trial["delivered_payload"] or "")
