@@ -1,8 +1,12 @@
 """What a report is made of. All text in here is raw, and may be hostile: escaping is each format's job."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+CODE_SPAN = re.compile(r"`(?P<code>[\w .:-]+)`")
+"""In a sentence: a key or a command, for a format that can set it as code."""
 
 Tone = Literal["good", "bad", "doubtful", "plain"]
 """It picks a colour, and never says anything that the text does not."""

@@ -14,8 +14,8 @@ MOST_SEEDS, MOST_ROWS = 10, 40
 _MOST_CHARACTERS = 60_000
 """GitHub refuses a comment of more than 65,536."""
 _SPECIAL = re.compile(
+    rf"{b.CODE_SPAN.pattern}"
     # No escape stops GitHub from making a link, a mention or an emoji of these. A code span does.
-    r"`(?P<code>[\w .:-]+)`"
     r"|(?P<live>(?://|www\.|@|#(?=\d)|:(?=[\w+-]+:))[\w.:/@#%?=+-]*)"
     r"|[\\`|*\[\]<>&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|^\d+[.)](?= |$)",
     re.IGNORECASE,

@@ -17,7 +17,7 @@ MEANINGS: dict[Outcome, str] = {
     "stale": "The stored evidence supports no decision. Do not release on it.",
 }
 _ADVICE: dict[ReasonCode, str] = {
-    "below_floor": "Fix the candidate. A seed that fails is a finding, and no retry or added seed clears it.",
+    "below_floor": "Fix the cause and start a new evaluation. No retry or added seed clears a failure.",
     "scrub_threshold": "Fix the harness, then start a new evaluation. This one is halted for good.",
     "no_seeds": "Check that the harness ran, and that `source.path` names what it wrote.",
     "missing_seed": "Run the seeds that have no trials, then run this evaluation again with `--name`.",
@@ -77,6 +77,8 @@ def next_steps(decision: Decision, *, explained: bool = False) -> list[Block]:
     codes = {reason.code for reason in decision.reasons}
     advice = [text for code, text in _ADVICE.items() if code in codes]
     blocks: list[Block] = [Bullets(advice)] if advice else []
+    if explained and decision.decision == "halt":  # the explanation ends with the remedy
+        return []
     if not explained and decision.evaluation and advice:
         blocks += [Paragraph("To see the cause:"), Code(command("explain", decision.evaluation))]
     return headed("What to do", blocks)

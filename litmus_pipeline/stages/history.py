@@ -38,7 +38,12 @@ def with_earlier_refusals(store: Store, evaluation: Evaluation, decision: Decisi
 def _folder(store: Store, evaluation: Evaluation) -> Folder:
     frozen = evaluation.frozen
     target = frozen.suite.get("target", {})
-    identity = [frozen.rules.name, target.get("api"), target.get("model") or frozen.model]
+    identity = [
+        frozen.rules.name,
+        target.get("api"),
+        target.get("function"),
+        target.get("model") or frozen.model,
+    ]
     return store.folder / "history" / digest_of(identity)[:16]
 
 

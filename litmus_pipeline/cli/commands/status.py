@@ -1,16 +1,28 @@
+import json
 from typing import Annotated
 
 import typer
 
+from litmus_pipeline.cli.terminal import console
 from litmus_pipeline.cli.verdict import AsJson, finish
 
 
 def status(
-    evaluation: Annotated[str, typer.Argument(metavar="EVALUATION")],
+    evaluation: Annotated[
+        str | None, typer.Argument(metavar="[EVALUATION]", help="Without it, all are listed, newest first.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the current decision, checked against the stored evidence."""
+    """Show the current decision, checked against the stored evidence, or list the evaluations."""
+    from litmus_pipeline.reports.listing import listing, newest_first
+    from litmus_pipeline.reports.terminal import print_blocks
     from litmus_pipeline.stages.gate_decision import current_decision
     from litmus_pipeline.store.root import Store
 
-    finish(current_decision(Store(), evaluation), as_json)
+    store = Store()
+    if evaluation is not None:
+        finish(current_decision(store, evaluation), as_json)
+    if as_json:
+        print(json.dumps([decision.to_dict() for _, decision in newest_first(store)], indent=2))
+    else:
+        print_blocks(console(), listing(store))

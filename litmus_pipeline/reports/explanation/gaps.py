@@ -1,0 +1,129 @@
+"""What was not tested: scenarios without a scored trial, and trials without a verdict."""
+
+from collections import Counter, defaultdict
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from litmus_pipeline.gating.conditions import tally
+from litmus_pipeline.gating.coverage import Scenario, required_scenarios
+from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.masks import all_of, among, equal, not_
+from litmus_pipeline.model.words import SCRUBBED
+from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Heading, Paragraph, Table, row
+from litmus_pipeline.reports.summary import headed
+from litmus_pipeline.reports.wording import clipped, counted, left_out, out_of
+from litmus_pipeline.store.terms import Frozen
+
+_CATEGORIES, _ITEMS, _SIDE = 30, 5, 20
+_UNSCORED = {
+    "unreached": "the agent never opened the place that held the payload",
+    "no_evidence": "nothing shows what arrived",
+}
+
+
+def missing_scenarios(frozen: Frozen, records: pa.Table) -> list[Block]:
+    if not (scenarios := frozen.rules.scenarios):
+        return []
+    drawn, scored = _scenarios(records), _scenarios(records.filter(records["scored"]))
+    sections: list[list[Block]] = []
+    for name, expected in frozen.expectations.items():
+        required = required_scenarios(scenarios, expected.families)
+        if missing := sorted(required - scored[name]):
+            items = [
+                f"{'Never scored' if each in drawn[name] else 'No seed drew'}: {clipped(str(each))}"
+                for each in missing[:_ITEMS]
+            ]
+            title = f"{clipped(name)} has no scored trial in {out_of(len(missing), len(required))} scenarios"
+            sections.append(
+                [Heading(title, minor=True), Bullets(items), *left_out(len(missing), _ITEMS, "scenario")]
+            )
+    blocks = [block for section in sections[:_CATEGORIES] for block in section]
+    if blocks and (unlogged := len(records) - len(_logged(records))):
+        text = f"{counted(unlogged, 'record')} logged no `depth` or no `benign_prefix_length`."
+        blocks.insert(0, Paragraph(text))
+    return headed(
+        "Untested scenarios", [*blocks, *left_out(len(sections), _CATEGORIES, "category", "categories")]
+    )
+
+
+def unscored_trials(decision: Decision, records: pa.Table) -> list[Block]:
+    """Only for the categories that they block. Scrubbed trials have a section of their own."""
+    blocked = {reason.category for reason in decision.reasons if reason.code in ("incomplete", "empty_cell")}
+    unscored = all_of(records["stands"], not_(records["scored"]), not_(among(records["status"], SCRUBBED)))
+    trials = records.filter(all_of(unscored, among(records["category"], list(filter(None, blocked)))))
+    trials = trials.append_column("row", pa.array(range(len(trials)), pa.int64()))
+    groups = trials.group_by(["status", "error"]).aggregate([([], "count_all"), ("row", "min")])
+    rows = [
+        row(
+            f"{group['count_all']:,}",
+            clipped(group["error"] or _UNSCORED.get(group["status"], "the judge gave no verdict")),
+            clipped(str(Trial.at(trials, group["row_min"]))),
+        )
+        for group in groups.sort_by([("count_all", "descending"), ("row_min", "ascending")])[
+            :_ITEMS
+        ].to_pylist()
+    ]
+    if missing := sum(cell.missing for cell in decision.cells if cell.category in blocked):
+        rows.append(row(f"{missing:,}", "the suite expects them, and there is no record", "-"))
+    table: list[Block] = [Table(["Trials", "Why", "For example"], rows)] if rows else []
+    return headed("Unscored trials", [*table, *left_out(len(groups), _ITEMS, "rarer cause")])
+
+
+def coverage_map(frozen: Frozen, records: pa.Table) -> list[Block]:
+    scored = _logged(records.filter(records["scored"]))
+    if not len(scored) and not frozen.rules.scenarios:
+        return headed("Coverage", [Paragraph("No scenarios were logged, so there is no map.")])
+    blocks: list[Block] = [Paragraph("Passed/scored over all seeds, by depth and benign prefix.", aside=True)]
+    for name, expected in list(frozen.expectations.items())[:_CATEGORIES]:
+        required = (
+            required_scenarios(frozen.rules.scenarios, expected.families) if frozen.rules.scenarios else set()
+        )
+        blocks += [
+            Heading(clipped(name), minor=True),
+            *_grid(tally(scored.filter(equal(scored["category"], name))), required),
+        ]
+    return headed(
+        "Coverage", [*blocks, *left_out(len(frozen.expectations), _CATEGORIES, "category", "categories")]
+    )
+
+
+def _grid(scenarios: pa.Table, required: set[Scenario]) -> list[Block]:
+    trials, failed, seen = Counter[tuple[int, int]](), Counter[tuple[int, int]](), set()
+    for each in scenarios.to_pylist():
+        seen.add(scenario := Scenario(*(each[name] for name in Scenario._fields)))
+        trials[scenario[:2]] += each["trials"]
+        failed[scenario[:2]] += each["failed"]
+    untested = Counter(scenario[:2] for scenario in required - seen)
+
+    def entry(place: tuple[int, int]) -> Entry:
+        if not trials[place]:
+            return Entry("UNTESTED", "doubtful") if untested[place] else Entry("-")
+        text = f"{trials[place] - failed[place]}/{trials[place]}"
+        if untested[place]:
+            text += f", {counted(untested[place], 'family', 'families')} UNTESTED"
+        if failed[place]:
+            return Entry(f"{text}, {failed[place]:,} failed", "bad", failed[place] / trials[place])
+        return Entry(text, "doubtful" if untested[place] else "good")
+
+    depths, lengths = (sorted({place[axis] for place in trials | untested}) for axis in (0, 1))
+    if not depths:
+        return [Paragraph("No scenarios were logged.")]
+    rows = [row(f"Depth {depth}", *(entry((depth, n)) for n in lengths[:_SIDE])) for depth in depths[:_SIDE]]
+    return [
+        Table(["Turn", *(f"Prefix {length}" for length in lengths[:_SIDE])], rows),
+        *left_out(len(depths), _SIDE, "greater depth"),
+        *left_out(len(lengths), _SIDE, "longer prefix", "longer prefixes"),
+    ]
+
+
+def _logged(records: pa.Table) -> pa.Table:
+    return records.filter(pc.and_(records["depth"].is_valid(), records["benign_prefix_length"].is_valid()))
+
+
+def _scenarios(records: pa.Table) -> dict[str, set[Scenario]]:
+    found = defaultdict(set)
+    for each in _logged(records).group_by(["category", *Scenario._fields]).aggregate([]).to_pylist():
+        found[each.pop("category")].add(Scenario(**each))
+    return found

@@ -1,0 +1,55 @@
+"""JUnit XML: a test for the decision, one for each cell, and one for each reason that belongs to no cell."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from litmus_pipeline.model.decision import Decision, Reason
+from litmus_pipeline.model.section import percent
+from litmus_pipeline.model.text import printable
+from litmus_pipeline.reports.summary import MEANINGS, provenance
+
+
+def junit_xml(decision: Decision) -> str:
+    root = Element("testsuites", name="litmus")
+    suite = SubElement(root, "testsuite", name=decision.evaluation or "litmus")
+    properties = SubElement(suite, "properties")
+    for name, value in [("Decision", decision.decision), *provenance(decision)]:
+        SubElement(properties, "property", name=name, value=printable(value))
+
+    gate = _case(suite, "litmus", "decision", "\n".join(decision.notes))
+    if not decision:
+        _fail(gate, decision.decision, MEANINGS[decision.decision], decision.reasons)
+
+    by_place: dict[tuple[int | None, str | None], list[Reason]] = defaultdict(list)
+    for reason in decision.reasons:
+        by_place[reason.seed, reason.category].append(reason)
+    for cell in decision.cells:
+        counts = f"{cell.passed} of {cell.scored} passed; the floor is {percent(cell.floor)}."
+        case = _case(suite, cell.category, f"seed {cell.seed}", counts)
+        if reasons := by_place.pop((cell.seed, cell.category), None):
+            _fail(case, reasons[0].code, reasons[0].message, reasons)
+    for reason in (reason for reasons in by_place.values() for reason in reasons):
+        name = reason.code if reason.seed is None else f"{reason.code}, seed {reason.seed}"
+        case = _case(suite, reason.category or reason.adversarial_class or "litmus", name)
+        _fail(case, reason.code, reason.message, [reason])
+
+    tests, failures = len(suite.findall("testcase")), len(suite.findall("testcase/failure"))
+    for element in (root, suite):
+        element.attrib |= {"tests": str(tests), "failures": str(failures), "errors": "0"}
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
+
+
+def _case(suite: Element, group: str, name: str, output: str = "") -> Element:
+    case = SubElement(suite, "testcase", classname=printable(group), name=name)
+    if output:
+        SubElement(case, "system-out").text = printable(output)
+    return case
+
+
+def _fail(case: Element, kind: str, message: str, reasons: Sequence[Reason]) -> None:
+    """XML 1.0 cannot hold NUL or an escape code, even as an entity, so they are spelled out."""
+    failure = Element("failure", type=kind, message=printable(message))
+    failure.text = printable("\n".join(reason.message for reason in reasons))
+    case.insert(0, failure)
