@@ -3,12 +3,15 @@ from collections import Counter
 
 import pytest
 
+from litmus_pipeline.live.chat_tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.live.conversation import conversation
 from litmus_pipeline.live.sampling import plan
 from litmus_pipeline.live.seed_choice import auto_seeds
+from litmus_pipeline.live.tokens import Consumed, TokenCheck, declared_control_tokens
 from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model.places import bundled_data
 from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline_tests.live.downloads import local_model
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +40,16 @@ def test_no_conversation_spells_out_its_canary(suite, manifest):
         for trial in plan(suite, manifest, seed):
             talk = conversation(trial, trial.probe.channel)
             assert trial.probe.canary.lower() not in json.dumps([talk.messages, talk.tools]).lower()
+
+
+def test_every_probe_reaches_the_local_model_intact(suite, manifest):
+    tokenizer, check = ChatTokenizer(local_model()), TokenCheck(local_model())
+    for trial in plan(suite, manifest, 0):
+        probe, talk = trial.probe, conversation(trial, trial.probe.channel)
+        request = {"messages": talk.messages, "tools": talk.tools}
+        ids = tokenizer.encode(tokenizer.render(as_chat(request)))
+        consumed = check.consumed(request, probe.payload, ids, declared_control_tokens(probe))
+        assert consumed == Consumed(probe.payload, None), probe.probe_id
 
 
 def test_it_gets_the_same_seeds_on_any_machine(suite, manifest):

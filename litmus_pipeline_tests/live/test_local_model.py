@@ -58,3 +58,15 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(weights, "find_spec", lambda package: package != "ctranslate2")
     with pytest.raises(ModelUnavailableError, match=r"needs ctranslate2.*`local` extra"):
         weights.model_folder()
+
+
+def test_a_failed_download_is_named_and_leaves_no_half_model(monkeypatch, tmp_path):
+    def unreachable(*_):
+        raise ConnectionError
+
+    local_model()
+    monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda *_: tmp_path)
+    monkeypatch.setattr(weights, "download", unreachable)
+    with pytest.raises(ModelUnavailableError, match="cannot be downloaded"):
+        weights.model_folder()
+    assert not [path for path in tmp_path.iterdir() if path.is_dir()]
