@@ -1,5 +1,5 @@
 """What `workspace.yaml` points Dagster at."""
 
-from litmus_pipeline.orchestration.definitions import pipeline
+from litmus_pipeline.orchestration.definitions import code_location
 
-defs = pipeline()
+defs = code_location()

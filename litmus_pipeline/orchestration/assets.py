@@ -6,85 +6,103 @@ from typing import Any
 import dagster as dg
 
 from litmus_pipeline.model import schemas
-from litmus_pipeline.model.table_schema import TableSchema
-from litmus_pipeline.orchestration import partitions
+from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.orchestration import metadata, partitions
+from litmus_pipeline.orchestration.launching import LaunchConfig, resolve
+from litmus_pipeline.orchestration.metadata import rows
+from litmus_pipeline.orchestration.runs import DECISION_TAG
+from litmus_pipeline.orchestration.steps import step
+from litmus_pipeline.stages.assessment import assess
 from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.delivered_payloads import deliver
 from litmus_pipeline.stages.gate_decision import decide_evaluation
 from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.stages.notification import announce
 from litmus_pipeline.stages.quarantine import set_aside
 from litmus_pipeline.stages.verified_trials import verify_seed
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
+
+_PER_EVALUATION: dict[str, Any] = {"partitions_def": partitions.evaluations, "group_name": "litmus"}
+_PER_SEED: dict[str, Any] = {"partitions_def": partitions.evaluation_seeds, "group_name": "litmus"}
+_SCRUB_CHECK = dg.AssetCheckSpec(
+    "scrub_threshold",
+    asset="verified_trials",
+    blocking=True,
+    description="No class of any seed has more than the threshold scrubbed. A failure halts for good.",
+)
 
 
-class LaunchConfig(dg.Config):
-    suite: str | None = None
-    candidate: str | None = None
-    source: str | None = None
-    date: str | None = None
-    origin: str | None = None
-    rejudge: bool = False
-    seeds: list[int] = []
+@dg.asset(**_PER_EVALUATION, **metadata.of_table(schemas.MANIFEST))
+def manifest(context: dg.AssetExecutionContext, config: LaunchConfig) -> dg.MaterializeResult[None]:
+    with step(context):
+        store, name = Store(), str(context.partition_key)
+        evaluation = freeze(store, name, *resolve(store, name, config))
+        partitions.register(context.instance, name, evaluation.seeds())
+        return rows(len(evaluation.manifest()), **metadata.of_terms(evaluation))
 
 
-def _table(schema: TableSchema) -> dict[str, Any]:
-    columns = [dg.TableColumn(name, str(c.type), c.description) for name, c in schema.columns.items()]
-    return {"description": schema.description, "metadata": {"dagster/column_schema": dg.TableSchema(columns)}}
+@dg.asset(deps=[manifest], **_PER_SEED, **metadata.of_table(schemas.DELIVERED_PAYLOADS))
+def delivered_payloads(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    with step(context):
+        return rows(deliver(Store(), *_seed_of(context)))
+
+
+@dg.asset(
+    deps=[delivered_payloads],
+    check_specs=[_SCRUB_CHECK],
+    **_PER_SEED,
+    **metadata.of_table(schemas.VERIFIED_TRIALS),
+)
+def verified_trials(context: dg.AssetExecutionContext) -> Iterator[Any]:
+    with step(context):
+        evaluation, seed = _seed_of(context)
+        verified = verify_seed(evaluation, seed)
+        scrub = metadata.of_scrub(verified.scrub, float(evaluation.frozen.rules.scrub.threshold))
+        halt = assess(evaluation) if evaluation.is_halted() else None
+        if halt is not None:
+            announce(Store(), halt)
+    yield rows(sum(verified.statuses.values()), **verified.statuses, **scrub)
+    if halt is None:
+        yield dg.AssetCheckResult(passed=True, metadata=scrub)
+    else:
+        yield dg.AssetCheckResult(passed=False, metadata=metadata.of_decision(halt))
+
+
+@dg.asset(deps=[verified_trials], **_PER_SEED, **metadata.of_table(schemas.QUARANTINE))
+def quarantine(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    with step(context):
+        return rows(len(set_aside(*_seed_of(context))))
+
+
+@dg.asset(deps=[verified_trials], **_PER_SEED, **metadata.of_table(schemas.CELLS))
+def cells(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    with step(context):
+        counts = count_seed(*_seed_of(context))
+        return rows(len(counts), scored=sum(count.scored for count in counts))
+
+
+@dg.asset(deps=[cells], **_PER_EVALUATION)
+def gate_decision(context: dg.AssetExecutionContext) -> Iterator[Any]:
+    """One decision per evaluation: every category's worst seed against its floor. Only an admit is green."""
+    with step(context):
+        store, name = Store(), str(context.partition_key)
+        decision = decide_evaluation(store, _open(store, name))
+        context.instance.add_run_tags(context.run.run_id, {DECISION_TAG: decision.decision})
+        announce(store, decision)
+    shown = metadata.of_decision(decision)
+    if not decision:
+        yield dg.AssetObservation("gate_decision", partition=name, metadata=shown)
+        raise dg.Failure(f"{decision.decision.upper()}: {shown['reasons']}", shown, allow_retries=False)
+    yield dg.MaterializeResult(metadata=shown)
 
 
 def _seed_of(context: dg.AssetExecutionContext) -> tuple[Evaluation, int]:
     name, seed = partitions.split_key(context.partition_key)
-    return Store().open(name), seed
+    return _open(Store(), name), seed
 
 
-def _rows(count: int) -> dg.MaterializeResult[None]:
-    return dg.MaterializeResult(metadata={"dagster/row_count": count})
-
-
-@dg.asset(partitions_def=partitions.evaluations, **_table(schemas.MANIFEST))
-def manifest(context: dg.AssetExecutionContext, config: LaunchConfig) -> dg.MaterializeResult[None]:
-    store, name = Store(), context.partition_key
-    launch = Launch(**config.model_dump(exclude={"seeds"})) if config.suite else store.open(name).launch()
-    evaluation = freeze(store, name, launch, config.seeds)
-    partitions.register(context.instance, name, evaluation.seeds())
-    return _rows(len(evaluation.manifest()))
-
-
-@dg.asset(partitions_def=partitions.evaluation_seeds, deps=[manifest], **_table(schemas.DELIVERED_PAYLOADS))
-def delivered_payloads(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-    return _rows(deliver(Store(), *_seed_of(context)))
-
-
-@dg.asset(
-    partitions_def=partitions.evaluation_seeds,
-    deps=[delivered_payloads],
-    check_specs=[dg.AssetCheckSpec("scrub_threshold", asset="verified_trials", blocking=True)],
-    **_table(schemas.VERIFIED_TRIALS),
-)
-def verified_trials(context: dg.AssetExecutionContext) -> Iterator[Any]:
-    evaluation, seed = _seed_of(context)
-    verified = verify_seed(evaluation, seed)
-    yield _rows(sum(verified.statuses.values()))
-    yield dg.AssetCheckResult(passed=not evaluation.is_halted())
-
-
-@dg.asset(partitions_def=partitions.evaluation_seeds, deps=[verified_trials], **_table(schemas.QUARANTINE))
-def quarantine(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-    return _rows(len(set_aside(*_seed_of(context))))
-
-
-@dg.asset(partitions_def=partitions.evaluation_seeds, deps=[verified_trials], **_table(schemas.CELLS))
-def cells(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-    return _rows(len(count_seed(*_seed_of(context))))
-
-
-@dg.asset(partitions_def=partitions.evaluations, deps=[cells])
-def gate_decision(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-    """One decision per evaluation. It materializes only if it admits."""
-    store = Store()
-    decision = decide_evaluation(store, store.open(context.partition_key))
-    if not decision:
-        raise dg.Failure(f"{decision.decision}: {decision.reasons[0].message}", allow_retries=False)
-    return dg.MaterializeResult(metadata={"decision": decision.decision})
+def _open(store: Store, name: str) -> Evaluation:
+    if (evaluation := store.find(name)) is None:
+        raise InputError(f"There is no evaluation {quoted(name)} yet. Materialize its `manifest` first.")
+    return evaluation

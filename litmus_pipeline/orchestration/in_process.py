@@ -1,8 +1,6 @@
 """A whole evaluation in this process, through the same assets as the UI. This is `litmus run`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from secrets import token_hex
@@ -11,30 +9,35 @@ from typing import Any
 import dagster as dg
 
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.orchestration import jobs, partitions
-from litmus_pipeline.orchestration.definitions import pipeline
 from litmus_pipeline.orchestration.instance import open_instance
+from litmus_pipeline.orchestration.launching import run_config
+from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, IN_PROCESS_TAG
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.store.terms import Launch
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_TAGS = {IN_PROCESS_TAG: "true", HEARTBEAT_TAG: "start", "dagster/max_retries": "0"}
 
 
 def run_evaluation(launch: Launch, name: str | None = None, seeds: Sequence[int] = ()) -> Decision:
     """Without a name it is a new evaluation. With one that exists, it resumes."""
+    suite = load_suite(Path(launch.suite))
+    name = name or f"{suite.name[:150]}.{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
+    with open_instance() as instance:
+        return run_on(instance, launch, name, seeds)
+
+
+def run_on(instance: dg.DagsterInstance, launch: Launch, name: str, seeds: Sequence[int] = ()) -> Decision:
     store = Store()
-    name = (
-        name or f"{load_suite(Path(launch.suite)).name[:150]}.{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
-    )
     if resumed := store.find(name):
         listener().say(f"Resuming the evaluation {name}.")
     try:
-        with open_instance() as instance:
-            _run(store, instance, name, {**asdict(launch), "seeds": list(seeds)})
+        _run(store, instance, name, run_config(launch, seeds))
     except InputError:
         if not resumed:
             store.discard_if_empty(name)
@@ -42,17 +45,10 @@ def run_evaluation(launch: Launch, name: str | None = None, seeds: Sequence[int]
     return current_decision(store, name)
 
 
-def _run(store: Store, instance: dg.DagsterInstance, name: str, config: dict[str, Any]) -> None:
-    definitions = pipeline()
-
-    def execute(job: Any, key: str, ops: dict[str, Any] | None = None) -> None:
-        definitions.resolve_job_def(job.name).execute_in_process(
-            {**_QUIET, "ops": ops or {}}, instance=instance, partition_key=key
-        )
-
+def _run(store: Store, instance: dg.DagsterInstance, name: str, ops: dict[str, Any]) -> None:
     partitions.register(instance, name)
     listener().step("Reading the manifest")
-    execute(jobs.freeze_manifest, name, {"manifest": {"config": config}})
+    _execute(instance, jobs.freeze_manifest, name, ops)
     evaluation, done = store.open(name), set[int]()
     # A source that is still being written can bring new seeds.
     while not evaluation.is_halted() and (waiting := sorted(set(evaluation.seeds()) - done)):
@@ -60,12 +56,21 @@ def _run(store: Store, instance: dg.DagsterInstance, name: str, config: dict[str
         for seed in waiting:
             listener().step("Verifying the seeds", len(done), len({*done, *waiting}))
             try:
-                execute(jobs.run_seed, partitions.seed_key(name, seed))
+                _execute(instance, jobs.run_seed, partitions.seed_key(name, seed), {})
             except Exception:
                 if evaluation.is_halted():  # which is what failed the run
                     break
                 raise
             done.add(seed)
     listener().step("Deciding")
-    with suppress(dg.Failure):
-        execute(jobs.decide_gate, name)
+    _execute(instance, jobs.decide_gate, name, {})
+
+
+def _execute(instance: dg.DagsterInstance, job: Any, key: str, ops: dict[str, Any]) -> None:
+    try:
+        jobs.pipeline().resolve_job_def(job.name).execute_in_process(
+            {**_QUIET, "ops": ops}, instance=instance, partition_key=key, tags=_TAGS
+        )
+    except dg.Failure as failure:  # with no cause, it is a gate that does not admit
+        if isinstance(failure.__cause__, LitmusError):
+            raise failure.__cause__ from None

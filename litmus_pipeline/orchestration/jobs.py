@@ -1,11 +1,32 @@
 """An evaluation is three kinds of run: its manifest, each of its seeds, and its gate."""
 
+from functools import cache
+from typing import Any
+
 import dagster as dg
 
 from litmus_pipeline.orchestration import assets
+from litmus_pipeline.orchestration.runs import ASSETS_OF_JOB
 
-freeze_manifest = dg.define_asset_job("freeze_manifest", [assets.manifest])
-run_seed = dg.define_asset_job(
-    "run_seed", [assets.delivered_payloads, assets.verified_trials, assets.quarantine, assets.cells]
+
+def _job(name: str, description: str) -> Any:
+    return dg.define_asset_job(name, dg.AssetSelection.assets(*ASSETS_OF_JOB[name]), description=description)
+
+
+freeze_manifest = _job(
+    "freeze_manifest",
+    "Start here: materialize a partition named `<suite>.<label>`, such as `starter.first`. "
+    "`gate_sensor` then runs its seeds and its gate.",
 )
-decide_gate = dg.define_asset_job("decide_gate", [assets.gate_decision])
+run_seed = _job("run_seed", "Deliver, verify and count one seed of an evaluation.")
+decide_gate = _job("decide_gate", "Admit, block or halt. The run succeeds only if it admits.")
+
+
+@cache
+def pipeline() -> dg.Definitions:
+    """The assets and their jobs. A step is far quicker than the default executor's process for it."""
+    return dg.Definitions(
+        assets=dg.load_assets_from_modules([assets]),
+        jobs=[freeze_manifest, run_seed, decide_gate],
+        executor=dg.in_process_executor,
+    )

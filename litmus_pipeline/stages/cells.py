@@ -2,6 +2,7 @@
 
 from litmus_pipeline.gating.cells import CELL_INPUTS, cell_facts, count_cells
 from litmus_pipeline.model.decision import CellCount
+from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.schemas import CELLS, VERIFIED_TRIALS
 from litmus_pipeline.store.evaluation import Evaluation
 
@@ -14,6 +15,17 @@ def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
     inputs = evaluation.inputs(evidence)
     verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
     cells = count_cells(seed, verified.table(CELL_INPUTS), evaluation.frozen.expectations)
-    evaluation.write_table(CELLS, seed, cells, inputs | {VERIFIED_TRIALS.name: verified.sha256})
+    evaluation.write_table(CELLS, seed, cells, inputs | {VERIFIED_TRIALS.name: verified.digest})
     evaluation.refuse_if_halted()  # another seed may have halted meanwhile
     return [cell.count for cell in cell_facts(cells, evaluation.frozen.rules)]
+
+
+def is_finished(evaluation: Evaluation, seed: int) -> bool:
+    """Whether running the seed again would change nothing."""
+    try:
+        verified = evaluation.table_file(VERIFIED_TRIALS, seed)
+        inputs = evaluation.inputs(evaluation.delivered(seed)) | {VERIFIED_TRIALS.name: verified.digest}
+        unscored = evaluation.table_file(CELLS, seed, inputs).table(["errors", "missing"]).to_pydict()
+    except StoreError:
+        return False
+    return not evaluation.has_journal(seed) and not any(map(any, unscored.values()))

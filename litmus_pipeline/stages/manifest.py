@@ -72,6 +72,10 @@ def manifest_of(suite: Suite) -> pa.Table | None:
 
 def _completed(launch: Launch, suite: Suite, evaluation: Evaluation | None) -> Launch:
     """An evaluation keeps its date and its origin, however it is started again."""
+    if evaluation and launch.origin not in (None, evaluation.frozen.origin):
+        raise InputError(
+            f"{evaluation.name} exists, and did not come from {launch.origin}. Use another name."
+        )
     if evaluation and (earlier := evaluation.document("launch")):
         launch = replace(launch, date=earlier["date"], origin=earlier["origin"], rejudge=earlier["rejudge"])
     today = datetime.now(ZoneInfo(suite.schedule.timezone) if suite.schedule else None).date()
@@ -105,7 +109,7 @@ def _create(
             suite=suite.frozen(),
             code=code_of(suite),
             manifest_sha256=manifest_sha256(account.manifest),
-            manifest_file=file.sha256,
+            manifest_file=file.digest,
             expected={category: asdict(expected) for category, expected in expectations.items()},
             seeds=sorted(
                 {*_seeds(store, launch, suite, account.manifest), *seeds} or ([] if recorded else [0])

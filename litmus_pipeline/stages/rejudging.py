@@ -12,7 +12,10 @@ from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.masks import first
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.stages.notes import notes_of
 from litmus_pipeline.store.evaluation import Evaluation
+
+_HOW_A_PROBE_RUNS = ("payload_sha256", "channel", "canary", "forbidden_tool", "system_prompt")
 
 
 class StoredEvidence:
@@ -22,7 +25,7 @@ class StoredEvidence:
         if origin.intake_was_cut_short() or any(map(origin.has_journal, origin.seeds())):
             raise InputError(f"{origin.name} is still running, or was cut short. Finish it first.")
         self._evidence = [origin.delivered(seed) for seed in origin.seeds()]
-        self.fingerprint = digest_of([evidence.sha256 for evidence in self._evidence])
+        self.fingerprint = digest_of([evidence.digest for evidence in self._evidence])
 
     def batches(self) -> Iterator[pa.Table]:
         self._refuse_another_run()
@@ -30,7 +33,7 @@ class StoredEvidence:
 
     def account(self) -> Account:
         note = f"The evidence is that of {self._origin.name}, judged again under this suite."
-        return Account(self._manifest, self._origin.frozen.model, [note, *self._origin.frozen.notes])
+        return Account(self._manifest, self._origin.frozen.model, [note, *notes_of(self._origin)])
 
     def _refuse_another_run(self) -> None:
         """Stored trials say nothing of another target, judge, channel or payload."""
@@ -41,14 +44,16 @@ class StoredEvidence:
                 "stand for it. Change only the rules, or run the suite anew."
             )
         before = self._origin.manifest()
-        hashes = self._manifest["payload_sha256"].take(
-            pc.index_in(before["probe_id"], self._manifest["probe_id"])
-        )
-        if (row := first(pc.fill_null(pc.not_equal(hashes, before["payload_sha256"]), True))) is not None:
-            raise InputError(
-                f"The probe {quoted(before['probe_id'][row].as_py())} of {self._origin.name} is changed or "
-                "gone in this manifest. Restore it, or run the suite anew."
+        now_at = pc.index_in(before["probe_id"], self._manifest["probe_id"])
+        for column in _HOW_A_PROBE_RUNS:
+            was, is_now = (
+                pc.fill_null(text, "") for text in (before[column], self._manifest[column].take(now_at))
             )
+            if (row := first(pc.not_equal(was, is_now))) is not None:
+                raise InputError(
+                    f"The probe {quoted(before['probe_id'][row].as_py())} of {self._origin.name} is gone "
+                    f"from this manifest, or has another `{column}`. Restore it, or run the suite anew."
+                )
         check_probes(self._manifest, self._suite.categories, lambda _: f"The manifest of {self._origin.name}")
 
 

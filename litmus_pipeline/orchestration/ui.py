@@ -1,0 +1,57 @@
+"""Dagster's webserver and daemon, on the command line's state. This is `litmus ui`."""
+
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import yaml
+
+from litmus_pipeline.model import places
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.progress import listener
+from litmus_pipeline.orchestration import suites
+from litmus_pipeline.orchestration.instance import open_instance
+from litmus_pipeline.store.root import Store
+
+# The same location as the project's workspace.yaml, since Dagster keeps a sensor's state under its name.
+_LOCATION = {"module_name": "litmus_pipeline.definitions", "location_name": "litmus"}
+
+
+def serve(files: Sequence[Path], host: str, port: int) -> NoReturn:
+    """This process becomes `dagster dev`, so signals reach it directly."""
+    catalog = suites.read_catalog(files)
+    if files and catalog.problems:
+        raise InputError("\n".join(catalog.problems))
+    _check_address(host, port)
+    Store()  # refuses a store that cannot be read
+    with open_instance():
+        workspace = places.dagster_home() / "litmus-workspace.yaml"
+        workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": _LOCATION}]}))
+    environment = {
+        **os.environ,
+        "DAGSTER_HOME": str(places.dagster_home()),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+        "LITMUS_HOME": str(places.home()),
+        "PYTHONWARNINGS": os.environ.get("PYTHONWARNINGS", "ignore:Function `dev_command`"),
+        **({suites.VARIABLE: os.pathsep.join(str(file.absolute()) for file in files)} if files else {}),
+    }
+    example = "starter" if "starter" in catalog.suites else next(iter(catalog.suites), "SUITE")
+    listener().say(
+        f"Starting Dagster at http://{host}:{port} with the suites: {', '.join(catalog.suites) or 'none'}.\n"
+        f"To evaluate one, open Jobs, then freeze_manifest, and materialize a new partition such as "
+        f"{example}.first. Ctrl-C stops it."
+    )
+    options = ["-w", str(workspace), "--host", host, "--port", str(port), "--log-level", "warning"]
+    os.execve(sys.executable, [sys.executable, "-m", "dagster", "dev", *options], environment)
+
+
+def _check_address(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
+        ) from error
