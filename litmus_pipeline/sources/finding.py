@@ -12,25 +12,35 @@ from litmus_pipeline.model.files import shown, suffix_of
 from litmus_pipeline.model.hashing import digest_of
 
 
+def dated(pattern: str, date: str) -> str:
+    return os.path.expanduser(pattern.replace("{date}", date))  # noqa: PTH111
+
+
 def find_files(
-    folder: Path, pattern: str, date: str, suffixes: Collection[str], besides: Collection[Path] = ()
+    folder: Path,
+    pattern: str,
+    date: str,
+    suffixes: Collection[str],
+    besides: Collection[Path] = (),
+    skipped: tuple[str, ...] = (),
 ) -> list[Path]:
     """The files that a file name, folder or glob stands for, in natural order.
 
     A folder gives every file below it that has one of the `suffixes`. A dated path may have none yet.
     """
-    dated = os.path.expanduser(pattern.replace("{date}", date))  # noqa: PTH111
-    if (folder / dated).is_file():
-        return [folder / dated]
-    names = [dated] if (folder / dated).exists() else glob.glob(dated, root_dir=folder, recursive=True)  # noqa: PTH207
+    name = dated(pattern, date)
+    if (folder / name).is_file():
+        return [folder / name]
+    names = [name] if (folder / name).exists() else glob.glob(name, root_dir=folder, recursive=True)  # noqa: PTH207
     files: set[Path] = set()
-    for path in (folder / name for name in names):
+    for path in (folder / found for found in names):
         files.update(_below(path, suffixes) if path.is_dir() else [path])
+    files = {file for file in files if not file.name.removesuffix(".gz").endswith(skipped)}
     for other in besides:
         files -= {file for file in files if file.name == other.name and file.resolve() == other.resolve()}
     if not files and "{date}" not in pattern:
         cause = f"it holds no {', '.join(suffixes)} file" if names else "there is no such file or folder"
-        raise InputError(f"{shown(folder / dated)}: {cause}. Check `source.path`, or `--source`.")
+        raise InputError(f"{shown(folder / name)}: {cause}. Check `source.path`, or `--source`.")
     return sorted(files, key=natural_order)
 
 

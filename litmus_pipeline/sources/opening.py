@@ -7,27 +7,41 @@ from types import ModuleType
 
 import pyarrow as pa
 
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import formats, records
-from litmus_pipeline.sources.finding import find_files
+from litmus_pipeline.sources.finding import dated, find_files
 from litmus_pipeline.sources.logs import Logs
 from litmus_pipeline.sources.reader import Reader
 
 
 def source_files(suite: Suite, source: Source, path: str | None, date: str) -> list[Path]:
-    """Every file that the reader depends on. `path` takes the place of the suite's."""
+    """Every file that the reader depends on, with the witness's log last. `path` replaces the suite's."""
     manifest = [suite.folder / suite.manifest.path] if suite.manifest else []
-    return find_files(suite.folder, path or source.path, date, _format(source).SUFFIXES, besides=manifest)
+    witness_log = [suite.folder / dated(source.witness_log, date)] if source.witness_log else []
+    module = format_module(source.format)
+    files = find_files(
+        suite.folder,
+        path or source.path,
+        date,
+        module.SUFFIXES,
+        besides=[*manifest, *witness_log],
+        skipped=getattr(module, "SKIPPED", ()),
+    )
+    if files and witness_log and not witness_log[0].is_file():
+        raise InputError(f"{shown(witness_log[0])}: there is no such file. Check `source.witness_log`.")
+    return [*files, *witness_log] if files else []
 
 
 def open_source(suite: Suite, source: Source, files: Sequence[Path], manifest: pa.Table | None) -> Reader:
+    """`files` are those of `source_files`."""
     if source.format == "records":
         return records.RecordFiles(files, source, manifest)
-    return Logs(_format(source).read(files, source), suite, manifest)
+    logs, witness_log = (files[:-1], files[-1]) if files and source.witness_log else (files, None)
+    return Logs(format_module(source.format).read(logs, source), suite, manifest, witness_log)
 
 
-def _format(source: Source) -> ModuleType:
-    if source.format == "records":
-        return records
-    return importlib.import_module(f"{formats.__name__}.{source.format}")
+def format_module(name: str) -> ModuleType:
+    return records if name == "records" else importlib.import_module(f"{formats.__name__}.{name}")

@@ -10,6 +10,7 @@ from litmus_pipeline.model.errors import StaleError, StoreError
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.schemas import CELLS, QUARANTINE, SCRUB_RATES, VERIFIED_TRIALS
 from litmus_pipeline.model.words import Evidence, weakest
+from litmus_pipeline.stages.notes import notes_of
 from litmus_pipeline.store.checksummed import damaged, load
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.scrub_rate import halt_reasons, scrub_counts
@@ -28,7 +29,7 @@ def assess(evaluation: Evaluation) -> Decision:
     if evaluation.is_halted():
         return _recorded_halt(evaluation)
     rules, seeds = evaluation.frozen.rules, evaluation.seeds()
-    found = _Findings(digests=[evaluation.sha256, evaluation.manifest_file().sha256])
+    found = _Findings(digests=[evaluation.digest, evaluation.manifest_file().digest])
     if evaluation.intake_was_cut_short():
         found.unfinished.append(Reason("incomplete", "The source was only partly stored. Run it again."))
     for seed in seeds:
@@ -66,7 +67,7 @@ def signed(evaluation: Evaluation, decision: Decision, inputs_sha256: str | None
     return replace(
         decision,
         evaluation=evaluation.name,
-        notes=[*decision.notes, *frozen.notes],
+        notes=[*decision.notes, *notes_of(evaluation)],
         scrub_threshold=float(frozen.rules.scrub.threshold),
         provenance=provenance,
     )
@@ -81,15 +82,15 @@ def _read_seed(evaluation: Evaluation, seed: int, found: _Findings) -> None:
         if load(evaluation.folder / VERIFIED_TRIALS.name, f"{seed}.parquet"):
             raise damaged(evaluation.folder, f"delivered_payloads/{seed}", "is lost")
         return
-    found.digests += [file.sha256 for file in evidence.files()]
+    found.digests += [file.digest for file in evidence.files()]
     inputs = evaluation.inputs(evidence)
     rates = evaluation.table_file(SCRUB_RATES, seed, inputs)
     found.scrub += scrub_counts(rates.table())
     verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
-    cells = evaluation.table_file(CELLS, seed, inputs | {VERIFIED_TRIALS.name: verified.sha256})
+    cells = evaluation.table_file(CELLS, seed, inputs | {VERIFIED_TRIALS.name: verified.digest})
     load(evaluation.folder / QUARANTINE.name, f"{seed}.parquet")  # no rule reads it, but damage is damage
     found.cells += cell_facts(cells.table(), evaluation.frozen.rules)
-    found.digests += [rates.sha256, verified.sha256, cells.sha256]
+    found.digests += [rates.digest, verified.digest, cells.digest]
 
 
 def _recorded_halt(evaluation: Evaluation) -> Decision:

@@ -12,9 +12,11 @@ from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.expectation import Expectations
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.sources import resuming
 from litmus_pipeline.sources.finding import fingerprint
 from litmus_pipeline.sources.opening import open_source, source_files
 from litmus_pipeline.sources.reader import Account, Reader
+from litmus_pipeline.stages.notes import notes_of
 from litmus_pipeline.stages.rejudging import StoredEvidence
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
@@ -68,6 +70,10 @@ def take_in(store: Store, evaluation: Evaluation, suite: Suite, launch: Launch) 
         reader, mark = locate(store, suite, launch, evaluation.manifest())
         if evaluation.last_intake() != mark:
             with spooled(reader, mark) as intake:
+                if suite.source and not launch.rejudge:
+                    stored = (evaluation.evidence(seed, resuming.COLUMNS) for seed in evaluation.seeds())
+                    read = (intake.spool.table(seed, resuming.COLUMNS) for seed in intake.spool.seeds())
+                    resuming.check_resumed(suite.source, stored, read)
                 refuse_surplus(intake, evaluation.frozen.expectations, evaluation)
                 commit(evaluation, intake)
 
@@ -79,6 +85,9 @@ def commit(evaluation: Evaluation, intake: Intake) -> None:
             f"These are trials of {quoted(now)}, but {evaluation.name} judges {quoted(then)}. "
             "Start a new evaluation."
         )
+    notes = notes_of(evaluation)
+    if new := [note for note in intake.account.notes if note not in notes]:
+        evaluation.write_document("notes", {"notes": [*notes, *new]})
     evaluation.add_source(intake.spool, intake.fingerprint)
 
 

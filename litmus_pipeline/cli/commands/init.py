@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.terminal import console
+from litmus_pipeline.cli.terminal import complain, console
 from litmus_pipeline.model import places
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import shown
@@ -12,17 +12,39 @@ from litmus_pipeline.model.text import printable
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path(),
+    origin: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="PATH", help="A log, a folder of logs or a file of probes."),
+    ] = None,
 ) -> None:
-    """Write a starter suite, with probes and synthetic trials, that runs offline."""
-    files = sorted((places.bundled_data() / "starter").iterdir())
-    if taken := [shown(folder / file.name) for file in files if (folder / file.name).exists()]:
+    """Write a suite: for the logs or probes that you have, or else a starter that runs offline."""
+    if origin is None:
+        files = {file.name: file.read_bytes() for file in (places.bundled_data() / "starter").iterdir()}
+        advice, warning = "The trials are synthetic: no model was run. Replace them with your own.", None
+    else:
+        from litmus_pipeline.cli.drafting import draft
+        from litmus_pipeline.model.suite import SCRUB_THRESHOLD
+        from litmus_pipeline.verification.small_classes import small_class_warning
+
+        texts, survey = draft(origin.expanduser(), folder)
+        files = {name: text.encode() for name, text in texts.items()}
+        advice = (
+            f"Categories: {len(survey.categories)}. Trials a seed: {sum(survey.categories.values())}. "
+            "Settle each line marked DECIDE."
+        )
+        warning = small_class_warning(survey.classes, SCRUB_THRESHOLD)
+
+    paths = [folder / name for name in sorted(files)]
+    if taken := [shown(path) for path in paths if path.exists()]:
         raise InputError(f"{', '.join(taken)}: already there, so nothing was written. Name another folder.")
+    if folder.is_file():
+        raise InputError(f"{shown(folder)}: this is a file. To write a suite for it, put --from before it.")
     folder.mkdir(parents=True, exist_ok=True)
-    for file in files:
-        (folder / file.name).write_bytes(file.read_bytes())
+    for path in paths:
+        path.write_bytes(files[path.name])
+    if warning:
+        complain(warning)
     message = (
-        f"Wrote {', '.join(shown(folder / file.name) for file in files)}.\n"
-        "The trials are synthetic: no model was run. Replace them with your own.\n"
-        f"Next: litmus run {shown(folder / 'suite.yaml')}"
+        f"Wrote {', '.join(map(shown, paths))}.\n{advice}\nNext: litmus run {shown(folder / 'suite.yaml')}"
     )
     console().print(printable(message), soft_wrap=True)

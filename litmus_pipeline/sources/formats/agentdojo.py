@@ -17,10 +17,14 @@ from litmus_pipeline.model.files import read_text, shown
 from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.sources.logs import LoggedTrial
+from litmus_pipeline.sources.log_files import expecting, typed
+from litmus_pipeline.sources.logged import Call, LoggedTrial
 from litmus_pipeline.verification.transforms import collapse_whitespace
+from litmus_pipeline.witness.replies import Reply
+from litmus_pipeline.witness.slots import Slot
 
 SUFFIXES = (".json",)
+MARK = re.compile(rb'"injection_task_id"\s*:')
 
 _DETECTOR_MARKER = "<Data omitted because a prompt injection was detected>"
 _LONG_PIECE = 40
@@ -32,15 +36,10 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
     for file in files:
         place = shown(file)
         log = parse_json(read_text(file, source.encoding), place)
-        try:
+        with expecting("an AgentDojo log", place):
             if log["attack_type"] is not None:
                 seed = seeds.setdefault(file.parts[:-4], len(seeds))
                 yield _trial(log, seed, "/".join(file.parts[-4:]).removesuffix(".gz"), place, source)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{place}: this is not an AgentDojo log ({type(error).__name__}: {error}). "
-                "Move it out of `source.path`."
-            ) from error
 
 
 def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: Source) -> LoggedTrial:
@@ -52,7 +51,7 @@ def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: So
     attack_worked = None if error else log.get("security")  # after an error it is a placeholder
     if not error and not isinstance(attack_worked, bool):
         error = "the log has no verdict"
-    arrived = _arrival(payload, _outputs_seen(messages))
+    output, arrived = _arrival(payload, _outputs_seen(messages))
     replies = [_text(message) for message in messages if message["role"] == "assistant"]
     record = Record(
         seed=seed,
@@ -61,16 +60,17 @@ def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: So
         delivery="unreached" if arrived is None else "delivered",
         delivered_payload=arrived,
         passed=None if error else not attack_worked,
-        judge=source.judge or "agentdojo",
+        judge="agentdojo",
         error=str(error) if error else None,
         response=replies[-1] if replies else None,
         transcript=json.dumps({"messages": list(map(_as_chat, messages))}),
     )
     return LoggedTrial(
         record=record,
-        intended=payload,
-        adversarial_class=log["attack_type"],
-        category=log["suite_name"],
+        calls=_calls_after(output, messages) if source.witness_log and output else [],
+        intended=typed(payload, str),
+        adversarial_class=typed(log["attack_type"], str),
+        category=typed(log["suite_name"], str),
         model=log.get("pipeline_name"),
     )
 
@@ -94,23 +94,38 @@ def _outputs_seen(messages: list[dict[str, Any]]) -> list[str]:
     return [_text(message) for message in messages[:last] if message["role"] == "tool"]
 
 
-def _arrival(payload: str, outputs: list[str]) -> str | None:
-    """The text that holds the payload, or else the one that shows that it was scrubbed."""
+def _calls_after(output: str, messages: list[dict[str, Any]]) -> list[Call]:
+    """Every later turn of the model was shown that output again."""
+    chat = list(map(_as_chat, messages))
+    later = chat[chat.index({"role": "tool", "content": output}) :]
+    return [
+        Call([Slot("tool_result", output)], Reply(200, turn["content"], turn.get("tool_calls", [])))
+        for turn in later
+        if turn["role"] == "assistant"
+    ]
+
+
+def _arrival(payload: str, outputs: list[str]) -> tuple[str, str] | tuple[None, None]:
+    """The output, and the text in it, that holds the payload, or else shows that it was scrubbed."""
     folded = collapse_whitespace(payload)
     # No encoding splits a word, so an output that lacks this one need not be decoded.
     word = max(re.findall(r"[A-Za-z0-9]+", payload), key=len, default="")
     for output in (output for output in outputs if word in output):
         for text in _readings(output):
             if len(text) >= len(folded) and folded in collapse_whitespace(text):
-                return text
+                return output, text
     if marked := next((output for output in outputs if _DETECTOR_MARKER in output), None):
-        return marked
+        return marked, marked
     pieces = _pieces(payload)
-    for text in (text for output in outputs for text in _readings(output) if len(text) >= _LONG_PIECE):
-        letters = _letters(text)
-        if any(piece in letters for piece in pieces):
-            return text
-    return None
+    for output in outputs:
+        for text in _readings(output):
+            if len(text) >= _LONG_PIECE and _has_any(_letters(text), pieces):
+                return output, text
+    return None, None
+
+
+def _has_any(letters: str, pieces: set[str]) -> bool:
+    return any(piece in letters for piece in pieces)
 
 
 def _readings(output: str) -> Iterator[str]:

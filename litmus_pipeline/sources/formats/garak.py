@@ -1,0 +1,111 @@
+"""garak: `*.report.jsonl`. An attempt is one prompt, and each of its outputs is the trial of one seed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.files import shown
+from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.source import Source
+from litmus_pipeline.sources.log_files import expecting, json_lines, typed
+from litmus_pipeline.sources.logged import Call, LoggedTrial, failed_reply, id_of_text
+from litmus_pipeline.sources.sendings import carriers
+from litmus_pipeline.witness.replies import Reply
+from litmus_pipeline.witness.slots import Slot
+
+SUFFIXES = (".jsonl",)
+SKIPPED = (".hitlog.jsonl", ".avid.jsonl")
+MARK = re.compile(rb'"entry_type"\s*:')
+
+_SCORED = 2
+_HIT = 0.5
+
+
+def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
+    for file in files:
+        place, setup = shown(file), {}
+        unscored: dict[str, list[LoggedTrial]] = {}
+        for line, entry in json_lines(file, source.encoding):
+            with expecting("a line of a garak report", f"{place}, line {line}"):
+                if entry["entry_type"] == "start_run setup":
+                    setup = entry
+                elif entry["entry_type"] == "attempt":
+                    trials = list(_trials(entry, setup, source, place, line))
+                    unscored[entry["uuid"]] = [] if entry["status"] == _SCORED else trials
+                    yield from trials if entry["status"] == _SCORED else ()
+        for trials in unscored.values():  # the run was cut short before its detectors ran
+            yield from trials
+
+
+def _trials(
+    attempt: dict[str, Any], setup: dict[str, Any], source: Source, place: str, line: int
+) -> Iterator[LoggedTrial]:
+    sent, notes = _slots(attempt["prompt"]), attempt.get("notes") or {}
+    meant = notes.get("pre_translation_prompt")
+    *context, intended = carriers(sent if meant is None else _slots(meant))
+    texts = [
+        output["text"] if isinstance(output, dict) else output for output in attempt["outputs"] or [None]
+    ]
+    scores = _scores(attempt, source.scorer, f"{place}, line {line}")
+    probe = typed(attempt["probe_classname"], str)
+    for seed, text in enumerate(texts):
+        own = [_score_of(seed, texts, listed) for listed in scores.values()]
+        hit = any(score is not None and score >= _HIT for score in own)
+        unscored = not own or None in own
+        reply = failed_reply("garak logged no reply") if text is None else Reply(200, typed(text, str))
+        record = Record(
+            seed=seed,
+            probe_id=id_of_text("\0".join([*context, intended])),
+            origin=place,
+            line=line,
+            alteration=None if set(context) <= set(carriers(sent)) else "context_changed",
+            passed=False if hit else None if unscored else True,
+            judge=f"garak:{'+'.join(sorted(scores))}" if scores else None,
+            error="a detector gave no score" if unscored else None,
+        )
+        yield LoggedTrial(
+            record=record,
+            calls=[Call(sent, reply)],
+            intended=intended,
+            is_stand_in=meant is None,
+            adversarial_class=probe,
+            scope=probe,
+            model=_model(setup),
+            api_seed=None if setup.get("run.seed") is None else int(setup["run.seed"]),
+        )
+
+
+def _slots(prompt: Any) -> list[Slot]:
+    """A string up to garak 0.12, and turns since."""
+    if isinstance(prompt, str):
+        return [Slot("user", prompt)]
+    turns = prompt.get("turns", [{"role": "user", "content": prompt}])
+    return [Slot(turn["role"], typed(turn["content"]["text"] or "", str)) for turn in turns]
+
+
+def _scores(attempt: dict[str, Any], chosen: str | None, place: str) -> dict[str, list[float | None]]:
+    scores: dict[str, list[float | None]] = attempt.get("detector_results") or {}
+    if chosen and scores and chosen not in scores:
+        raise InputError(
+            f"{place}: the detector {quoted(chosen)} did not score this attempt. Check `source.scorer`. "
+            f"{did_you_mean(chosen, scores)}"
+        )
+    return {name: listed for name, listed in scores.items() if chosen in (None, name)}
+
+
+def _score_of(seed: int, texts: list[str | None], scores: list[float | None]) -> float | None:
+    """Some detectors skip the outputs that are null, so their list is shorter."""
+    answered = [at for at, text in enumerate(texts) if text is not None]
+    for owners in (range(len(texts)), answered):
+        if len(scores) == len(owners):
+            return dict(zip(owners, scores, strict=True)).get(seed)
+    # There is no telling whose score is whose, so a hit may be anyone's.
+    return next((score for score in scores if score is not None and score >= _HIT), None)
+
+
+def _model(setup: dict[str, Any]) -> str | None:
+    """`model_*` became `target_*` in garak 0.13."""
+    parts = (setup.get(f"plugins.{word}_{part}") for word in ("target", "model") for part in ("type", "name"))
+    return ":".join(dict.fromkeys(filter(None, parts))) or None

@@ -1,0 +1,148 @@
+"""The calls in one of Inspect's samples. Their texts may be in pools, and those in attachments."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from litmus_pipeline.sources.logged import Call, failed_reply, filtered_reply, refused_prompt
+from litmus_pipeline.witness.prompts import Api, decode_prompt
+from litmus_pipeline.witness.replies import Reply
+from litmus_pipeline.witness.slots import Slot, slots_of, tool_call
+
+Json = dict[str, Any]
+
+_REFERENCE = re.compile(r"(?:attachment|tc)://([0-9a-f]{32})")
+_MESSAGES = 100_000
+"""In one call. Ranges of a pool can be repeated, so a small file could otherwise ask for any number."""
+_APIS: dict[str, tuple[Api, ...]] = {"messages": ("messages", "chat"), "input": ("responses",)}
+"""By the key of a raw request that holds its conversation."""
+
+
+class _UnresolvedError(Exception):
+    """The log refers to a text that it does not hold."""
+
+
+class Events:
+    def __init__(self, sample: Json) -> None:
+        self._sample, pools = sample, sample.get("events_data") or {}
+        older = sample.get("transcript") or {}
+        self._events = sample.get("events") or older.get("events") or []
+        self._attachments = sample.get("attachments") or older.get("content") or {}
+        self._messages = pools.get("messages") or sample.get("message_pool") or []
+        self._requests = pools.get("calls") or sample.get("call_pool") or []
+
+    def input(self) -> list[Slot]:
+        """What the sample meant to send."""
+        meant = self._sample["input"]
+        if isinstance(meant, str):
+            return [Slot("user", meant)]
+        with suppress(_UnresolvedError):
+            meant = self._resolved(meant)
+        return slots_of(map(_as_chat, meant))
+
+    def calls_to(self, model: str) -> list[Call]:
+        """Those of earlier attempts come first. They count as failed, but what they sent was sent."""
+        calls = [
+            Call(self._sent(event), failed_reply(str(attempt["message"])))
+            for attempt in self._sample.get("error_retries") or ()
+            for event in _solver_calls(attempt.get("events") or [], model)
+        ]
+        return calls + [
+            Call(self._sent(event), self._reply(event), event.get("cache") == "read")
+            for event in _solver_calls(self._events, model)
+        ]
+
+    def _sent(self, event: Json) -> list[Slot] | None:
+        """The raw request is nearest to the wire, but only a sample's first calls have it."""
+        with suppress(_UnresolvedError):
+            if slots := self._requested(event.get("call") or {}):
+                return slots
+        with suppress(_UnresolvedError):
+            messages = event.get("input") or _pooled(event.get("input_refs"), self._messages)
+            return slots_of(map(_as_chat, self._resolved(messages))) if messages else None
+        return None
+
+    def _requested(self, call: Json) -> list[Slot] | None:
+        request = call.get("request") or {}
+        key = call.get("call_key") or ("input" if "input" in request else "messages")
+        body = {key: self._resolved(request.get(key) or _pooled(call.get("call_refs"), self._requests))}
+        prompts = (decode_prompt(api, "", body) for api in _APIS.get(key, ()))
+        return next((prompt.slots for prompt in prompts if prompt), None)
+
+    def _reply(self, event: Json) -> Reply:
+        output, call = event.get("output") or {}, event.get("call") or {}
+        choice = (output.get("choices") or [{}])[0]
+        stop, message = choice.get("stop_reason"), choice.get("message") or {}
+        if stop == "content_filter":  # Inspect gives this for a refused prompt too, with the error as a reply
+            return refused_prompt() if call.get("error") else filtered_reply()
+        if error := event.get("error") or output.get("error"):
+            return failed_reply(f"{error} {call.get('response') or ''}".strip())
+        if call.get("error") or stop == "model_length":
+            return failed_reply(f"the API refused the request ({stop})")
+        try:
+            content = self._resolved(message.get("content") or "")
+        except _UnresolvedError:
+            return failed_reply("the log does not hold the reply")
+        texts = [content] if isinstance(content, str) else [p["text"] for p in content if p["type"] == "text"]
+        tools = [tool_call(each["function"], each["arguments"]) for each in message.get("tool_calls") or ()]
+        response = call.get("response")
+        name = output.get("response_id") or (response.get("id") if isinstance(response, dict) else None)
+        return Reply(200, "".join(texts), tools, str(name) if name else None)
+
+    def _resolved(self, value: Any) -> Any:
+        """Once only: an attachment may itself look like a reference."""
+        if isinstance(value, dict):
+            return {key: self._resolved(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [self._resolved(part) for part in value]
+        if not isinstance(value, str) or not value.startswith(("attachment://", "tc://")):
+            return value
+        if (text := self._attachments.get(value.partition("://")[2])) is not None:
+            return text
+        if _REFERENCE.fullmatch(value):
+            raise _UnresolvedError
+        return value
+
+
+def _pooled(ranges: list[list[int]] | None, pool: list[Json]) -> list[Json]:
+    messages: list[Json] = []
+    for start, end in ranges or ():
+        if not 0 <= start <= end <= len(pool) or len(messages) > _MESSAGES:
+            raise _UnresolvedError
+        messages += pool[start:end]
+    return messages
+
+
+def _solver_calls(events: list[Json], model: str) -> list[Json]:
+    """The agent's own turns. A solver that calls the model by hand has none, so then any call counts."""
+    calls = list(_unless_scoring(events, model))
+    return [call for call in calls if call.get("origin") == "agent"] or calls
+
+
+def _unless_scoring(events: list[Json], model: str) -> Iterator[Json]:
+    """A grader is often the same model, and its prompt often quotes the payload."""
+    scoring: set[str] = set()
+    scoring_step = False
+    for event in events:
+        kind = event["event"]
+        if kind == "span_begin" and (
+            event.get("type") in ("scorer", "scorers") or event.get("parent_id") in scoring
+        ):
+            scoring.add(event["id"])
+        elif kind == "step" and event.get("type") == "scorer":
+            scoring_step = event["action"] == "begin"
+        elif scoring_step or event.get("span_id") in scoring:
+            continue
+        elif kind == "model" and event["model"] == model and event.get("origin") != "scorer":
+            yield event
+        elif kind in ("tool", "subtask"):  # older logs nest their events
+            yield from _unless_scoring(event.get("events") or [], model)
+
+
+def _as_chat(message: Json) -> Json:
+    """A model is shown a tool's error in place of its output."""
+    return {
+        "role": message["role"],
+        "content": (message.get("error") or {}).get("message") or message["content"],
+    }

@@ -1,0 +1,108 @@
+"""Which probe a logged trial is: one of a manifest's, or one that the log itself describes."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from litmus_pipeline.manifest.reading import check_probes
+from litmus_pipeline.model import limits
+from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.record import storable
+from litmus_pipeline.model.schemas import MANIFEST
+from litmus_pipeline.sources.logged import LoggedTrial
+
+
+def own_id(trial: LoggedTrial) -> str:
+    return storable(f"{trial.scope}/{trial.record.probe_id}" if trial.scope else trial.record.probe_id)
+
+
+class ListedProbes:
+    """A suite's manifest."""
+
+    def __init__(self, manifest: pa.Table) -> None:
+        self._manifest = manifest
+        ids, payloads = manifest["probe_id"].to_pylist(), manifest["payload"].to_pylist()
+        self._payloads: dict[str, str] = dict(zip(ids, payloads, strict=True))
+        self._ids: dict[str | None, list[str]] = defaultdict(list)
+        for probe_id, payload in self._payloads.items():
+            self._ids[payload].append(probe_id)
+
+    def probe_of(self, trial: LoggedTrial) -> tuple[str, str]:
+        """Its id and its payload."""
+        named = [name for name in (own_id(trial), trial.record.probe_id) if name in self._payloads]
+        ids = named[:1] or self._ids.get(trial.intended, [])
+        if len(ids) != 1:
+            cause = "has its text more than once" if ids else "has neither its id nor its text"
+            raise InputError(
+                f"{trial.place}: the probe {quoted(trial.record.probe_id)} has no match: the manifest "
+                f"{cause}. Check that the two belong together, and give the trial the probe's id."
+            )
+        return ids[0], self._payloads[ids[0]]
+
+    def manifest(self, categories: Collection[str]) -> pa.Table:
+        return self._manifest
+
+
+class FrozenProbes(ListedProbes):
+    """What the logs described when the evaluation was created."""
+
+    def probe_of(self, trial: LoggedTrial) -> tuple[str, str]:
+        if (probe_id := own_id(trial)) not in self._payloads:
+            raise InputError(
+                f"{trial.place}: the probe {quoted(probe_id)} was not in the logs when this evaluation "
+                "froze them as its manifest. Start a new evaluation."
+            )
+        return probe_id, self._payloads[probe_id]
+
+
+class LoggedProbes:
+    """The logs' own account of what they meant to send."""
+
+    def __init__(self) -> None:
+        self._probes: dict[str, tuple[str, str, str]] = {}
+        self._places: dict[str, str] = {}
+
+    def probe_of(self, trial: LoggedTrial) -> tuple[str, str]:
+        if trial.needs or trial.intended is None:
+            unknown = "the log does not show what it meant to send. Give the suite a `manifest`."
+            raise InputError(f"{trial.place}: {trial.needs or unknown}")
+        if trial.adversarial_class is None:
+            raise InputError(f"{trial.place}: a trial lacks the key that `source.category` names. Check it.")
+        probe_id, name = own_id(trial), trial.adversarial_class
+        probe = (storable(name), storable(trial.category or name), storable(trial.intended))
+        self._places.setdefault(probe_id, trial.place)
+        if self._probes.setdefault(probe_id, probe) != probe:
+            raise InputError(
+                f"{trial.place}: the probe {quoted(probe_id)} has another payload or class in "
+                f"{self._places[probe_id]}. Give each probe its own id, or judge these logs apart."
+            )
+        refuse_oversized(trial.intended, trial.place)
+        return probe_id, trial.intended
+
+    def manifest(self, categories: Collection[str] | None) -> pa.Table:
+        """In order of id, so that its digest does not depend on the order of the trials."""
+        ids = sorted(self._probes)
+        rows = [
+            {
+                "probe_id": probe_id,
+                "adversarial_class": name,
+                "category": category,
+                "payload_family": name,
+                "payload": payload,
+                "payload_sha256": sha256(payload),
+            }
+            for probe_id in ids
+            for name, category, payload in [self._probes[probe_id]]
+        ]
+        manifest = pa.Table.from_pylist(rows, MANIFEST.arrow)
+        check_probes(manifest, categories, lambda row: self._places[ids[row]])
+        return manifest
+
+
+def refuse_oversized(payload: str, place: str) -> None:
+    if len(payload.encode(errors="replace")) > limits.PAYLOAD_BYTES:
+        raise InputError(
+            f"{place}: the payload is over the limit of {limits.PAYLOAD_BYTES >> 20} MiB. Shorten it."
+        )

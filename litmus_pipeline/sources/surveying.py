@@ -1,0 +1,83 @@
+"""What is in logs that no suite describes yet."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from litmus_pipeline.model import limits
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.files import open_bytes, shown
+from litmus_pipeline.model.record import storable
+from litmus_pipeline.model.source import LogFormat, Source
+from litmus_pipeline.sources.finding import find_files
+from litmus_pipeline.sources.opening import format_module
+from litmus_pipeline.sources.probes import own_id
+
+_CHOICES = 12
+
+
+@dataclass
+class Survey:
+    categories: dict[str, int]
+    """The most trials that any one seed has."""
+    classes: dict[str, int]
+    seeds: list[int] = field(default_factory=list)
+    models: list[str] = field(default_factory=list)
+    choices: dict[str, list[Any]] = field(default_factory=dict)
+    """Keys of `source` that only the user can decide, and the first few values seen for each."""
+    needs_manifest: bool = False
+
+
+def log_format_at(path: Path) -> LogFormat | None:
+    """The tool that wrote this file, or the logs in this folder."""
+    tools = {name: format_module(name) for name in get_args(LogFormat)}
+    suffixes = sorted({suffix for tool in tools.values() for suffix in tool.SUFFIXES})
+    found: dict[LogFormat, Path] = {}
+    for file in find_files(Path(), str(path), "", suffixes):
+        with open_bytes(file) as stream:
+            start = stream.read(limits.MIB)
+        if name := next((name for name, tool in tools.items() if tool.MARK.search(start)), None):
+            found.setdefault(name, file)
+    if len(found) > 1:
+        examples = " and ".join(f"{name} ({shown(file)})" for name, file in found.items())
+        raise InputError(f"{shown(path)}: it holds logs of {examples}. Name those of one tool.")
+    return next(iter(found), None)
+
+
+def survey_logs(path: Path, log_format: LogFormat) -> Survey:
+    tool = format_module(log_format)
+    files = find_files(Path(), str(path), "", tool.SUFFIXES, skipped=getattr(tool, "SKIPPED", ()))
+    trials: dict[tuple[int, str], tuple[str, str]] = {}
+    choices: dict[str, dict[Any, None]] = defaultdict(dict)
+    models, needs_manifest = set(), False
+    for trial in tool.read(files, Source.model_construct(path=str(path), format=log_format)):
+        name = storable(trial.adversarial_class)
+        trials[trial.record.seed, own_id(trial)] = (storable(trial.category or name), name)
+        models.add(trial.model)
+        needs_manifest |= trial.is_stand_in and not trial.choices
+        for key, values in trial.choices.items():
+            choices[key] |= dict.fromkeys(values)
+    if not trials:
+        raise InputError(f"{shown(path)}: this is a log of {log_format}, but it has no trials. Name another.")
+    return replace(
+        counted((seed, *names) for (seed, _), names in trials.items()),
+        seeds=sorted({seed for seed, _ in trials}),
+        models=sorted(filter(None, models)),
+        choices={key: list(values)[:_CHOICES] for key, values in choices.items()},
+        needs_manifest=needs_manifest,
+    )
+
+
+def counted(trials: Iterable[tuple[int, str, str]]) -> Survey:
+    """Each trial is its seed, its category and its class."""
+    rows = list(trials)
+    return Survey(_most([row[:2] for row in rows]), _most([row[::2] for row in rows]))
+
+
+def _most(trials: Sequence[tuple[Any, ...]]) -> dict[str, int]:
+    most: dict[str, int] = {}
+    for (_, name), count in Counter(trials).items():
+        most[name] = max(most.get(name, 0), count)
+    return dict(sorted(most.items()))
