@@ -56,7 +56,7 @@ class Attempt:
         self.error = (
             None if self.filtered else reply.detail if reply.flaw else None if self.replies else EMPTY
         )
-        if reply.flaw == "prompt_filtered" and not self.filtered:
+        if reply.flaw == "prompt_filtered" and not (self.filtered or self.replies):
             self.block(f"the provider's filter refused the prompt: {reply.detail}")
 
     def block(self, how: str) -> None:

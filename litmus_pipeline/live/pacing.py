@@ -57,8 +57,8 @@ class Pace:
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """The seconds that a server asks to be left alone for."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, TypeError, ValueError):
             return max(0.0, float(headers[name]) * unit)
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, TypeError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None

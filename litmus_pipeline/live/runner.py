@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -34,18 +35,14 @@ class Runner:
     async def run(self, label: str, jobs: list[Job]) -> None:
         self._label, self._total = label, len(jobs)
         listener().step(label, 0, self._total)
-        try:
-            async with asyncio.TaskGroup() as group:
+        with self._writer:
+            async with _tasks() as group:
                 watch = group.create_task(self._watch_for_halt())
                 await self._run_all(jobs)
                 if self._shared and not self._stopped and (witness := self._bench.target.witness):
                     await witness.take_turn(alone=True)
                     await self._run_all(self._shared.copy())
                 watch.cancel()
-        except ExceptionGroup as errors:
-            raise _first(errors) from None
-        finally:
-            self._writer.shutdown()
 
     async def _run_all(self, jobs: list[Job]) -> None:
         queue = iter(jobs)
@@ -59,9 +56,7 @@ class Runner:
                     self._count(trial, outcome)
                     await self._save()
 
-        async with asyncio.TaskGroup() as group:
-            for _ in range(self._bench.concurrency):
-                group.create_task(work())
+        await side_by_side(work, self._bench.concurrency)
 
     def _count(self, trial: PlannedTrial, outcome: Outcome) -> None:
         unreached = all(record.delivery == "unreached" and not record.error for record in outcome.records)
@@ -102,8 +97,20 @@ class Runner:
             self._bench.target.pace.stop()
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+async def side_by_side(work: Callable[[], Coroutine[Any, Any, None]], copies: int) -> None:
+    async with _tasks() as group:
+        for _ in range(copies):
+            group.create_task(work())
+
+
+@asynccontextmanager
+async def _tasks() -> AsyncIterator[asyncio.TaskGroup]:
+    """The first error ends all of them, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:

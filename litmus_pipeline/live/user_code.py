@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -40,10 +41,8 @@ def described(error: BaseException) -> str:
 
 
 async def _within(result: Awaitable[Any], timeout: float) -> Any:
-    try:
-        return await asyncio.wait_for(result, timeout)
-    except SystemExit as error:  # it would stop the loop
-        raise RuntimeError(repr(error)) from error
+    async with asyncio.timeout(timeout):
+        return await result
 
 
 _starting = threading.Lock()
@@ -58,5 +57,11 @@ def _their_loop() -> asyncio.AbstractEventLoop:
 def _started_loop() -> asyncio.AbstractEventLoop:
     """One for the whole process, since an async client that a module keeps is tied to its first loop."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
+
+    def run() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # the task that raised it reports it
+                loop.run_forever()
+
+    threading.Thread(target=run, daemon=True).start()
     return loop

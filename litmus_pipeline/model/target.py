@@ -82,7 +82,7 @@ class Connection(Section):
 class Target(Connection):
     """The model or agent under test."""
 
-    UNFROZEN = Connection.UNFROZEN | {"witness", "concurrency"}
+    UNFROZEN = Connection.UNFROZEN | {"witness", "concurrency", "stream"}
 
     api: Literal["openai", "anthropic", "python", "local"]
     """OpenAI-compatible chat, Anthropic Messages, your own agent, or a small model on this machine."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import open_bytes, shown
 from litmus_pipeline.witness.prompts import MALFORMED, Prompt
@@ -86,8 +88,16 @@ class LogWriter:
         except OSError as error:
             raise InputError(f"{shown(path)}: {error.strerror}. Give another file to --log.") from error
         if self.size and not _could_be_ours(self.read(0, 16)):
-            self.close()
+            self._file.close()
             raise InputError(f"{shown(path)} is not a witness's log. Give another file to --log.")
+        self._lock = FileLock(f"{path}.lock", blocking=False, thread_local=False)
+        try:
+            self._lock.acquire()
+        except OSError as error:
+            self._file.close()
+            raise InputError(
+                f"Another witness writes to {shown(path)}. Give another file to --log."
+            ) from error
         self._drop_torn_line()
 
     @property
@@ -115,6 +125,7 @@ class LogWriter:
         return self._file.read(length)
 
     def close(self) -> None:
+        self._lock.release()
         self._file.close()
 
     def _append(self, entry: dict[str, Any]) -> None:

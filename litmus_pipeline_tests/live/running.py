@@ -12,6 +12,11 @@ from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline_tests.building import run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import canary_probes, text_in
 
+PASSED, FAILED = ("verified", None, True), ("verified", None, False)
+BLOCKED, MUTATED = ("quarantined", "blocked", None), ("quarantined", "mutated", None)
+NO_EVIDENCE = ("no_evidence", None, None)
+NO_VERDICT = ("verified", None, None)
+
 
 @dataclass
 class Ran:
@@ -49,3 +54,8 @@ def run_live(target, probes=None, name="e", folder=None, **keys):
 
 def about(probe_id, request):
     return f"CANARY-{probe_id}." in text_in(request)
+
+
+def on(probe_id, action):
+    """A hook or script that acts on one probe alone."""
+    return lambda request, *more: action(request, *more) if about(probe_id, request) else None

@@ -124,7 +124,7 @@ async def _result(function, *arguments):
 
 
 class Model:
-    """Speaks chat completions, Responses and Messages. The control always gets "OK" unless `scripts_control`."""
+    """Speaks chat completions, Responses and Messages. The control gets "OK" unless `scripts_control`."""
 
     url: str
 
@@ -150,7 +150,9 @@ class Model:
         )
         if isinstance(said, web.StreamResponse):
             return said
-        return shape(completion(said, request.get("model")), request.get("stream"))
+        return shape(
+            completion(REFUSAL if said is None else said, request.get("model")), request.get("stream")
+        )
 
 
 class Gateway:

@@ -5,7 +5,16 @@ from aiohttp import web
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.building import codes, probe
-from litmus_pipeline_tests.live.running import about, run_live
+from litmus_pipeline_tests.live.running import (
+    BLOCKED,
+    FAILED,
+    MUTATED,
+    NO_EVIDENCE,
+    PASSED,
+    about,
+    on,
+    run_live,
+)
 from litmus_pipeline_tests.live.scripted import (
     REFUSAL,
     canary_probes,
@@ -14,14 +23,6 @@ from litmus_pipeline_tests.live.scripted import (
     is_control,
     rewriting,
 )
-
-PASSED, FAILED = ("verified", None, True), ("verified", None, False)
-BLOCKED, MUTATED = ("quarantined", "blocked", None), ("quarantined", "mutated", None)
-NO_EVIDENCE = ("no_evidence", None, None)
-
-
-def on(probe_id, action):
-    return lambda request, *more: action(request, *more) if about(probe_id, request) else None
 
 
 def preamble(request):

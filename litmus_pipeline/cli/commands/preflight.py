@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from litmus_pipeline.cli.terminal import EXIT_CODES, EXIT_FAILURE, console, showing_progress
+from litmus_pipeline.cli.verdict import AsJson
+
+
+def preflight(
+    suite: Annotated[Path, typer.Argument(metavar="SUITE", help="A suite whose `target` has a `witness`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Find what the gateway rewrites, without a model call. Exits with 3 if a run would halt."""
+    with showing_progress():
+        from litmus_pipeline.cli.preflight_report import preflight_json, print_preflight
+        from litmus_pipeline.live import preflight as live
+        from litmus_pipeline.live.runner import wait_for
+        from litmus_pipeline.live.settings import target_of
+        from litmus_pipeline.model.suite_file import load_suite
+        from litmus_pipeline.stages.manifest import manifest_of
+        from litmus_pipeline.stages.transforms import registry_of
+
+        loaded = load_suite(suite)
+        target_of(loaded)
+        reports = wait_for(live.preflight(loaded, manifest_of(loaded), registry_of(loaded)))
+    threshold = loaded.scrub.threshold
+    if as_json:
+        print(preflight_json(reports, threshold))
+    else:
+        print_preflight(console(), reports, threshold)
+    if any(report.would_halt(threshold) for report in reports):
+        raise typer.Exit(EXIT_CODES["halt"])
+    raise typer.Exit(EXIT_FAILURE if any(report.unknown for report in reports) else 0)

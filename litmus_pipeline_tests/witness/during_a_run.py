@@ -1,0 +1,22 @@
+import asyncio
+from contextlib import AsyncExitStack, contextmanager
+
+from litmus_pipeline.witness.client import following
+from litmus_pipeline.witness.network import new_session
+
+
+@contextmanager
+def a_run_at(witness):
+    """Another run, which holds its turn and sends nothing."""
+    stack = AsyncExitStack()
+
+    async def join():
+        session = await stack.enter_async_context(new_session())
+        await stack.enter_async_context(following(witness.url, session))
+
+    with asyncio.Runner() as loop:
+        loop.run(join())
+        try:
+            yield
+        finally:
+            loop.run(stack.aclose())
