@@ -68,10 +68,6 @@ def read_manifest(
 
 def _probes(rows: Rows) -> pa.Table:
     ids, classes = rows.label("probe_id"), rows.label("adversarial_class")
-    if rows.is_nested("payload"):
-        raise InputError(
-            f"{rows.place(0)}: a payload must be text, not a list or an object. Put it in quotes."
-        )
     payloads = blank_as_null(rows.text("payload"))
     rows.refuse(payloads.is_null(), lambda row: f"the payload of {ids[row]} is empty. Fill it in.")
     cells.refuse_oversized(rows, payloads)

@@ -82,15 +82,13 @@ def is_utf8(encoding: str) -> bool:
 
 
 def read_text(path: Path, encoding: str = "utf-8", limit: int = limits.DOCUMENT_BYTES) -> str:
-    pieces: list[str] = []
     with open_text(path, encoding) as stream:
-        too_large = path.stat().st_size > limit
-        while not too_large and (piece := stream.read(limits.MIB)):
-            pieces.append(piece)
-            too_large = len(pieces) * limits.MIB > limit
-    if too_large:
-        raise InputError(
-            f"{shown(path)}: a file of this kind is read whole, and the limit is {limit >> 20} MiB. "
-            "Split it, or save it as JSON Lines."
-        )
-    return "".join(pieces)
+        # A seek finds the size of a gzip file without holding its content.
+        stream.buffer.seek(limit)
+        if not stream.buffer.read(1):
+            stream.buffer.seek(0)
+            return stream.read()
+    raise InputError(
+        f"{shown(path)}: a file of this kind is read whole, and the limit is {limit >> 20} MiB. "
+        "Split it, or save it as JSON Lines."
+    )

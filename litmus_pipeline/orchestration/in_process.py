@@ -27,7 +27,8 @@ _TAGS = {IN_PROCESS_TAG: "true", HEARTBEAT_TAG: "start", "dagster/max_retries": 
 def run_evaluation(launch: Launch, name: str | None = None, seeds: Sequence[int] = ()) -> Decision:
     """Without a name it is a new evaluation. With one that exists, it resumes."""
     suite = load_suite(Path(launch.suite))
-    name = name or f"{suite.name[:150]}.{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
+    if name is None:
+        name = f"{suite.name[:150]}.{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
     with open_instance() as instance:
         return run_on(instance, launch, name, seeds)
 

@@ -1,6 +1,7 @@
 """The project's own format: one record a row. It is read column by column."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,10 @@ class RecordFiles:
     def __init__(self, files: Sequence[Path], source: Source, manifest: pa.Table) -> None:
         self._files, self._source = files, source
         self._manifest = manifest.combine_chunks()
-        self._digest = manifest_sha256(manifest)
+
+    @cached_property
+    def _digest(self) -> str:
+        return manifest_sha256(self._manifest)
 
     def account(self) -> Account:
         return Account(self._manifest)
@@ -90,6 +94,8 @@ class RecordFiles:
     def _check_manifest(self, rows: Rows, committed: Any) -> None:
         """`run_trial` puts the probe's own hash under this name, so that is accepted too."""
         stated = cells.digests(rows, "manifest_sha256")
+        if stated.null_count == len(stated):
+            return
         rows.refuse(
             all_of(stated.is_valid(), not_(any_of(equal(stated, self._digest), equal(stated, committed)))),
             lambda row: (

@@ -15,5 +15,5 @@ def set_aside(evaluation: Evaluation, seed: int) -> pa.Table:
     verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
     texts = evidence.table(["delivered_payload"])["delivered_payload"]
     table = quarantined(verified.table(), texts, evaluation.manifest())
-    evaluation.write_table(QUARANTINE, seed, table, inputs | {VERIFIED_TRIALS.name: verified.sha256})
+    evaluation.write_table(QUARANTINE, seed, table, inputs | {VERIFIED_TRIALS.name: verified.digest})
     return table

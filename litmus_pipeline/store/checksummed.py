@@ -1,22 +1,23 @@
 """Parquet and JSON files that carry their own checksum, so that any damage or rewrite shows.
 
-The checksum stands after the file's last `litmus-sha256:`, and is the SHA-256 of all its other bytes.
+The checksum stands after the file's last `litmus-blake3:`, and is the BLAKE3 digest of all its other bytes.
+Every read checks it, and SHA-256 is five times slower on a CPU with no instructions for it.
 """
 
-import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from blake3 import blake3
 
 from litmus_pipeline.model.errors import DamagedError
 from litmus_pipeline.model.table_schema import TableSchema
 from litmus_pipeline.store.folder import Folder
 
-_MARK = b"litmus-sha256:"
+_MARK = b"litmus-blake3:"
 _BLANK = _MARK.decode() + "0" * 64
 _PROSE = ("payload", "delivered_payload", "system_prompt", "extra", "response", "transcript")
 _ALL_DIFFERENT = ("probe_id", "trial_id", "line", "record", "payload_sha256", "delivered_sha256", *_PROSE)
@@ -25,7 +26,7 @@ _ALL_DIFFERENT = ("probe_id", "trial_id", "line", "record", "payload_sha256", "d
 @dataclass(frozen=True)
 class StoredFile:
     content: bytes
-    sha256: str
+    digest: str
 
     def document(self) -> dict[str, Any]:
         return {key: value for key, value in json.loads(self.content).items() if key != "checksum"}
@@ -44,8 +45,18 @@ def encode_document(document: Mapping[str, Any]) -> StoredFile:
 
 
 def encode_table(schema: TableSchema, table: pa.Table, inputs: Mapping[str, str] | None = None) -> StoredFile:
-    """The only way into the store for a table, so none gets there unchecked."""
+    return _encoded(schema.validate(table), inputs)
+
+
+def encode_slices(schema: TableSchema, table: pa.Table, lengths: Iterable[int]) -> Iterator[StoredFile]:
+    """One table as several files. A check costs much the same at any size, so it is made once."""
     schema.validate(table)
+    for length in lengths:
+        yield _encoded(table[:length], None)
+        table = table[length:]
+
+
+def _encoded(table: pa.Table, inputs: Mapping[str, str] | None) -> StoredFile:
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -70,9 +81,9 @@ def load(folder: Folder, name: str) -> StoredFile | None:
     return StoredFile(content, digest)
 
 
-def load_exactly(folder: Folder, name: str, sha256: str) -> StoredFile:
+def load_exactly(folder: Folder, name: str, digest: str) -> StoredFile:
     file = load(folder, name)
-    if file is None or file.sha256 != sha256:
+    if file is None or file.digest != digest:
         raise damaged(folder, name, "is not what was written" if file else "is lost")
     return file
 
@@ -89,6 +100,6 @@ def _sealed(content: bytes) -> StoredFile:
 
 def _checksum(content: bytes) -> tuple[int, str]:
     start, view = content.rfind(_MARK) + len(_MARK), memoryview(content)
-    digest = hashlib.sha256(view[:start])
+    digest = blake3(view[:start])
     digest.update(view[start + 64 :])
     return start, digest.hexdigest()

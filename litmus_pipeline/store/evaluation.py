@@ -37,7 +37,7 @@ class Evaluation:
         self.folder = folder
         self.frozen = Frozen(**terms.document())
         self.name = self.frozen.name
-        self.sha256 = terms.sha256
+        self.digest = terms.digest
 
     def manifest_file(self) -> StoredFile:
         digest = self.frozen.manifest_file
@@ -138,7 +138,7 @@ class Evaluation:
 
     def inputs(self, evidence: SeedEvidence) -> dict[str, str]:
         """What every derived table of that seed must have been made from."""
-        return {"evaluation": self.sha256, DELIVERED_PAYLOADS.name: evidence.sha256}
+        return {"evaluation": self.digest, DELIVERED_PAYLOADS.name: evidence.digest}
 
     def write_table(self, schema: TableSchema, seed: int, table: pa.Table, inputs: Mapping[str, str]) -> None:
         file = encode_table(schema, table, {**inputs, "table": f"{schema.name}/{seed}"})

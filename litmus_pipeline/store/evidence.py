@@ -27,7 +27,7 @@ class SeedEvidence:
         self.parts = sorted(listed - {_JOINED})
 
     @property
-    def sha256(self) -> str:
+    def digest(self) -> str:
         return digest_of(self.parts)
 
     def files(self) -> Iterator[StoredFile]:
@@ -50,8 +50,8 @@ class SeedEvidence:
             if not len(records):
                 return
             file = encode_table(DELIVERED_PAYLOADS, records)
-        self._files.write(f"{file.sha256}.parquet", file.content)
-        self._ledger.write(file.sha256, b"")
+        self._files.write(f"{file.digest}.parquet", file.content)
+        self._ledger.write(file.digest, b"")
 
 
 def _keys(records: pa.Table) -> Any:

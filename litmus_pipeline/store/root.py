@@ -49,7 +49,7 @@ class Store:
         """If another run has just created it, that one is returned."""
         self.folder.create("format.json", json.dumps({"format": FORMAT}).encode())
         folder = self._evaluations / check_name(frozen.name)
-        (folder / "manifest").write(f"{manifest.sha256}.parquet", manifest.content)
+        (folder / "manifest").write(f"{manifest.digest}.parquet", manifest.content)
         folder.create("evaluation.json", encode_document(asdict(frozen)).content)
         return self.open(frozen.name)
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
-from litmus_pipeline.store.checksummed import StoredFile, encode_table
+from litmus_pipeline.store.checksummed import StoredFile, encode_slices
 
 _BUFFER_BYTES = 64 * limits.MIB
 
@@ -38,10 +38,9 @@ class Spool:
             records = records.take(np.argsort(seeds, kind="stable"))
         distinct, counts = (found.tolist() for found in np.unique(seeds, return_counts=True))
         check_seed_count(len({*self._parts, *distinct}))
-        for seed, count in zip(distinct, counts, strict=True):
-            file, records = encode_table(DELIVERED_PAYLOADS, records[:count]), records[count:]
-            (self._scratch / file.sha256).write_bytes(file.content)
-            self._parts[seed].append(file.sha256)
+        for seed, file in zip(distinct, encode_slices(DELIVERED_PAYLOADS, records, counts), strict=True):
+            (self._scratch / file.digest).write_bytes(file.content)
+            self._parts[seed].append(file.digest)
 
     def seeds(self) -> list[int]:
         return sorted(self._parts)

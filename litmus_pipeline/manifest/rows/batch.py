@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.manifest.rows.header import Header
-from litmus_pipeline.manifest.rows.values import as_bytes
+from litmus_pipeline.manifest.rows.values import as_bytes, is_text, table_of
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.masks import Mask, first, only_where
@@ -32,11 +32,31 @@ def too_long(place: str, line: int, unit: str = "line") -> InputError:
     )
 
 
+def chunk_of(
+    objects: Sequence[dict[str, Any]], lines: Sequence[int], unit: str, file: str, header: Header
+) -> Chunk:
+    """Parsed objects as columns. Mixed values become text there, which a payload may not."""
+    table = table_of(objects)
+    for name in header.verbatim(table.column_names):
+        for item, line in zip(objects, lines, strict=True):
+            if not isinstance(item.get(name), str | None):
+                raise _not_text(f"{file}, {unit} {line}", name)
+    return Chunk(table, lines, unit)
+
+
+def _not_text(place: str, name: str) -> InputError:
+    return InputError(f"{place}: `{name}` must be text, not a number, a list or an object. Put it in quotes.")
+
+
 class Rows:
     def __init__(self, file: str, chunk: Chunk, header: Header) -> None:
         self.file, self.lines = file, chunk.lines
         self._table, self._unit, self._header = chunk.table, chunk.unit, header
         self._theirs = header.resolve(self.place(0), chunk.table.column_names)
+        for name in header.verbatim(chunk.table.column_names):
+            column = chunk.table[name]
+            if not is_text(column.type) and (row := first(as_bytes(column).is_valid())) is not None:
+                raise _not_text(self.place(row), name)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -54,9 +74,6 @@ class Rows:
         if name not in self._theirs:
             return pa.chunked_array([pa.nulls(len(self), pa.binary())])
         return as_bytes(self._table[self._theirs[name]])
-
-    def is_nested(self, name: str) -> bool:
-        return name in self._theirs and pa.types.is_nested(self._table[self._theirs[name]].type)
 
     def text(self, name: str) -> Any:
         """The column untouched. A lone surrogate is refused."""

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from litmus_pipeline.manifest.rows.batch import Chunk
+from litmus_pipeline.manifest.rows.batch import Chunk, chunk_of
 from litmus_pipeline.manifest.rows.header import Header
-from litmus_pipeline.manifest.rows.values import table_of
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import read_text, shown
@@ -19,13 +18,15 @@ _BATCH_ROWS = 20_000
 def read_json(path: Path, encoding: str, header: Header) -> Iterator[Chunk]:
     text = read_text(path, encoding)
     items = items_of(parse_json(text, shown(path)), shown(path), header) if text.strip() else []
-    return _chunks(items, range(1, len(items) + 1), "item")
+    return _chunks(items, range(1, len(items) + 1), "item", path, header)
 
 
 def read_yaml(path: Path, encoding: str, header: Header) -> Iterator[Chunk]:
     document, root = parse_yaml(read_text(path, encoding, limits.YAML_BYTES), shown(path), TextLoader)
     items = items_of(document, shown(path), header) if document else []
-    return _chunks(items, [node.start_mark.line + 1 for node in item_nodes(document, root, items)], "line")
+    return _chunks(
+        items, [node.start_mark.line + 1 for node in item_nodes(document, root, items)], "line", path, header
+    )
 
 
 def items_of(document: Any, place: str, header: Header) -> list[dict[str, Any]]:
@@ -56,7 +57,9 @@ def item_nodes(document: Any, root: Any, items: list[dict[str, Any]]) -> list[An
     return next((list(node.value) for key, node in root.value if document[key.value] is items), [root])
 
 
-def _chunks(items: list[dict[str, Any]], lines: Sequence[int], unit: str) -> Iterator[Chunk]:
+def _chunks(
+    items: list[dict[str, Any]], lines: Sequence[int], unit: str, path: Path, header: Header
+) -> Iterator[Chunk]:
     for start in range(0, len(items), _BATCH_ROWS):
         batch = slice(start, start + _BATCH_ROWS)
-        yield Chunk(table_of(items[batch]), lines[batch], unit)
+        yield chunk_of(items[batch], lines[batch], unit, shown(path), header)

@@ -25,6 +25,11 @@ class Header:
         self._mapping = mapping
         self._wanted = {ours: plain_name(mapping.get(ours, ours)) for ours in known}
 
+    def verbatim(self, names: Iterable[str]) -> list[str]:
+        """Those of the file's columns that hold a payload, which must be text in the file already."""
+        wanted = {self._wanted.get(ours) for ours in ("payload", "delivered_payload")}
+        return [name for name in names if plain_name(name) in wanted]
+
     def spelling(self, ours: str) -> str:
         return self._mapping.get(ours, ours)
 

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from litmus_pipeline.manifest.rows.batch import BATCH_BYTES, Chunk, too_long
+from litmus_pipeline.manifest.rows.batch import BATCH_BYTES, Chunk, chunk_of, too_long
 from litmus_pipeline.manifest.rows.header import Header
-from litmus_pipeline.manifest.rows.values import joined, table_of
+from litmus_pipeline.manifest.rows.values import joined
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import is_utf8, not_decodable, open_bytes, open_text, shown
@@ -24,7 +24,7 @@ _PYTHON_BYTES = 1 << 16
 
 
 def read(path: Path, encoding: str, header: Header) -> Iterator[Chunk]:
-    parser = _Parser(shown(path))
+    parser = _Parser(shown(path), header)
     for block in _blocks(path, encoding):
         if chunks := list(parser.parse(block)):
             lines = np.concatenate([chunk.lines for chunk in chunks])
@@ -44,8 +44,8 @@ def _blocks(path: Path, encoding: str) -> Iterator[bytes]:
 
 
 class _Parser:
-    def __init__(self, place: str) -> None:
-        self._place = place
+    def __init__(self, place: str, header: Header) -> None:
+        self._place, self._header = place, header
         self._line = 1
         self._shape: dict[str, pa.DataType] = {}
 
@@ -68,7 +68,8 @@ class _Parser:
             table.validate(full=True)  # Arrow lets invalid UTF-8 through
         except pa.ArrowException:
             return None
-        if len(table) != block.count(b"\n") + (not block.endswith(b"\n")):
+        line_ends = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        if len(table) != line_ends + (not block.endswith(b"\n")):
             return None
         self._line += len(table)
         return Chunk(table, np.arange(self._line - len(table), self._line))
@@ -91,11 +92,8 @@ class _Parser:
                 objects.append(value)
                 lines.append(line)
         if objects:
-            table = table_of(objects)
-            for field in table.schema:
+            chunk = chunk_of(objects, lines, "line", self._place, self._header)
+            for field in chunk.table.schema:
                 if field.type != pa.null() or field.name not in self._shape:
-                    self._shape[field.name] = _WIDER.get(field.type, field.type)
-            yield Chunk(table, lines)
-
-
-_WIDER = {pa.binary(): pa.string(), pa.list_(pa.null()): pa.list_(pa.string())}
+                    self._shape[field.name] = pa.string() if field.type == pa.binary() else field.type
+            yield chunk

@@ -24,7 +24,8 @@ def read(path: Path, encoding: str, header: Header) -> Iterator[Chunk]:
             groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
             check_expansion(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
             # A long text that is stored once can fill a million rows, so texts stay coded until they are cut.
-            file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=metadata.schema.names)
+            flat = [column.path for column in metadata.schema if column.path == column.name]
+            file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=flat)
             for batch in file.iter_batches(batch_size=32_768):
                 sizes = sum(map(_sizes, batch.columns), np.zeros(len(batch), np.int64))
                 if sizes.max(initial=0) > limits.RECORD_BYTES:

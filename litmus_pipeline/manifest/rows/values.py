@@ -9,12 +9,15 @@ import pyarrow.compute as pc
 
 from litmus_pipeline.model.record import storable
 
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+
 
 def column_of(values: Sequence[Any]) -> Any:
     """A typed column if the values agree. Otherwise their text, as bytes, which keep a lone surrogate."""
     if len({type(value) for value in values} - {type(None)}) <= 1:
         try:
-            return pa.array(values)
+            column = pa.array(values)
+            return column.cast(pa.list_(pa.string())) if column.type == pa.list_(pa.null()) else column
         except (pa.ArrowException, UnicodeError, OverflowError):
             pass
     return _spelled(values)
@@ -28,6 +31,10 @@ def table_of(objects: Sequence[dict[str, Any]]) -> pa.Table:
     )
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), *_BYTES)
+
+
 def as_bytes(column: Any) -> Any:
     """Each value as the UTF-8 of its text. Text itself is not touched."""
     kind = column.type
@@ -35,7 +42,7 @@ def as_bytes(column: Any) -> Any:
         return pa.chunked_array([_spelled(column.to_pylist())])
     if pa.types.is_floating(kind):
         column = pc.if_else(pc.is_nan(column), None, column)
-    if not (pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)):
+    if kind not in _BYTES:
         column = column.cast(pa.string())
     return column.cast(pa.binary())
 
