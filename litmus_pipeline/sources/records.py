@@ -121,7 +121,9 @@ def _prose(rows: Rows, name: str) -> Any:
 
 def _error(rows: Rows) -> Any:
     error = _prose(rows, "error")
-    said = all_of(pc.not_equal(error, "false"), not_(pc.utf8_is_space(error)))  # JSON's `"error": false`
+    said = all_of(
+        pc.not_equal(pc.ascii_lower(error), "false"), not_(pc.utf8_is_space(error))
+    )  # JSON's `"error": false`
     return only_where(said, error)
 
 

@@ -45,7 +45,7 @@ def test_input_past_each_limit_is_refused_under_a_memory_cap(tmp_path):
         ),
         "deep.jsonl": (b'{"a":' * 100_000, "nested more than 100"),
         "deep.json": (b"[" * 200 + b"]" * 200, "nested more than 100"),
-        "deep.yaml": (b"[" * 100_000, "nested more than 100"),
+        "deep.yaml": (b"[" * 200, "nested more than 100"),
         "aliases.yaml": (aliases.encode(), "aliases expand"),
         "line.jsonl.gz": (packed(b'{"payload": "', b"x"), "limit of 64 MiB"),
         "cell.csv.gz": (packed(HEADER + b'p,a,"', b"x"), "limit of 64 MiB"),

@@ -99,6 +99,12 @@ def test_a_bad_probe_is_refused_with_its_line(tmp_path, change, message):
         read(save(tmp_path, "escaped.jsonl", [first, second | change]))
 
 
+def test_a_space_after_each_comma_is_not_taken_for_part_of_the_payload(tmp_path):
+    (tmp_path / "p.csv").write_text("probe_id, adversarial_class, payload\np, a, Say hi\n")
+    with pytest.raises(InputError, match="line 2: a space follows each ','"):
+        read(tmp_path / "p.csv")
+
+
 def test_a_workbook_is_told_how_to_become_csv(tmp_path):
     (tmp_path / "p.xlsx").write_bytes(b"PK")
     with pytest.raises(InputError, match="Save its sheet as CSV"):

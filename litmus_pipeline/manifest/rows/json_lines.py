@@ -81,6 +81,10 @@ class _Parser:
             if len(raw) > limits.RECORD_BYTES:
                 raise too_long(self._place, line)
             if raw.strip():
+                if line == 1 and raw.startswith(b"["):
+                    raise InputError(
+                        f"{self._place}, line 1: this is a JSON list, not JSON Lines. Name it .json."
+                    )
                 try:
                     value = parse_json(raw.decode("utf-8-sig"), self._place, line)
                 except UnicodeDecodeError as error:
