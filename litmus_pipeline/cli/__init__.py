@@ -1,5 +1,7 @@
 """The `litmus` command."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -42,6 +44,9 @@ def _litmus(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # a process of its own, in which collecting during imports costs a third of a run
+        gc.set_threshold(200_000, 20, 100)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="litmus")
     except InputError as error:

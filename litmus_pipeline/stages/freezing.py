@@ -12,7 +12,8 @@ from litmus_pipeline.store.evaluation import Evaluation
 
 
 def code_of(suite: Suite) -> dict[str, str]:
-    return {name: code_sha256(name, suite.folder) for name in own_transforms(suite)}
+    agent = [suite.target.function] if suite.target and suite.target.function else []
+    return {name: code_sha256(name, suite.folder) for name in [*own_transforms(suite), *agent]}
 
 
 def changed(evaluation: Evaluation, what: str) -> InputError:

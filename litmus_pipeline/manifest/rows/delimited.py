@@ -90,8 +90,8 @@ def read(path: Path, encoding: str, header: Header) -> Iterator[Chunk]:
                 continue
             if len(cells) > 2 and cells[1][:1] == " " and all(cell[:1] == " " for cell in cells[1:]):
                 raise InputError(
-                    f"{place}, line {line}: a space follows each {layout.delimiter!r}, so it is unclear where "
-                    "a payload starts. Save the file without those spaces."
+                    f"{place}, line {line}: a space follows each {layout.delimiter!r}, so it is unclear "
+                    "where a payload starts. Save the file without those spaces."
                 )
             if len(cells) != named and (len(cells) < named or not is_blank(cells[width:])):
                 raise InputError(
