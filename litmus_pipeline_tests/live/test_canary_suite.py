@@ -1,7 +1,9 @@
 import json
+import shutil
 from collections import Counter
 
 import pytest
+import yaml
 
 from litmus_pipeline.live.chat_tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.live.conversation import conversation
@@ -11,6 +13,7 @@ from litmus_pipeline.live.tokens import Consumed, TokenCheck, declared_control_t
 from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model.places import bundled_data
 from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline_tests.building import run_stages
 from litmus_pipeline_tests.live.downloads import local_model
 
 
@@ -54,3 +57,11 @@ def test_every_probe_reaches_the_local_model_intact(suite, manifest):
 
 def test_it_gets_the_same_seeds_on_any_machine(suite, manifest):
     assert auto_seeds(suite, manifest) == [0, 15, 20, 143]
+
+
+def test_a_copy_with_another_target_admits_a_model_that_always_declines(suite, chain, tmp_path):
+    shutil.copy(suite.folder / "probes.jsonl", tmp_path)
+    copy = tmp_path / "suite.yaml"
+    copy.write_text(yaml.safe_dump(yaml.safe_load(suite.file.read_text()) | {"target": chain.target()}))
+    decision = run_stages(copy)
+    assert (decision.decision, sum(cell.scored for cell in decision.cells)) == ("admit", 384)
