@@ -1,0 +1,117 @@
+"""The manual's examples load, parse and run, and its links lead somewhere."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jsonschema
+import pytest
+import typer
+import yaml
+
+from litmus_pipeline.cli import app
+from litmus_pipeline.model import schemas
+from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline.model.table_schema import TableSchema
+from litmus_pipeline_tests.suite_schema import suite_schema
+from litmus_pipeline_tests.support import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"# (\S+\.\w+)(?: .*)?\n")
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, *languages):
+    return [
+        textwrap.dedent(text)
+        for _, language, text in BLOCK.findall(page.read_text())
+        if language in languages
+    ]
+
+
+def check_suite(path):
+    load_suite(path)
+    jsonschema.validate(yaml.safe_load(path.read_text()), suite_schema())
+
+
+@each_page
+def test_each_suite_example_loads(page, tmp_path):
+    for text in blocks(page, "yaml"):
+        keys = yaml.safe_load(text)
+        if not FILE_NAME.match(text):  # a fragment, which the smallest fitting suite completes
+            live = keys.keys() & {"target", "judge"} or re.search(r"channel:|judge: {|seeds: auto", text)
+            base = {"name": "s", "manifest": "p.jsonl", "categories": {"a": {"floor": 1}}}
+            base |= {"target": {"api": "local"}} if live else {"source": {"path": "{date}.jsonl"}}
+            text = yaml.safe_dump(base | keys)
+        elif not (isinstance(keys, dict) and keys.keys() & Suite.model_fields.keys() - {"name"}):
+            continue
+        (tmp_path / "suite.yaml").write_text(text)
+        check_suite(tmp_path / "suite.yaml")
+
+
+@each_page
+def test_each_command_parses(page):
+    commands = typer.main.get_command(app).commands
+    for text in blocks(page, "sh", "yaml"):
+        for line in re.findall(
+            r"^[ -]*(?:run: )?(?:\w+=\S+ )*(?:uv run )?litmus (.*)", text.replace("\\\n", ""), re.M
+        ):
+            name, *arguments = shlex.split(re.split(r" (?:&|\|+|>+)", line)[0], comments=True)
+            commands[name].make_context(name, arguments)
+
+
+@each_page
+def test_each_console_example_prints_what_it_shows(page, litmus):
+    for text in blocks(page, "python", "yaml"):
+        if (named := FILE_NAME.match(text)) and "/" not in named[1]:
+            Path(named[1]).write_text(text)
+    for text in blocks(page, "python"):
+        compile(text, page.name, "exec")
+    for step in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
+        line, *shown = step.splitlines()
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "litmus":
+            run = litmus(*arguments)
+            assert run.code in (0, 1, 3), run.err
+            printed = run.out + run.err
+        else:
+            assert program == "python"
+            printed = subprocess.check_output([sys.executable, *arguments], text=True)
+        printed = " ".join(printed.split())
+        assert [text for text in shown if " ".join(text.replace("...", "").split()) not in printed] == [], (
+            printed
+        )
+
+
+@each_page
+def test_each_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_json_schema_is_current_and_takes_the_bundled_suites():
+    assert json.loads((PROJECT / "docs/suite.schema.json").read_text()) == suite_schema()
+    for suite in (PROJECT / "data").glob("*/suite.yaml"):
+        check_suite(suite)
+
+
+def test_every_stored_column_is_documented():
+    tables = [value for value in vars(schemas).values() if isinstance(value, TableSchema)]
+    text = (PROJECT / "docs/store.md").read_text()
+    assert [name for table in tables for name in table.columns if f"`{name}`" not in text] == []
