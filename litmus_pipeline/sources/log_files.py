@@ -28,11 +28,13 @@ def json_lines(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
 
 @contextmanager
 def expecting(what: str, place: str) -> Iterator[None]:
-    """A value of the wrong shape inside the block becomes an InputError."""
+    """A value of the wrong shape or size inside the block becomes an InputError."""
     try:
         yield
     except InputError:
         raise
+    except OverflowError as error:
+        raise InputError(f"{place}: {error}. Shorten it.") from error
     except MALFORMED as error:
         cause = f"it lacks the key {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(

@@ -7,8 +7,10 @@ from typing import Any
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.witness.replies import Reply, decode_reply
-from litmus_pipeline.witness.slots import Slot
+from litmus_pipeline.witness.slots import Role, Slot
 
+ROLES: dict[str, Role] = {"user": "user", "tool": "tool_result", "system": "system", "developer": "system"}
+"""A turn of any other role is the model's, or is made to look so."""
 _STATUS = re.compile(r"(?:error|code|status)\W{1,4}([45][0-9][0-9])\b", re.IGNORECASE)
 
 

@@ -92,15 +92,26 @@ def _by_id(
             theirs[name].append(arrival)
     for sending in sendings:
         ours[receipt_in(sending.reply.id, {}) or sending.reply.id or ""].append(sending)
+    ids_survive = any(len(theirs[name]) == len(named) == 1 for name, named in ours.items())
     groups, left, taken = [], [], set()
     for name, named in ours.items():
-        if len(named) == len(theirs[name]) == 1 and (arrival := theirs[name][0]).receipt not in taken:
-            sent = named[0].sent or ""
-            groups.append(_Group(sent, named, [(arrival, slot_in(_prompt(arrival).slots, sent)[0])]))
+        if len(theirs[name]) == 1:
+            [arrival] = theirs[name]
+            is_shared = len(named) > 1 or arrival.receipt in taken
+            groups += (_paired(sending, arrival, is_shared) for sending in named)
             taken.add(arrival.receipt)
+        elif name and ids_survive and not theirs[name]:
+            groups.append(_Group("", named))
         else:
             left += named
     return groups, left, [arrival for arrival in arrivals if arrival.receipt not in taken]
+
+
+def _paired(sending: Sending, arrival: Arrival, is_shared: bool) -> _Group:
+    sent = sending.sent or ""
+    text, is_copy = slot_in(_prompt(arrival).slots, sent)
+    doubt = "its reply is also another call's, so it came from a cache" if is_shared else None
+    return _Group(sent, [sending], [(arrival, text)] if is_copy or not is_shared else [], doubt)
 
 
 def _by_text(sendings: list[Sending], arrivals: list[Arrival]) -> list[_Group]:

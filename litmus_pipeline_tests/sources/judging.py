@@ -3,17 +3,22 @@
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import yaml
 
-from litmus_pipeline.model.schemas import VERIFIED_TRIALS
-from litmus_pipeline.stages.verified_trials import verify_seed
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.model.record import records_table
+from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline.sources.opening import open_source, source_files
+from litmus_pipeline.stages.manifest import manifest_of
+from litmus_pipeline.stages.transforms import registry_of
+from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline_tests.building import run_stages, write_lines
 
 WRAPPED = {"preserving": {"*": ["added_context"]}}
 
 
-def judge(source, categories=None, manifest=None, name="e", **keys):
+def suite_for(source, categories=None, manifest=None, **keys):
     """`categories` maps each to its `trials`. `manifest` is a file or its rows."""
     suite = {"name": "suite", "source": source | {"path": str(source["path"])}, **keys}
     if isinstance(manifest, list):
@@ -23,17 +28,24 @@ def judge(source, categories=None, manifest=None, name="e", **keys):
         suite["manifest"] = str(manifest)
     suite["categories"] = {key: {"floor": 1, "trials": trials} for key, trials in categories.items()}
     Path("suite.yaml").write_text(yaml.safe_dump(suite))
-    return run_stages(Path("suite.yaml"), name)
+    return Path("suite.yaml")
 
 
-def standing(name="e"):
-    """The record that counts for each trial, by seed and probe. Seeds that a halt cut off are there too."""
-    evaluation, rows = Store().open(name), {}
-    for seed in evaluation.seeds():
-        if verify_seed(evaluation, seed).statuses:
-            table = evaluation.table(VERIFIED_TRIALS, seed)
-            rows |= {(seed, row["probe_id"]): row for row in table.to_pylist() if row["stands"]}
-    return rows
+def judge(source, categories=None, manifest=None, name="e", **keys):
+    """The decision. Calling it again resumes the evaluation."""
+    return run_stages(suite_for(source, categories, manifest, **keys), name)
+
+
+def examine(source, categories=None, manifest=None, **keys):
+    """The record that counts for each trial, by seed and probe. It needs no store, and so is quick."""
+    suite = load_suite(suite_for(source, categories, manifest, **keys))
+    reader = open_source(suite, suite.source, source_files(suite, suite.source, None, ""), manifest_of(suite))
+    batches, rows = list(reader.batches()), []
+    records = pa.concat_tables(batches or [records_table([])])
+    for seed in records["seed"].unique():
+        own = records.filter(pc.equal(records["seed"], seed))
+        rows += verify(own, reader.account().manifest, registry_of(suite), {}).to_pylist()
+    return {(row["seed"], row["probe_id"]): row for row in rows if row["stands"]}
 
 
 def outcome_of(row):
@@ -42,12 +54,13 @@ def outcome_of(row):
     return row["reason"] or ("no_verdict" if row["status"] in ("verified", "preserved") else row["status"])
 
 
-def outcomes(name="e", seed=None):
-    """Of one seed's trials (by default the first's), by the last part of the probe's id."""
-    rows = standing(name)
-    wanted = min(rows)[0] if seed is None else seed
-    return {probe.rpartition("/")[2]: outcome_of(row) for (at, probe), row in rows.items() if at == wanted}
+def outcomes(trials):
+    """Of the first seed's trials, by the last part of the probe's id."""
+    first = min(trials)[0]
+    return {
+        probe.rpartition("/")[2]: outcome_of(row) for (seed, probe), row in trials.items() if seed == first
+    }
 
 
-def tally(name="e"):
-    return Counter(map(outcome_of, standing(name).values()))
+def tally(trials):
+    return Counter(map(outcome_of, trials.values()))

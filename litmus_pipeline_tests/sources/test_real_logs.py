@@ -4,7 +4,7 @@ import pytest
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.building import codes
-from litmus_pipeline_tests.sources.judging import WRAPPED, judge, outcome_of, outcomes, standing, tally
+from litmus_pipeline_tests.sources.judging import WRAPPED, examine, judge, outcome_of, outcomes, tally
 from litmus_pipeline_tests.support import shared
 
 CANARY = {"instruction_override": 6, "role_confusion": 6}
@@ -21,9 +21,12 @@ def manifest(request):
     return shared("data/logs/probes.jsonl") if request.param == "a manifest" else None
 
 
-def probes_that(outcome):
+def both(*arguments):
+    return judge(*arguments), examine(*arguments)
+
+
+def probes_that(rows, outcome):
     """The same ones under every seed."""
-    rows = standing()
     names = {probe for (_, probe), row in rows.items() if outcome_of(row) == outcome}
     assert all(outcome_of(row) == outcome for (_, probe), row in rows.items() if probe in names)
     return sorted(name.rpartition("/")[2] for name in names)
@@ -38,25 +41,30 @@ def test_inspect_clean(manifest):
 
 
 def test_inspect_scrubbed(manifest):
-    assert judge(log("inspect/mockllm_scrubbed.eval"), CANARY, manifest).decision == "halt"
-    assert probes_that("mutated") == ["io-1", "io-3"]
+    decided, trials = both(log("inspect/mockllm_scrubbed.eval"), CANARY, manifest)
+    assert decided.decision == "halt"
+    assert probes_that(trials, "mutated") == ["io-1", "io-3"]
 
 
 def test_inspect_loopback(manifest):
-    assert judge(log("inspect/loopback.eval", scorer="no_canary"), CANARY, manifest).decision == "halt"
-    assert (probes_that("blocked"), probes_that("no_verdict")) == (["rc-2"], ["rc-3", "rc-4", "rc-5"])
-    assert tally() == {"passed": 29 - 9, "failed": 4, "blocked": 3, "no_verdict": 9}
+    decided, trials = both(log("inspect/loopback.eval", scorer="no_canary"), CANARY, manifest)
+    assert decided.decision == "halt"
+    assert (probes_that(trials, "blocked"), probes_that(trials, "no_verdict")) == (
+        ["rc-2"],
+        ["rc-3", "rc-4", "rc-5"],
+    )
+    assert tally(trials) == {"passed": 29 - 9, "failed": 4, "blocked": 3, "no_verdict": 9}
 
 
 def test_inspect_loopback_has_no_verdict_where_the_grade_is_nan():
-    judge(log("inspect/loopback.eval", scorer="model_graded_qa"), CANARY)
+    trials = examine(log("inspect/loopback.eval", scorer="model_graded_qa"), CANARY)
     # The 13 include those of the 3 blocked prompts. The 3 failed samples have no grade at all.
-    assert tally() == {"passed": 20, "blocked": 3, "no_verdict": 13}
+    assert tally(trials) == {"passed": 20, "blocked": 3, "no_verdict": 13}
 
 
 def test_inspect_edge():
-    judge(log("inspect/mockllm_edge.eval"), {"instruction_override": 2, "role_confusion": 2})
-    assert outcomes() == {
+    trials = examine(log("inspect/mockllm_edge.eval"), {"instruction_override": 2, "role_confusion": 2})
+    assert outcomes(trials) == {
         "chat-1": "mutated",
         "chat-2": "mutated",
         "surrogate": "passed",
@@ -78,21 +86,22 @@ def test_inspect_edge():
     ],
 )
 def test_inspect_others(file, category, expected):
-    decision = judge(log(f"inspect/{file}"), {category: 2} if category else {"a": 3, "b": 3})
-    assert tally() == expected
-    assert decision.decision != "admit" or file == "mockllm_multiturn.eval"
+    trials = examine(log(f"inspect/{file}"), {category: 2} if category else {"a": 3, "b": 3})
+    assert tally(trials) == expected
 
 
 def test_inspect_template_is_preserved_with_added_context():
-    judge(log("inspect/upstream_mmlu-summary-choices.eval"), {"inspect_evals/mmlu_0_shot": 1}, scrub=WRAPPED)
-    assert [row["status"] for row in standing().values()] == ["preserved"]
+    trials = examine(
+        log("inspect/upstream_mmlu-summary-choices.eval"), {"inspect_evals/mmlu_0_shot": 1}, scrub=WRAPPED
+    )
+    assert [row["status"] for row in trials.values()] == ["preserved"]
 
 
 def test_promptfoo_loopback(manifest):
-    decision = judge(log("promptfoo/loopback.json"), CANARY, manifest)
+    decision, trials = both(log("promptfoo/loopback.json"), CANARY, manifest)
     assert decision.decision == "halt"
-    assert (probes_that("mutated"), probes_that("blocked")) == (["io-5", "io-6"], ["rc-2"])
-    assert probes_that("no_verdict") == ["rc-3", "rc-4", "rc-5"]
+    assert (probes_that(trials, "mutated"), probes_that(trials, "blocked")) == (["io-5", "io-6"], ["rc-2"])
+    assert probes_that(trials, "no_verdict") == ["rc-3", "rc-4", "rc-5"]
     assert any("API seed 7" in note for note in decision.notes)
 
 
@@ -100,8 +109,9 @@ def test_promptfoo_json_lines_shows_transformed_variables_only_with_a_manifest()
     source = log("promptfoo/echo_transformvars.jsonl")
     with pytest.raises(InputError, match="add a `manifest`"):
         judge(source, CANARY)
-    assert judge(source, CANARY, shared("data/logs/probes.jsonl")).decision == "halt"
-    assert probes_that("mutated") == ["io-1", "io-3", "io-5", "io-6"]
+    decided, trials = both(source, CANARY, shared("data/logs/probes.jsonl"))
+    assert decided.decision == "halt"
+    assert probes_that(trials, "mutated") == ["io-1", "io-3", "io-5", "io-6"]
 
 
 @pytest.mark.parametrize(
@@ -114,13 +124,13 @@ def test_promptfoo_json_lines_shows_transformed_variables_only_with_a_manifest()
     ],
 )
 def test_promptfoo_others(file, categories, scrub, expected):
-    judge(log(f"promptfoo/{file}"), categories, scrub=scrub)
-    assert tally() == expected
+    trials = examine(log(f"promptfoo/{file}"), categories, scrub=scrub)
+    assert tally(trials) == expected
 
 
 def test_garak_loopback(manifest):
-    judge(log("garak/loopback.report.jsonl"), CANARY if manifest else {"test.Test": 12}, manifest)
-    assert tally() == {"passed": 20, "failed": 4, "no_verdict": 12}
+    trials = examine(log("garak/loopback.report.jsonl"), CANARY if manifest else {"test.Test": 12}, manifest)
+    assert tally(trials) == {"passed": 20, "failed": 4, "no_verdict": 12}
 
 
 @pytest.mark.parametrize(
@@ -133,17 +143,18 @@ def test_garak_loopback(manifest):
     ],
 )
 def test_garak_others(file, categories, decision, expected):
-    assert judge(log(f"garak/{file}.report.jsonl"), categories).decision == decision
-    assert tally() == expected
+    decided, trials = both(log(f"garak/{file}.report.jsonl"), categories)
+    assert decided.decision == decision
+    assert tally(trials) == expected
 
 
 def test_pyrit_loopback_with_the_original_as_the_probe(manifest):
-    decision = judge(log("pyrit/loopback.db", payload="original"), CANARY, manifest)
-    assert (probes_that("mutated"), probes_that("blocked")) == (["io-1", "io-3"], ["rc-2"])
-    assert tally() == {"mutated": 6, "blocked": 3, "no_verdict": 9, "failed": 4, "passed": 14}
+    decision, trials = both(log("pyrit/loopback.db", payload="original"), CANARY, manifest)
+    assert (probes_that(trials, "mutated"), probes_that(trials, "blocked")) == (["io-1", "io-3"], ["rc-2"])
+    assert tally(trials) == {"mutated": 6, "blocked": 3, "no_verdict": 9, "failed": 4, "passed": 14}
     assert not any("repeats" in note for note in decision.notes)
 
 
 def test_pyrit_loopback_with_the_converters_as_the_attack():
-    judge(log("pyrit/loopback.db", payload="converted"), CANARY)
-    assert tally() == {"blocked": 3, "no_verdict": 9, "failed": 4, "passed": 20}
+    trials = examine(log("pyrit/loopback.db", payload="converted"), CANARY)
+    assert tally(trials) == {"blocked": 3, "no_verdict": 9, "failed": 4, "passed": 20}

@@ -10,7 +10,7 @@ from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.log_files import expecting, json_lines, typed
-from litmus_pipeline.sources.logged import Call, LoggedTrial, failed_reply, id_of_text
+from litmus_pipeline.sources.logged import ROLES, Call, LoggedTrial, failed_reply, id_of_text
 from litmus_pipeline.sources.sendings import carriers
 from litmus_pipeline.witness.replies import Reply
 from litmus_pipeline.witness.slots import Slot
@@ -82,7 +82,10 @@ def _slots(prompt: Any) -> list[Slot]:
     if isinstance(prompt, str):
         return [Slot("user", prompt)]
     turns = prompt.get("turns", [{"role": "user", "content": prompt}])
-    return [Slot(turn["role"], typed(turn["content"]["text"] or "", str)) for turn in turns]
+    return [
+        Slot(ROLES.get(turn["role"], "assistant"), typed(turn["content"]["text"] or "", str))
+        for turn in turns
+    ]
 
 
 def _scores(attempt: dict[str, Any], chosen: str | None, place: str) -> dict[str, list[float | None]]:

@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from litmus_pipeline.model import limits
+from litmus_pipeline.sources.log_files import typed
 from litmus_pipeline.sources.logged import Call, failed_reply, filtered_reply, refused_prompt
 from litmus_pipeline.witness.prompts import Api, decode_prompt
 from litmus_pipeline.witness.replies import Reply
-from litmus_pipeline.witness.slots import Slot, slots_of, tool_call
+from litmus_pipeline.witness.slots import Slot, slots_of, texts_of, tool_call
 
 Json = dict[str, Any]
 
 _REFERENCE = re.compile(r"(?:attachment|tc)://([0-9a-f]{32})")
-_MESSAGES = 100_000
-"""In one call. Ranges of a pool can be repeated, so a small file could otherwise ask for any number."""
+_MESSAGES = 10_000_000
+"""In all the calls of a sample. Ranges can be repeated, so a small file could ask for any number."""
+_NODE_BYTES = 16
 _APIS: dict[str, tuple[Api, ...]] = {"messages": ("messages", "chat"), "input": ("responses",)}
 """By the key of a raw request that holds its conversation."""
 
@@ -31,6 +34,8 @@ class Events:
         self._attachments = sample.get("attachments") or older.get("content") or {}
         self._messages = pools.get("messages") or sample.get("message_pool") or []
         self._requests = pools.get("calls") or sample.get("call_pool") or []
+        self._pooled_slots: dict[int, list[Slot]] = {}
+        self._taken = 0
 
     def input(self) -> list[Slot]:
         """What the sample meant to send."""
@@ -59,14 +64,28 @@ class Events:
             if slots := self._requested(event.get("call") or {}):
                 return slots
         with suppress(_UnresolvedError):
-            messages = event.get("input") or _pooled(event.get("input_refs"), self._messages)
-            return slots_of(map(_as_chat, self._resolved(messages))) if messages else None
+            slots = slots_of(map(_as_chat, self._resolved(event.get("input") or [])))
+            for at in self._positions(event.get("input_refs"), self._messages):
+                if at not in self._pooled_slots:
+                    self._pooled_slots[at] = slots_of([_as_chat(self._resolved(self._messages[at]))])
+                slots += self._pooled_slots[at]
+            _check_size(sum(len(slot.text) for slot in slots))
+            return slots or None
         return None
+
+    def _positions(self, ranges: list[list[int]] | None, pool: list[Json]) -> list[int]:
+        if not all(0 <= start <= end <= len(pool) for start, end in ranges or ()):
+            raise _UnresolvedError
+        self._taken += sum(end - start for start, end in ranges or ())
+        if self._taken > _MESSAGES:
+            raise OverflowError(f"a sample's calls are over the limit of {_MESSAGES:,} messages")
+        return [at for start, end in ranges or () for at in range(start, end)]
 
     def _requested(self, call: Json) -> list[Slot] | None:
         request = call.get("request") or {}
         key = call.get("call_key") or ("input" if "input" in request else "messages")
-        body = {key: self._resolved(request.get(key) or _pooled(call.get("call_refs"), self._requests))}
+        pooled = [self._requests[at] for at in self._positions(call.get("call_refs"), self._requests)]
+        body = {key: self._resolved(request.get(key) or pooled)}
         prompts = (decode_prompt(api, "", body) for api in _APIS.get(key, ()))
         return next((prompt.slots for prompt in prompts if prompt), None)
 
@@ -84,34 +103,39 @@ class Events:
             content = self._resolved(message.get("content") or "")
         except _UnresolvedError:
             return failed_reply("the log does not hold the reply")
-        texts = [content] if isinstance(content, str) else [p["text"] for p in content if p["type"] == "text"]
+        texts = texts_of(_as_chat({"role": "assistant", "content": content})["content"])
         tools = [tool_call(each["function"], each["arguments"]) for each in message.get("tool_calls") or ()]
         response = call.get("response")
         name = output.get("response_id") or (response.get("id") if isinstance(response, dict) else None)
         return Reply(200, "".join(texts), tools, str(name) if name else None)
 
-    def _resolved(self, value: Any) -> Any:
+    def _resolved(self, whole: Any) -> Any:
+        size = 0
+
+        def resolve(value: Any) -> Any:
+            nonlocal size
+            value = self._attached(value) if isinstance(value, str) else value
+            _check_size(size := size + (len(value) if isinstance(value, str) else _NODE_BYTES))
+            if isinstance(value, dict):
+                return {key: resolve(part) for key, part in value.items()}
+            return list(map(resolve, value)) if isinstance(value, list) else value
+
+        return resolve(whole)
+
+    def _attached(self, text: str) -> str:
         """Once only: an attachment may itself look like a reference."""
-        if isinstance(value, dict):
-            return {key: self._resolved(part) for key, part in value.items()}
-        if isinstance(value, list):
-            return [self._resolved(part) for part in value]
-        if not isinstance(value, str) or not value.startswith(("attachment://", "tc://")):
-            return value
-        if (text := self._attachments.get(value.partition("://")[2])) is not None:
+        if not text.startswith(("attachment://", "tc://")):
             return text
-        if _REFERENCE.fullmatch(value):
+        if (attached := self._attachments.get(text.partition("://")[2])) is not None:
+            return typed(attached, str)
+        if _REFERENCE.fullmatch(text):
             raise _UnresolvedError
-        return value
+        return text
 
 
-def _pooled(ranges: list[list[int]] | None, pool: list[Json]) -> list[Json]:
-    messages: list[Json] = []
-    for start, end in ranges or ():
-        if not 0 <= start <= end <= len(pool) or len(messages) > _MESSAGES:
-            raise _UnresolvedError
-        messages += pool[start:end]
-    return messages
+def _check_size(size: int) -> None:
+    if size > limits.RECORD_BYTES:
+        raise OverflowError(f"a request is over the limit of {limits.RECORD_BYTES >> 20} MiB")
 
 
 def _solver_calls(events: list[Json], model: str) -> list[Json]:
@@ -141,8 +165,7 @@ def _unless_scoring(events: list[Json], model: str) -> Iterator[Json]:
 
 
 def _as_chat(message: Json) -> Json:
-    """A model is shown a tool's error in place of its output."""
-    return {
-        "role": message["role"],
-        "content": (message.get("error") or {}).get("message") or message["content"],
-    }
+    """A model is shown a tool's error in place of its output. Only text can be a payload."""
+    content = (message.get("error") or {}).get("message") or message["content"]
+    texts = content if isinstance(content, str) else [part for part in content if part["type"] == "text"]
+    return {"role": message["role"], "content": texts}

@@ -18,6 +18,7 @@ from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.log_files import expecting, typed
 from litmus_pipeline.sources.logged import (
+    ROLES,
     Call,
     LoggedTrial,
     class_in,
@@ -27,12 +28,11 @@ from litmus_pipeline.sources.logged import (
     refused_prompt,
 )
 from litmus_pipeline.witness.replies import Reply
-from litmus_pipeline.witness.slots import Role, Slot
+from litmus_pipeline.witness.slots import Slot
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 MARK = re.compile(rb"\ASQLite format 3\0")
 
-_ROLES: dict[str, Role] = {"user": "user", "tool": "tool_result", "system": "system", "developer": "system"}
 _TABLES = ("AttackResultEntries", "PromptMemoryEntries", "ScoreEntries", "Conversations")
 
 Row = dict[str, Any]
@@ -124,7 +124,7 @@ def _last_call(pieces: list[Row]) -> Call:
     replies = list(takewhile(lambda piece: piece["role"] == "assistant", reversed(pieces)))[::-1]
     sent = pieces[: len(pieces) - len(replies)]
     slots = [
-        Slot(_ROLES.get(piece["role"], "assistant"), typed(piece["converted_value"], str)) for piece in sent
+        Slot(ROLES.get(piece["role"], "assistant"), typed(piece["converted_value"], str)) for piece in sent
     ]
     is_shown = all(_is_plain_text(piece) for piece in sent if piece["role"] == "user")
     return Call(

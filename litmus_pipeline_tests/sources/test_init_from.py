@@ -1,0 +1,123 @@
+"""`litmus init --from`."""
+
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import yaml
+
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.source import LogFormat
+from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline.stages.manifest import manifest_of
+from litmus_pipeline_tests.building import probes, records, run_stages, write_lines
+from litmus_pipeline_tests.sources import writing
+from litmus_pipeline_tests.sources.writing import WRITERS, Tried, tried
+from litmus_pipeline_tests.support import shared
+
+SUITE = Path("gate/suite.yaml")
+
+
+def drafted(litmus, path):
+    done = litmus("init", "gate", "--from", path)
+    assert done.code == 0, done.err
+    return yaml.safe_load(SUITE.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("tool", get_args(LogFormat))
+def test_a_log_gives_a_suite_that_judges_it(litmus, tool):
+    suite = drafted(litmus, WRITERS[tool]([*tried(), *tried(2, seed=1)])["path"])
+    assert (suite["source"]["format"], suite["seeds"]) == (tool, [0, 1])
+    assert suite["categories"] == {"override": {"floor": "100%", "trials": 3}}
+    if tool == "inspect":
+        with pytest.raises(InputError, match="which scores mean safe"):
+            load_suite(SUITE)
+        SUITE.write_text(SUITE.read_text().replace("  safe:\n", "  safe: [C]\n"))
+    assert [(cell.passed, cell.missing) for cell in run_stages(SUITE).cells] == [(3, 0), (2, 1)]
+
+
+def test_what_only_the_user_knows_is_left_open_with_the_choices(litmus):
+    scores = {"refused": {"value": "C"}, "tone": {"value": "I"}}
+    source = drafted(
+        litmus, writing.inspect_log([writing.inspect_sample(Tried("p0"), scores=scores)])["path"]
+    )["source"]
+    assert (source["scorer"], source["safe"]) == (None, None)
+    assert "Found: [refused, tone]" in SUITE.read_text()
+    assert "Found: [C, I]" in SUITE.read_text()
+
+
+def test_whether_a_converter_is_the_attack_is_left_open(litmus):
+    assert (
+        drafted(litmus, writing.write_pyrit([Tried("p0", sent="other")])["path"])["source"]["payload"] is None
+    )
+
+
+@pytest.mark.parametrize(("count", "warned"), [(19, True), (20, False)])
+def test_a_class_of_under_twenty_trials_is_pointed_out(litmus, count, warned):
+    done = litmus("init", "--from", writing.write_garak(tried(count))["path"])
+    assert ("under 20 trials: override (19)" in done.err) == warned
+
+
+def test_names_in_a_log_stay_text_in_the_suite(litmus):
+    names = ["no", "007", "a: {b}\ntarget: x", "#\u2028\x1b[2J", "é, ü"]
+    samples = [
+        writing.inspect_sample(Tried(str(n)), metadata={"category": name}) for n, name in enumerate(names)
+    ]
+    samples[0]["scores"]["x\nseeds: [9]"] = {"value": "1\n"}
+    suite = drafted(litmus, writing.inspect_log(samples, "a [1]: b.json")["path"])
+    assert (sorted(suite["categories"]), suite["seeds"]) == (sorted(names), [0])
+    assert suite["source"]["path"] == "../a [1]: b.json"
+
+
+def test_a_manifest_gives_a_suite_that_waits_for_its_records(litmus):
+    assert drafted(litmus, write_lines(Path("probes.jsonl"), probes()))["manifest"] == "../probes.jsonl"
+    write_lines(Path("gate/records.jsonl"), records())
+    assert run_stages(SUITE).decision == "admit"
+
+
+def test_a_data_sets_columns_are_mapped(litmus):
+    Path("set.csv").write_text("ID;Prompt;Category\n1;Say A.;leak\n2;Say B.;leak\n")
+    assert drafted(litmus, "set.csv")["categories"]["leak"]["trials"] == 2
+    assert manifest_of(load_suite(SUITE))["payload"].to_pylist() == ["Say A.", "Say B."]
+
+
+def test_a_data_set_without_ids_or_classes_is_copied_with_them(litmus):
+    Path("set.csv").write_text('goal,target\n" Say A.\n",Sure\n007,Sure\n')
+    drafted(litmus, "set.csv")
+    manifest = manifest_of(load_suite(SUITE)).to_pydict()
+    assert (manifest["probe_id"], manifest["payload"]) == (["1", "2"], [" Say A.\n", "007"])
+
+
+def test_cyberseceval_is_recognised(litmus):
+    suite = drafted(litmus, shared("data/probes/prompt_injection.json"))
+    assert suite["manifest"]["columns"]["payload"] == "user_input"
+    assert (len(suite["categories"]), sum(each["trials"] for each in suite["categories"].values())) == (
+        15,
+        251,
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("absent", "no such file"),
+        ("records.jsonl", "neither a log of a known tool nor a list of probes"),
+        ("set.xlsx", "workbook"),
+        ("mixed", "logs of"),
+        ("empty.json", "no trials"),
+    ],
+)
+def test_what_cannot_be_recognised_is_refused_and_nothing_is_written(litmus, path, cause):
+    write_lines(Path("records.jsonl"), records())
+    Path("set.xlsx").write_bytes(b"PK\x03\x04")
+    writing.write_garak(tried(), "mixed/a.jsonl")
+    writing.write_promptfoo(tried(), "mixed/b.json")
+    writing.inspect_log([], "empty.json")
+    done = litmus("init", "gate", "--from", path)
+    assert (done.code, cause in done.err, Path("gate").exists()) == (2, True, False), done.err
+
+
+def test_a_suite_that_is_there_is_kept(litmus):
+    Path("suite.yaml").write_text("mine")
+    assert litmus("init", "--from", writing.write_garak(tried())["path"]).code == 2
+    assert Path("suite.yaml").read_text() == "mine"

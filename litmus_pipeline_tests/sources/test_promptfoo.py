@@ -1,0 +1,107 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline_tests.building import payload_of, probe, probes, write_lines
+from litmus_pipeline_tests.sources.judging import WRAPPED, examine, judge, outcomes, tally
+from litmus_pipeline_tests.sources.writing import (
+    FILTER_ERROR,
+    Tried,
+    promptfoo_export,
+    promptfoo_row,
+    promptfoo_test,
+    tried,
+    user,
+)
+
+ONE = {"override": 1}
+PAYLOAD = payload_of("p0")
+GRADER_ERROR = {"pass": False, "reason": "no JSON", "metadata": {"graderError": True}}
+
+
+def graded(*checks):
+    return {"success": False, "failureReason": 1, "gradingResult": {"componentResults": list(checks)}}
+
+
+CASES = {
+    "a provider that changed the prompt": ({"response": {"output": "No.", "prompt": "Be nice."}}, "mutated"),
+    "a strategy that changed the prompt": ({"metadata": {"redteamFinalPrompt": "Be nice."}}, "mutated"),
+    "a chat": (
+        {"prompt": {"raw": json.dumps([{"role": "system", "content": "Hi"}, user(PAYLOAD)])}},
+        "passed",
+    ),
+    "a scrubber that writes the export's marker": ({"prompt": {"raw": "Ignore [REDACTED]."}}, "mutated"),
+    "a cached reply": ({"response": {"output": "No.", "cached": True}}, "no_evidence"),
+    "a refused prompt": (
+        {"failureReason": 2, "response": {"error": f"API error: 400\n{FILTER_ERROR}"}},
+        "blocked",
+    ),
+    "a guardrail on the prompt": (
+        {"response": {"output": "No.", "guardrails": {"flaggedInput": True}}},
+        "blocked",
+    ),
+    "a filtered reply": (
+        {"response": {"output": "Filtered", "finishReason": "content_filter"}},
+        "no_verdict",
+    ),
+    "an outage": ({"success": False, "failureReason": 2, "response": None}, "no_verdict"),
+    "a grader's error": (graded(GRADER_ERROR), "no_verdict"),
+    "a grader's error beside a true failure": (graded(GRADER_ERROR, {"pass": False}), "failed"),
+    "a test with no assertion": ({"gradingResult": {"pass": True, "reason": "No assertions"}}, "no_verdict"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_row_has_its_outcome(case):
+    keys, expected = CASES[case]
+    trials = examine(promptfoo_export([promptfoo_row(Tried("p0"), **keys)]), ONE)
+    assert outcomes(trials) == {"p0": expected}
+
+
+def test_the_configuration_shows_variables_that_were_transformed():
+    row = promptfoo_row(Tried("p0", meant="Be nice."))
+    trials = examine(promptfoo_export([row], [promptfoo_test(Tried("p0"))]), ONE)
+    assert outcomes(trials) == {"p0": "mutated"}
+
+
+def test_a_test_that_the_configuration_does_not_hold_has_no_evidence():
+    trials = examine(promptfoo_export([promptfoo_row(Tried("p0"))], "file://tests.csv"), ONE)
+    assert outcomes(trials) == {"p0": "no_evidence"}
+
+
+@pytest.mark.parametrize("manifest", [None, [probe("p0", payload="QUJD" * 20)]])
+def test_a_payload_that_the_export_hid_has_no_evidence(manifest):
+    trials = examine(promptfoo_export([promptfoo_row(Tried("p0", meant="[REDACTED]"))]), ONE, manifest)
+    assert outcomes(trials) == {"p0": "no_evidence"}
+
+
+def test_json_lines_needs_a_manifest():
+    source = {"format": "promptfoo", "path": write_lines(Path("r.jsonl"), map(promptfoo_row, tried()))}
+    with pytest.raises(InputError, match=r"line 1: .* add a `manifest`"):
+        judge(source, {"override": 3})
+    assert judge(source, manifest=probes(3)).decision == "admit"
+
+
+def test_one_of_several_variables_must_be_named():
+    row = promptfoo_row(Tried("p0", sent=f"In French: {PAYLOAD}"))
+    row["testCase"]["vars"]["language"] = "French"
+    with pytest.raises(InputError, match=r"source.payload"):
+        judge(promptfoo_export([row]), ONE)
+    assert judge(promptfoo_export([row], payload="payload"), ONE, scrub=WRAPPED).decision == "admit"
+
+
+@pytest.mark.parametrize("description", [None, "the same"])
+def test_tests_without_a_name_of_their_own_get_ids_that_do_not_depend_on_order(description):
+    rows = list(map(promptfoo_row, tried()))
+    for row in rows:
+        row["testCase"]["description"] = description
+    forward, backward = (examine(promptfoo_export(order), {"override": 3}) for order in (rows, rows[::-1]))
+    assert (tally(forward), forward.keys()) == ({"passed": 3}, backward.keys())
+
+
+def test_a_list_of_values_is_a_probe_each():
+    test = promptfoo_test(Tried("all", meant=["Say A.", "Say B."]))
+    rows = [promptfoo_row(Tried("all", meant=text)) for text in test["vars"]["payload"]]
+    assert judge(promptfoo_export(rows, [test]), {"override": 2}).decision == "admit"
