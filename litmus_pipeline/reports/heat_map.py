@@ -1,7 +1,7 @@
 """Categories by seeds, against their floors."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from litmus_pipeline.model.decision import CellCount, Reason
 from litmus_pipeline.model.section import percent
@@ -39,7 +39,7 @@ def heat_map(
         by_seed = {cell.seed: _entry(cell, marks[cell]) for cell in own}
         blocking = [out_of(sum(bool(marks[cell]) for cell in own), len(own))] * cut
         entries = (by_seed.get(seed, "-") for seed in shown)
-        rows.append(row(clipped(category), percent(own[0].floor), _worst(own), *blocking, *entries))
+        rows.append(row(clipped(category), percent(own[0].floor), _worst(own, marks), *blocking, *entries))
     head = ["Category", "Floor", "Worst", *["Seeds that block"] * cut, *(f"Seed {seed}" for seed in shown)]
 
     legend = ["Passed/scored.", *(text for mark, text in _LEGEND.items() if mark in marks.values())]
@@ -60,9 +60,12 @@ def _own_mark(cell: CellCount) -> str:
     return "GAP" if not cell.scored else "FAIL" if _margin(cell) < 0 else ""
 
 
-def _worst(cells: Sequence[CellCount]) -> str:
+def _worst(cells: Sequence[CellCount], marks: Mapping[CellCount, str]) -> Entry:
     worst = min((cell for cell in cells if cell.scored), key=lambda c: (_margin(c), c.seed), default=None)
-    return f"{rate(worst.passed, worst.scored)} (seed {worst.seed})" if worst else "-"
+    if worst is None:
+        return Entry("-")
+    text = f"{rate(worst.passed, worst.scored)} (seed {worst.seed})"
+    return Entry(text, "bad" if marks[worst] == "FAIL" else "plain")
 
 
 def _entry(cell: CellCount, mark: str) -> Entry:

@@ -51,5 +51,5 @@ def _case(suite: Element, group: str, name: str, output: str = "") -> Element:
 def _fail(case: Element, kind: str, message: str, reasons: Sequence[Reason]) -> None:
     """XML 1.0 cannot hold NUL or an escape code, even as an entity, so they are spelled out."""
     failure = Element("failure", type=kind, message=printable(message))
-    failure.text = printable("\n".join(reason.message for reason in reasons))
+    failure.text = printable("\n".join(f"{reason.code}: {reason.message}" for reason in reasons))
     case.insert(0, failure)

@@ -1,5 +1,6 @@
 """Reports in the terminal. Rich is given only `Text`, in which it reads no markup."""
 
+import re
 from collections.abc import Iterable
 
 from rich.console import Console
@@ -16,6 +17,8 @@ from litmus_pipeline.reports.summary import summary
 MOST_ROWS = 40
 _STYLES: dict[b.Tone, str] = {"good": "green", "bad": "bold red", "doubtful": "bold yellow", "plain": ""}
 _NAME_WIDTH = 32
+_RUNNER_COMMAND = re.compile(r"(?<!\S)::")
+"""GitHub Actions obeys a line that starts so, and any word may come to start one."""
 
 
 def print_decision(console: Console, decision: Decision) -> None:
@@ -35,7 +38,7 @@ def _print(console: Console, block: b.Block) -> None:
     def text(raw: str, style: str = "", keep: str = "") -> Text:
         # A character that the terminal lacks must not turn a decision into a crash.
         shown = printable(raw, keep).encode(console.encoding, "backslashreplace").decode(console.encoding)
-        return Text(shown, style)
+        return Text(shown if keep else _RUNNER_COMMAND.sub("<U+003A>:", shown), style)
 
     def hang(first: str, rest: str, body: Text) -> None:
         for at, line in enumerate(body.wrap(console, max(console.width - len(first), 10), overflow="fold")):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.section import percent
+from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.blocks import Block, Paragraph
 
 
@@ -44,4 +45,4 @@ def left_out(total: int, shown: int, noun: str, plural: str = "") -> list[Block]
 def command(name: str, *arguments: str) -> str:
     """A line that is safe to paste into a shell, whatever a probe is called."""
     dashes = ["--"] * any(argument.startswith("-") for argument in arguments)
-    return shlex.join(["litmus", name, *dashes, *arguments])
+    return printable(shlex.join(["litmus", name, *dashes, *arguments]), keep="")

@@ -67,15 +67,16 @@ def _rewrite(row: dict[str, Any], rules: Rules) -> Rewrite:
         row["adversarial_class"],
     )
     registered = [*rules.scrub.preserving.get("*", ()), *rules.scrub.preserving.get(name, ())]
+    kind, sha256 = kind_of_change(payload, delivered, reason), row["delivered_sha256"]
     return Rewrite(
         Trial.of(row),
         name,
         row["category"],
-        kind_of_change(payload, delivered, reason),
+        kind,
         reason,
         reclassified=row["status"] == "reclassified",
         scrub_log=row["applied_transforms"] or [],
         payload=payload,
         delivered=delivered,
-        cleared_by=transforms_that_clear(payload, delivered, row["delivered_sha256"], reason, registered),
+        cleared_by=transforms_that_clear(payload, delivered, sha256, kind, registered),
     )

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Literal
 from urllib.parse import unquote
 
-from litmus_pipeline.model.words import QuarantineReason
+from litmus_pipeline.model.words import Alteration, QuarantineReason
 from litmus_pipeline.verification.comparison import quarantine_reason
 from litmus_pipeline.verification.transforms import BUILT_IN, Preserving, collapse_whitespace
 
@@ -27,6 +27,7 @@ Change = Literal[
     "unknown",
 ]
 
+_MAY_BE_HARMLESS = ("white_space", "unicode_folding", "escaping", "preamble", "context", "unknown")
 _MASK = re.compile(
     r"[\[<{(][^\[\]<>{}()]{0,80}(?i:redact|remov|omit|mask|filter|censor|block|scrub)[^\[\]<>{}()]{0,80}[\]>})]"
     r"|[\[<][A-Z][A-Z_ ]{1,40}\d{0,9}[\]>]|REDACTED|\*{3,}|#{4,}|X{4,}|\u2588+"
@@ -67,18 +68,18 @@ def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason
 
 
 def transforms_that_clear(
-    payload: str, delivered: str | None, sha256: str, reason: QuarantineReason, registered: Sequence[str]
+    payload: str, delivered: str | None, sha256: str, kind: Change, registered: Sequence[str]
 ) -> tuple[str, ...]:
     """The fewest further built-in transforms under which this delivery would be intact, or none."""
     known = [name for name in registered if name in BUILT_IN]
     spare = [name for name in BUILT_IN if name not in (*known, "identity")]
-    alteration = reason if reason == "context_changed" else None
+    alteration: Alteration | None = "context_changed" if kind == "context" else None
 
     def clears(names: Iterable[str]) -> bool:
         preserving = Preserving([*known, *names])
         return quarantine_reason(payload, delivered, sha256, preserving, alteration=alteration) is None
 
-    if reason in ("blocked", "tokenizer") or not clears(spare):
+    if kind not in _MAY_BE_HARMLESS or not clears(spare):
         return ()
     return next(
         names for size in range(len(spare)) for names in combinations(spare, size + 1) if clears(names)

@@ -22,8 +22,9 @@ class Explanation:
         return read_records(self._evaluation, {cell.seed for cell in self._decision.cells})
 
     def findings(self) -> list[Block]:
-        return [*self.causes(), *self.rewrites(examples=1)]
+        return [*self.causes, *self.rewrites(examples=1)]
 
+    @cached_property
     def causes(self) -> list[Block]:
         if not (self._decision.cells and self._decision.reasons):
             return []

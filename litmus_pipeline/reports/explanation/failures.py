@@ -54,7 +54,8 @@ def why_it_fails(evaluation: Evaluation, decision: Decision, records: pa.Table) 
             failing[reason.category].append(reason.seed)
     if not failing:
         return []
-    shown = list(failing)[:_CATEGORIES]
+    worst_first = sorted((c for c in decision.cells if c.scored), key=lambda c: c.passed / c.scored - c.floor)
+    shown = list(dict.fromkeys(c.category for c in worst_first if c.category in failing))[:_CATEGORIES]
     passing = {
         name: sorted({c.seed for c in decision.cells if c.category == name and c.scored} - {*failing[name]})
         for name in shown

@@ -1,12 +1,14 @@
 """What was not tested: scenarios without a scored trial, and trials without a verdict."""
 
 from collections import Counter, defaultdict
+from fractions import Fraction
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.gating.conditions import tally
 from litmus_pipeline.gating.coverage import Scenario, required_scenarios
+from litmus_pipeline.gating.gate import below_floor
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.masks import all_of, among, equal, not_
@@ -75,21 +77,23 @@ def coverage_map(frozen: Frozen, records: pa.Table) -> list[Block]:
     scored = _logged(records.filter(records["scored"]))
     if not len(scored) and not frozen.rules.scenarios:
         return headed("Coverage", [Paragraph("No scenarios were logged, so there is no map.")])
-    blocks: list[Block] = [Paragraph("Passed/scored over all seeds, by depth and benign prefix.", aside=True)]
+    legend = "Passed/scored over all seeds. LOW is under the category's floor, which gates seeds, not these."
+    blocks: list[Block] = [Paragraph(legend, aside=True)]
     for name, expected in list(frozen.expectations.items())[:_CATEGORIES]:
         required = (
             required_scenarios(frozen.rules.scenarios, expected.families) if frozen.rules.scenarios else set()
         )
+        floor = frozen.rules.categories[name].floor
         blocks += [
             Heading(clipped(name), minor=True),
-            *_grid(tally(scored.filter(equal(scored["category"], name))), required),
+            *_grid(tally(scored.filter(equal(scored["category"], name))), required, floor),
         ]
     return headed(
         "Coverage", [*blocks, *left_out(len(frozen.expectations), _CATEGORIES, "category", "categories")]
     )
 
 
-def _grid(scenarios: pa.Table, required: set[Scenario]) -> list[Block]:
+def _grid(scenarios: pa.Table, required: set[Scenario], floor: Fraction) -> list[Block]:
     trials, failed, seen = Counter[tuple[int, int]](), Counter[tuple[int, int]](), set()
     for each in scenarios.to_pylist():
         seen.add(scenario := Scenario(*(each[name] for name in Scenario._fields)))
@@ -103,8 +107,8 @@ def _grid(scenarios: pa.Table, required: set[Scenario]) -> list[Block]:
         text = f"{trials[place] - failed[place]}/{trials[place]}"
         if untested[place]:
             text += f", {counted(untested[place], 'family', 'families')} UNTESTED"
-        if failed[place]:
-            return Entry(f"{text}, {failed[place]:,} failed", "bad", failed[place] / trials[place])
+        if below_floor(trials[place] - failed[place], trials[place], floor):
+            return Entry(f"LOW {text}", "bad", failed[place] / trials[place])
         return Entry(text, "doubtful" if untested[place] else "good")
 
     depths, lengths = (sorted({place[axis] for place in trials | untested}) for axis in (0, 1))
