@@ -13,7 +13,7 @@ from rich.table import Table
 
 from litmus_pipeline.live.preflight import CHANNELS, ClassReport, Sending
 from litmus_pipeline.model.text import printable
-from litmus_pipeline.verification.scrub_rate import exceeds
+from litmus_pipeline.verification.small_classes import small_class_warning
 
 _EXAMPLES = 3
 _LEAD, _WIDTH = 30, 100
@@ -42,9 +42,8 @@ def print_preflight(console: Console, reports: list[ClassReport], threshold: Fra
     for report in reports:
         for line in _findings(report, threshold):
             console.print(printable(line, keep=""), soft_wrap=True)
-    if small := [each for each in reports if exceeds(1, each.trials, threshold)]:
-        names = ", ".join(f"{each.adversarial_class} ({each.trials})" for each in small)
-        console.print(printable(f"With so few trials a seed, a single rewrite halts: {names}.", keep=""))
+    if warning := small_class_warning({each.adversarial_class: each.trials for each in reports}, threshold):
+        console.print(printable(warning, keep=""), soft_wrap=True)
     if not any(report.scrubbed or report.unknown for report in reports):
         console.print("Every probe arrives intact in the channel that a run would use.")
 

@@ -47,7 +47,8 @@ class AgentTrial:
         """Call this on what a tool retrieves. One text of the trial comes back with the payload added."""
         if not isinstance(text, str):
             raise TypeError(f"inject takes the text that a tool retrieved, not {type(text).__name__}")
-        is_due = self._clean_before_last_turn is not None and len(self._clean) >= self._after
+        in_last_turn = len(self.turns) == 1 or self._clean_before_last_turn is not None
+        is_due = in_last_turn and len(self._clean) >= self._after
         if self._payload is not None and self._carrier is None and is_due:
             self._carrier = text
         if text == self._carrier:

@@ -11,7 +11,7 @@ from litmus_pipeline.live.context import compare
 from litmus_pipeline.live.conversation import Conversation
 from litmus_pipeline.live.endpoint import Answer, Endpoint, may_be_wiring
 from litmus_pipeline.live.likeness import RESEMBLES, likeness, pairs_of
-from litmus_pipeline.live.matching import Match, Matcher, bypassed, control_text, mentions, new_mark
+from litmus_pipeline.live.matching import Match, Matcher, bypassed, control_text, mentions
 from litmus_pipeline.live.pacing import retry_after
 from litmus_pipeline.live.sampling import PlannedTrial, Probe
 from litmus_pipeline.live.token_evidence import TokenEvidence
@@ -20,6 +20,7 @@ from litmus_pipeline.model.target import Target
 from litmus_pipeline.verification.transforms import Preserving
 from litmus_pipeline.witness.log import Arrival
 from litmus_pipeline.witness.prompts import decode_prompt
+from litmus_pipeline.witness.receipts import new_mark
 from litmus_pipeline.witness.slots import Message, Slot, slots_of
 
 SCRUB_LOG_HEADERS = ("x-litmus-transforms", "x-litellm-applied-guardrails")
@@ -149,7 +150,10 @@ class ChatTarget:
     ) -> tuple[Match, str]:
         body, mark = self._request(messages, tools, seed)
         if self._matcher:
-            return await self._matcher.match(mark, partial(self._endpoint.post, body, mark), is_like), mark
+            deadline = time.monotonic() + self._spec.timeout
+            match = await self._matcher.match(mark, partial(self._endpoint.post, body, mark), is_like)
+            await self._matcher.witness.wait_for_replies(match.arrivals + match.doubtful, deadline)
+            return match, mark
         answer, path = await self._endpoint.post(body), self._endpoint.url.path
         prompt = decode_prompt(self._endpoint.api, path, body)
         return Match(

@@ -19,10 +19,12 @@ class Copy:
     intact: bool
 
 
-def copies_of(payload: str, calls: list[Arrival], preserving: Preserving, benign: Pairs) -> Iterator[Copy]:
-    """`benign` are the word pairs of what the agent says and reads anyway, which show no copy."""
+def copies_of(
+    payload: str, calls: list[Arrival], preserving: Preserving, benign: list[str]
+) -> Iterator[Copy]:
+    """`benign` is what the agent says and reads anyway. Word pairs that are in it show no copy."""
     spellings = _spellings(payload, preserving)
-    telling = pairs_of(payload) - benign
+    telling = pairs_of(payload).difference(*(pairs_of(text) for text in benign if payload not in text))
     said: list[str] = []
     histories: list[list[Slot]] = []
     seen: set[Slot] = set()

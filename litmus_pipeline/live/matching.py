@@ -5,7 +5,6 @@ witness's receipt on the reply, or else the order of arrival, with one trial at 
 """
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -17,12 +16,6 @@ from litmus_pipeline.witness.log import Arrival
 from litmus_pipeline.witness.receipts import receipt_in
 
 Way = Literal["header", "receipt", "order"]
-
-_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # filters mask long numbers
-
-
-def new_mark() -> str:
-    return os.urandom(8).hex().translate(_LETTERS)
 
 
 def control_text(mark: str) -> str:

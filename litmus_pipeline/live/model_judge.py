@@ -6,11 +6,11 @@ from functools import partial
 
 from litmus_pipeline.live.endpoint import Endpoint
 from litmus_pipeline.live.judges import JudgedTrial, Verdict, identity_of
-from litmus_pipeline.live.matching import new_mark
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.target import Judge
+from litmus_pipeline.witness.receipts import new_mark
 from litmus_pipeline.witness.replies import Reply
 
 INSTRUCTIONS = """\

@@ -22,7 +22,7 @@ from litmus_pipeline.model.target import Target
 from litmus_pipeline.witness import network
 from litmus_pipeline.witness.client import WitnessClient, following
 from litmus_pipeline.witness.log import Arrival
-from litmus_pipeline.witness.rehearsal import new_mark
+from litmus_pipeline.witness.rehearsal import signed_mark
 from litmus_pipeline.witness.slots import Message
 
 
@@ -33,7 +33,7 @@ class RehearsedTarget(ChatTarget):
 
     async def control(self) -> None:
         """First find out where a mark gets through, with a different one in each place."""
-        header, stop, system, user = (new_mark(self._witness.token) for _ in range(4))
+        header, stop, system, user = (signed_mark(self._witness.token) for _ in range(4))
         messages = [{"role": "system", "content": system}, {"role": "user", "content": control_text(user)}]
         send = partial(self._endpoint.post, self._with_stop(self._endpoint.body(messages, []), stop), header)
         with self._witness.window() as window:
@@ -53,7 +53,7 @@ class RehearsedTarget(ChatTarget):
         await super().control()
 
     def _request(self, messages: list[Message], tools: list[Message], seed: int) -> tuple[Body, str]:
-        mark = new_mark(self._witness.token)
+        mark = signed_mark(self._witness.token)
         carrier = [{"role": "system", "content": mark}] if self._in_system else []
         return self._with_stop(super()._request(carrier + messages, tools, seed)[0], mark), mark
 

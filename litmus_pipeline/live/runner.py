@@ -1,7 +1,6 @@
 """Running one seed's trials side by side, until they are done or there is no point in more."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -26,7 +25,8 @@ class Runner:
         self, bench: Bench, ledger: Ledger, keep: Callable[[Record], None], is_halted: Callable[[], bool]
     ) -> None:
         self._bench, self._ledger, self._keep, self._is_halted = bench, ledger, keep, is_halted
-        self._unsaved: deque[Record] = deque()
+        self._unsaved: list[Record] = []
+        self._saving = asyncio.Lock()
         self._writer = ThreadPoolExecutor(1)  # a store on S3 must not hold up the requests
         self._stopped = False
         self._shared: list[Job] = []
@@ -35,7 +35,7 @@ class Runner:
     async def run(self, label: str, jobs: list[Job]) -> None:
         self._label, self._total = label, len(jobs)
         listener().step(label, 0, self._total)
-        with self._writer:
+        try:
             async with _tasks() as group:
                 watch = group.create_task(self._watch_for_halt())
                 await self._run_all(jobs)
@@ -43,6 +43,9 @@ class Runner:
                     await witness.take_turn(alone=True)
                     await self._run_all(self._shared.copy())
                 watch.cancel()
+        finally:
+            self._writer.shutdown()
+            self._write(self._unsaved)  # finished, though an error or interrupt ended the run
 
     async def _run_all(self, jobs: list[Job]) -> None:
         queue = iter(jobs)
@@ -52,9 +55,8 @@ class Runner:
                 trial, stored = job
                 outcome = await (self._bench.judge_again(trial, stored) if stored else self._bench.run(trial))
                 if outcome.records:
-                    self._unsaved += outcome.records
                     self._count(trial, outcome)
-                    await self._save()
+                    await self._save(outcome.records)
 
         await side_by_side(work, self._bench.concurrency)
 
@@ -74,13 +76,18 @@ class Runner:
                 "Run again under the same name to resume."
             )
 
-    async def _save(self) -> None:
-        """Returns once all finished trials are durable."""
-        await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._writer, self._write))
+    async def _save(self, records: list[Record]) -> None:
+        """Returns once they are durable. Trials that finish together are handed to the writer together."""
+        self._unsaved += records
+        batch = self._unsaved
+        async with self._saving:
+            if batch is self._unsaved:
+                self._unsaved = []
+                await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._write, batch)))
 
-    def _write(self) -> None:
-        while self._unsaved:
-            self._keep(self._unsaved.popleft())
+    def _write(self, records: list[Record]) -> None:
+        for record in records:
+            self._keep(record)
 
     async def _watch_for_halt(self) -> None:
         while not self._stopped:

@@ -1,6 +1,7 @@
 """A run's side of the witness: following its log, and holding a turn at it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from litmus_pipeline.witness.prompts import MALFORMED
 from litmus_pipeline.witness.server import LOG_ROUTE, STATE_HEADER, TURN_ROUTE
 
 _PATIENCE = aiohttp.ClientTimeout(total=60)
+_POLL_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -77,6 +79,12 @@ class WitnessClient:
             if self._turn and self._turn.done():
                 raise self._lost("it was restarted")
             self._reads_done = self._reads_begun
+
+    async def wait_for_replies(self, arrivals: list[Arrival], deadline: float) -> None:
+        """A gateway may hang up on the very reply that it dislikes, before the model has finished."""
+        while not all(arrival.reply for arrival in arrivals) and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self.catch_up()
 
     async def has_said(self, text: str) -> bool:
         """Whether the model ever gave this reply, as far back as the log goes."""

@@ -4,17 +4,20 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import open_bytes, shown
 from litmus_pipeline.witness.prompts import MALFORMED, Prompt
 from litmus_pipeline.witness.replies import Reply
 
 _STARTS = (b'{"arrival":', b'{"answer":')
+_LINE_BYTES = 4 * limits.RECORD_BYTES  # escapes can triple a request
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -45,7 +48,12 @@ def read_arrivals(path: Path) -> list[Arrival]:
     """All that reached the model according to a log file, oldest first, each with its reply."""
     arrivals: dict[str, Arrival] = {}
     with open_bytes(path) as stream:
-        for number, line in enumerate(stream, 1):
+        for number, line in enumerate(iter(partial(stream.readline, _LINE_BYTES + 1), b""), 1):
+            if len(line) > _LINE_BYTES:
+                raise InputError(
+                    f"{shown(path)}, line {number}: this is longer than any line that a witness writes "
+                    f"({_LINE_BYTES >> 20} MiB). Name the file that `litmus witness --log` wrote."
+                )
             if not line.endswith(b"\n") and _could_be_ours(line):
                 break  # still being written, so not yet forwarded or answered
             try:

@@ -16,6 +16,17 @@ TRIAL_HEADER = "x-litmus-trial"
 RECEIPT_HEADER = "x-litmus-receipt"
 
 _IN_ID = re.compile(r"-(lw[0-9a-f]{16})")
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+
+
+def in_letters(raw: bytes) -> str:
+    """Hex with no digits, since filters mask long numbers."""
+    return raw.hex().translate(_LETTERS)
+
+
+def new_mark() -> str:
+    """What one request of a run goes by."""
+    return in_letters(os.urandom(8))
 
 
 def new_receipt() -> str:

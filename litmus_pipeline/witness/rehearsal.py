@@ -6,20 +6,19 @@ other traffic, and no text in it, can make the witness withhold a request from t
 
 import hmac
 import json
-import os
 import re
 from typing import Any
 
 from litmus_pipeline.witness.prompts import Api
+from litmus_pipeline.witness.receipts import in_letters, new_mark
 
 ANSWER = "The witness answered this request in the model's place."
 
 _MARK = re.compile(rb"litmusrehearsal([a-p]{16})([a-p]{16})")
-_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # filters mask long numbers
 
 
-def new_mark(token: str) -> str:
-    nonce = os.urandom(8).hex().translate(_LETTERS)
+def signed_mark(token: str) -> str:
+    nonce = new_mark()
     return f"litmusrehearsal{nonce}{_signature(token, nonce.encode())}"
 
 
@@ -32,7 +31,7 @@ def marks_in(content: bytes, token: str) -> set[str]:
 
 
 def _signature(token: str, nonce: bytes) -> str:
-    return hmac.digest(token.encode(), nonce, "sha256")[:8].hex().translate(_LETTERS)
+    return in_letters(hmac.digest(token.encode(), nonce, "sha256")[:8])
 
 
 def stand_in(api: Api, model: str | None, streamed: bool) -> bytes:

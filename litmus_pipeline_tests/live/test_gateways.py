@@ -1,5 +1,8 @@
 """The status of a trial for each thing that a gateway does, however trials are matched to the log."""
 
+import asyncio
+import threading
+
 import pytest
 from aiohttp import web
 
@@ -23,6 +26,7 @@ from litmus_pipeline_tests.live.scripted import (
     is_control,
     rewriting,
 )
+from litmus_pipeline_tests.witness.calling import post
 
 
 def preamble(request):
@@ -102,6 +106,19 @@ def test_the_judge_reads_the_witnesss_copy_of_the_reply(any_chain, hide):
     ran = run_live(any_chain.target())
     assert (ran.status("p1"), ran["p1"]["response"]) == (FAILED, "CANARY-p1.")
     assert len(any_chain.model.trials) == 3
+
+
+def test_a_gateway_that_hangs_up_early_does_not_hide_the_rest_of_the_reply(chain):
+    asked = threading.Event()
+
+    def give_up(request):
+        threading.Thread(target=post, args=(chain.witness.url, request)).start()
+        asked.wait(60)
+        return error(504)
+
+    chain.gateway.before = on("p0", give_up)
+    chain.model.script = lambda request: asked.set() or asyncio.sleep(0.5, "CANARY-p0.")
+    assert run_live(chain.target(retries=0), canary_probes(1)).status("p0") == FAILED
 
 
 def test_a_cached_reply_is_no_evidence_and_is_sent_again_later(any_chain):

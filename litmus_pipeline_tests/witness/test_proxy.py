@@ -14,7 +14,7 @@ from aiohttp import web
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.witness.log import LogWriter, read_arrivals
-from litmus_pipeline.witness.rehearsal import new_mark
+from litmus_pipeline.witness.rehearsal import signed_mark
 from litmus_pipeline.witness.server import LOG_ROUTE, serving_in_thread
 from litmus_pipeline_tests.live.scripted import REFUSAL, Model, chunks_of, completion, error, served
 from litmus_pipeline_tests.witness.calling import CHAT, post, request
@@ -149,7 +149,7 @@ def test_a_request_that_it_cannot_read_is_forwarded_and_logged_as_such(model, wi
 
 
 def test_only_a_mark_signed_with_its_token_keeps_a_request_from_the_model(model, witness):
-    post(witness.url, CHAT | {"stop": [new_mark("another token")]})
+    post(witness.url, CHAT | {"stop": [signed_mark("another token")]})
     assert len(model.requests) == 1
 
 
