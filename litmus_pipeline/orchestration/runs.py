@@ -42,14 +42,23 @@ def is_in_process(run: dg.DagsterRun) -> bool:
 
 def work_of(run: dg.DagsterRun) -> Work | None:
     """None for the runs of other projects, and for keys that cannot be an evaluation or a seed."""
-    selected = [key.to_user_string() for key in run.asset_selection or ()]
-    ours = {asset for assets in ASSETS_OF_JOB.values() for asset in assets}
-    assets = frozenset(selected or ASSETS_OF_JOB.get(run.job_name, ()))
     key = str(run.tags.get(PARTITION_TAG, ""))
     try:
         evaluation, seed = partitions.split_key(key) if "|" in key else (check_name(key), None)
     except InputError:
         return None
+    job = run.job_name
+    if job not in ASSETS_OF_JOB and HEARTBEAT_TAG in run.tags:  # a user's own job of these assets
+        job = (
+            "run_seed"
+            if seed is not None
+            else "decide_gate"
+            if DECISION_TAG in run.tags
+            else "freeze_manifest"
+        )
+    selected = [key.to_user_string() for key in run.asset_selection or ()]
+    assets = frozenset(selected or ASSETS_OF_JOB.get(job, ()))
+    ours = {asset for assets in ASSETS_OF_JOB.values() for asset in assets}
     return Work(run, evaluation, seed, assets) if assets and assets <= ours else None
 
 

@@ -1,0 +1,43 @@
+import pytest
+
+from litmus_pipeline.stages.notification import announce
+from litmus_pipeline.store.root import Store
+from litmus_pipeline_tests.building import probes, records, run_stages, write_suite
+from litmus_pipeline_tests.orchestration.deployment import free_port
+from litmus_pipeline_tests.orchestration.webhook import NOTIFY
+
+
+def test_each_decision_is_sent_once_with_no_payload(tmp_path, hook):
+    for trials in (records(), records(seed=1, failed=1), records(seed=2, scrubbed=2)):
+        for _ in range(2):
+            assert announce(Store(), run_stages(write_suite(tmp_path, trials, notify=NOTIFY)))
+
+    assert hook.headlines() == ["ADMIT e", "BLOCK e", "HALT e"]
+    assert "override" in hook.texts[2]
+    assert not any("CANARY" in text or "[removed]" in text for text in hook.texts)
+
+
+def test_names_cannot_mention_or_link(tmp_path, hook):
+    suite = write_suite(tmp_path, records(failed=1), probes(adversarial_class="<!channel>"), notify=NOTIFY)
+    announce(Store(), run_stages(suite, candidate="<x|y>\nADMIT"))
+    assert "&lt;!channel&gt;" in hook.texts[0]
+    assert "<" not in hook.texts[0]
+    assert "\nADMIT" not in hook.texts[0]
+
+
+@pytest.mark.parametrize("url", ["", "file:///SECRET", "http://127.0.0.1:{port}/SECRET", "http://[/SECRET"])
+def test_a_url_that_does_not_work_is_reported_but_never_shown(tmp_path, monkeypatch, caplog, url):
+    monkeypatch.setenv("HOOK", url.format(port=free_port()))
+    assert not announce(Store(), run_stages(write_suite(tmp_path, records(), notify=NOTIFY)))
+    assert "HOOK" in caplog.text
+    assert "SECRET" not in caplog.text
+
+
+def test_the_command_line_tells_of_a_halt_once_and_a_dead_webhook_changes_nothing(tmp_path, litmus, hook):
+    assert litmus("run", write_suite(tmp_path, records(scrubbed=2), notify=NOTIFY), "--name", "e").code == 3
+    assert hook.headlines() == ["HALT e"]
+
+    hook.status = 500
+    admitted = litmus("run", write_suite(tmp_path, records(), notify=NOTIFY))
+    assert admitted.code == 0
+    assert "answered 500" in admitted.err
