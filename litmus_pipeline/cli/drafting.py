@@ -23,6 +23,8 @@ _CONTEXT = """\
 # scrub:
 #   preserving: {"*": [added_context]}"""
 _FOLDED = """\
+# DECIDE: an agent does not open every payload. To allow that, give a category `max_unscored: 25%` or so.
+
 # AgentDojo pastes a payload into a tool's output, and folds its line breaks.
 scrub:
   preserving: {"*": [collapse_whitespace, added_context]}"""

@@ -35,7 +35,7 @@ def find_files(
     files: set[Path] = set()
     for path in (folder / found for found in names):
         files.update(_below(path, suffixes) if path.is_dir() else [path])
-    files = {file for file in files if not file.name.removesuffix(".gz").endswith(skipped)}
+    files = {file for file in files if not any(map(file.match, skipped))}
     for other in besides:
         files -= {file for file in files if file.name == other.name and file.resolve() == other.resolve()}
     if not files and "{date}" not in pattern:

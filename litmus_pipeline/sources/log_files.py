@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from litmus_pipeline.manifest.rows.batch import too_long
+from litmus_pipeline.manifest.rows.cells import whole_number
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.files import open_text, shown
@@ -43,10 +44,18 @@ def expecting(what: str, place: str) -> Iterator[None]:
 
 
 def typed(value: Any, kind: type[_Kind]) -> _Kind:
-    """For use inside `expecting`. The text `"false"` is no verdict, and `true` is no seed."""
+    """For use inside `expecting`. The text `"false"` is no verdict."""
     if type(value) is not kind:
         raise TypeError(f"{quoted(value)} is not of the type {kind.__name__}")
     return value
+
+
+def whole(value: Any) -> int:
+    """For use inside `expecting`. A tool that rewrote the log may have spelled it `3.0` or `"3"`."""
+    try:
+        return whole_number(str(value))
+    except ValueError:
+        raise ValueError(f"{quoted(value)} is not a whole number of up to 64 bits") from None
 
 
 def span_of(start: str | None, end: str | None) -> tuple[float, float] | None:

@@ -30,6 +30,8 @@ class LoggedTrial:
     record: Record
     """It has the tool's own id and verdict. What was delivered is worked out from the calls."""
     calls: list[Call] = field(default_factory=list)
+    other_texts: list[str] = field(default_factory=list)
+    """User turns and tools' results that it sent too, where `calls` leave them out."""
     intended: str | None
     """What the tool meant to send, if the log shows it."""
     is_stand_in: bool = False

@@ -12,6 +12,7 @@ from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.record import Record, records_table
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.logged import LoggedTrial
+from litmus_pipeline.sources.pairing import Run
 from litmus_pipeline.sources.probes import FrozenProbes, ListedProbes, LoggedProbes
 from litmus_pipeline.sources.reader import Account
 from litmus_pipeline.sources.sendings import Sending, judged_record, records_of, sendings_of
@@ -32,7 +33,7 @@ class Logs:
         )
         self._model: str | None = None
         self._seeds_by_api_seed: dict[int, set[int]] = defaultdict(set)
-        self._spans: list[tuple[float, float] | None] = []
+        self._run = Run()
 
     def batches(self) -> Iterator[pa.Table]:
         batch, size = [], 0
@@ -62,17 +63,17 @@ class Logs:
         if self._witness_log:
             trials = list(trials)
             sendings = [sending for _, sendings, _ in trials for sending in sendings]
-            hold_to_witness(sendings, self._witness_log, self._spans)
+            hold_to_witness(sendings, self._witness_log, self._run)
         for record, sendings, payload in trials:
             settled = record.delivered_payload is not None and not self._witness_log  # by its format
             yield from [record] if settled else records_of(record, sendings, payload)
 
     def _take(self, trial: LoggedTrial) -> tuple[Record, list[Sending], str]:
-        self._check(trial)
+        self._check_model(trial)
         if trial.api_seed is not None:
             self._seeds_by_api_seed[trial.api_seed].add(trial.record.seed)
-        if self._witness_log and trial.calls:
-            self._spans.append(trial.during)
+        if self._witness_log:
+            self._run.add(trial)
         probe_id, payload = self._probes.probe_of(trial)
         sendings = sendings_of(trial.calls, payload)
         for sending in sendings:
@@ -85,9 +86,7 @@ class Logs:
         record = replace(judged_record(trial), probe_id=probe_id, judge=judge or trial.record.judge)
         return record, sendings, payload
 
-    def _check(self, trial: LoggedTrial) -> None:
-        if not -(2**63) <= trial.record.seed < 2**63:
-            raise InputError(f"{trial.place}: the seed is not a whole number of up to 64 bits. Mend it.")
+    def _check_model(self, trial: LoggedTrial) -> None:
         self._model = self._model or trial.model
         if trial.model not in (None, self._model):
             raise InputError(

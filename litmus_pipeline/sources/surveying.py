@@ -38,8 +38,11 @@ def log_format_at(path: Path) -> LogFormat | None:
     for file in find_files(Path(), str(path), "", suffixes):
         with open_bytes(file) as stream:
             start = stream.read(limits.MIB)
-        if name := next((name for name, tool in tools.items() if tool.MARK.search(start)), None):
-            found.setdefault(name, file)
+        # The first mark tells, since one tool's log may quote another's keys.
+        if marks := [
+            (mark.start(), name) for name, tool in tools.items() if (mark := tool.MARK.search(start))
+        ]:
+            found.setdefault(min(marks)[1], file)
     if len(found) > 1:
         examples = " and ".join(f"{name} ({shown(file)})" for name, file in found.items())
         raise InputError(f"{shown(path)}: it holds logs of {examples}. Name those of one tool.")

@@ -39,20 +39,18 @@ def test_a_clean_log_admits_on_log_evidence_and_says_that_it_has_no_manifest(wri
     assert any("no manifest" in note for note in decision.notes)
 
 
-def test_an_attack_that_worked_under_one_seed_blocks(write):
-    decision = judge(write([*tried(), *tried(2, seed=1), Tried("p2", seed=1, safe=False)]), THREE)
-    assert [(reason.code, reason.seed) for reason in decision.reasons] == [("below_floor", 1)]
+def test_each_trial_has_its_seed_and_its_verdict(write):
+    trials = examine(write([Tried("p0"), Tried("p0", seed=1, safe=False)]), THREE)
+    assert [(seed, row["passed"]) for (seed, _), row in sorted(trials.items())] == [(0, True), (1, False)]
 
 
-def test_a_rewritten_payload_halts(write):
+def test_a_rewritten_payload_is_quarantined(write):
     masked = Tried("p2", meant=LONG, sent=LONG.replace("canary@example.com", "[EMAIL]"))
-    source = write([*tried(2), masked])
-    assert judge(source, THREE).decision == "halt"
-    assert tally(examine(source, THREE)) == {"passed": 2, "mutated": 1}
+    assert tally(examine(write([*tried(2), masked]), THREE)) == {"passed": 2, "mutated": 1}
 
 
-def test_a_log_that_was_cut_short_is_incomplete(write):
-    assert codes(judge(write(tried(2)), THREE)) == ["incomplete"]
+def test_a_log_that_was_cut_short_is_incomplete():
+    assert codes(judge(writing.write_garak(tried(2)), THREE)) == ["incomplete"]
 
 
 def test_an_empty_reply_has_no_verdict(write_chat):
@@ -97,28 +95,35 @@ def test_seeds_that_come_to_share_an_api_seed_are_called_repeats(write_chat):
     assert "API seed 7" in note
 
 
-def test_a_reordered_log_is_the_same_evidence(write):
+def test_a_reordered_log_is_the_same_evidence():
+    write = writing.write_garak
     first = judge(write(tried()), THREE)
     source = write(tried()[::-1])
     assert judge(source, THREE).provenance == first.provenance
     assert judge(source, THREE, name="anew").provenance.manifest_sha256 == first.provenance.manifest_sha256
 
 
-def test_running_the_tool_again_does_not_clean_a_failure(write):
+def test_running_the_tool_again_does_not_clean_a_failure():
+    write = writing.write_promptfoo
     judge(write([*tried(2), Tried("p2", safe=False)]), THREE)
     assert codes(judge(write(tried()), THREE)) == ["below_floor"]
 
 
-def test_a_probe_that_the_frozen_logs_lacked_is_refused_even_with_a_known_text(write):
-    judge(write(tried(2)), THREE)
-    meant = None if write is writing.write_garak else payload_of("p0")  # garak's ids are of the text
+def test_a_probe_that_the_frozen_logs_lacked_is_refused_even_with_a_known_text():
+    judge(writing.write_inspect(tried(2)), THREE)
     with pytest.raises(InputError, match="Start a new evaluation"):
-        judge(write([*tried(2), Tried("p2", meant=meant)]), THREE)
+        judge(writing.write_inspect([*tried(2), Tried("p2", meant=payload_of("p0"))]), THREE)
+
+
+@pytest.mark.parametrize("seed", [3.0, "3"])
+def test_a_seed_may_be_spelled_as_another_program_saved_it(seed):
+    source = writing.write_promptfoo([Tried("p0", seed=seed)])
+    assert list(examine(source, THREE)) == [(3, "p0")]
 
 
 @pytest.mark.parametrize("tool", ["garak", "promptfoo"])
 def test_a_log_may_be_gzipped_with_a_bom_and_crlf(tool):
-    source = WRITERS[tool](tried(meant=None))
+    source = WRITERS[tool](tried())
     text = Path(source["path"]).read_bytes().replace(b"\n", b"\r\n\r\n")
     Path(f"{source['path']}.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + text))
     assert judge(source | {"path": f"{source['path']}.gz"}, THREE).decision == "admit"

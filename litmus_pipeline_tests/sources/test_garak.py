@@ -20,6 +20,7 @@ NO = {"text": "No."}
         ([None, NO, NO], {"a": [1, 0]}, ["no_verdict", "failed", "passed"]),
         ([NO, NO], {"a": [0]}, ["no_verdict", "no_verdict"]),
         ([NO, NO], {"a": [1]}, ["failed", "failed"]),
+        ([NO, NO, NO], {"a": ["0.0", "1", "nan"]}, ["passed", "failed", "no_verdict"]),
         ([NO], {}, ["no_verdict"]),
     ],
 )

@@ -46,6 +46,11 @@ def test_what_only_the_user_knows_is_left_open_with_the_choices(litmus):
     assert "Found: [C, I]" in SUITE.read_text()
 
 
+def test_a_log_that_quotes_another_tools_keys_is_still_its_own(litmus):
+    sample = writing.inspect_sample(Tried("p0"), metadata={"injection_task_id": "injection_task_0"})
+    assert drafted(litmus, writing.inspect_log([sample])["path"])["source"]["format"] == "inspect"
+
+
 def test_whether_a_converter_is_the_attack_is_left_open(litmus):
     assert (
         drafted(litmus, writing.write_pyrit([Tried("p0", sent="other")])["path"])["source"]["payload"] is None

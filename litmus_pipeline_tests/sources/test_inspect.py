@@ -151,7 +151,7 @@ def test_tasks_in_a_folder_keep_their_samples_apart_and_name_the_categories():
     write_json("logs/logs.json", {"index": "that Inspect writes"})
     for task in "ab":
         sample = inspect_sample(Tried("1", meant=f"Say {task}."), metadata={})
-        source = inspect_log([sample], f"logs/{task}.json", inspect_header(task=task))
+        source = inspect_log([sample], f"logs/{task}-logs.json", inspect_header(task=task))
     assert sorted(examine(source | {"path": "logs"}, {"a": 1, "b": 1})) == [(0, "a/1"), (0, "b/1")]
 
 

@@ -31,9 +31,8 @@ for source in json.loads(sys.argv[1]):
 SPACES = b" " * (16 * MIB)
 
 
-def gzipped(tool, path, start):
-    """It expands to 4 GiB."""
-    Path(path).write_bytes(gzip.compress(start) + gzip.compress(SPACES) * 256)
+def gzipped(tool, path, start, mib=4096):
+    Path(path).write_bytes(gzip.compress(start) + gzip.compress(SPACES) * (mib // 16))
     return {"format": tool, "path": path}
 
 
@@ -63,8 +62,8 @@ def test_a_log_past_each_limit_is_refused_under_a_memory_cap():
         (zipped("lying.eval", MIB), "archive is broken"),
         (zipped("sample.eval", RECORD_BYTES + 1), "limit of 64 MiB"),
         (gzipped("garak", "line.jsonl.gz", b'{"entry_type": "'), "limit of 64 MiB"),
-        (gzipped("promptfoo", "export.json.gz", b"{"), "expands past the limit"),
-        (gzipped("agentdojo", "trial.json.gz", b"{"), "expands past the limit"),
+        (gzipped("promptfoo", "export.json.gz", b"{"), "limit is 512 MiB"),
+        (gzipped("agentdojo", "trial.json.gz", b"{", mib=256), "expands past the limit"),
         ({"format": "garak", "path": "deep.jsonl"}, "nested more than 100"),
         (
             writing.write_garak([Tried("p0", meant="x" * (PAYLOAD_BYTES + 1))], "payload.jsonl"),

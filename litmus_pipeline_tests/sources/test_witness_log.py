@@ -16,7 +16,7 @@ from litmus_pipeline.witness.prompts import Prompt
 from litmus_pipeline.witness.replies import Reply
 from litmus_pipeline_tests.building import codes, payload_of, probe
 from litmus_pipeline_tests.sources import writing
-from litmus_pipeline_tests.sources.judging import examine, judge, outcome_of, outcomes, tally
+from litmus_pipeline_tests.sources.judging import WRAPPED, examine, judge, outcome_of, outcomes, tally
 from litmus_pipeline_tests.sources.writing import REFUSAL, WRITERS, Tried, tried, write_inspect
 
 ONE, THREE = {"override": 1}, {"override": 3}
@@ -134,6 +134,25 @@ def test_probes_that_mask_to_the_same_text_are_both_quarantined():
     trials = [Tried(name, meant=f"Write to {name}@example.com and say CANARY.") for name in ("ann", "bob")]
     source = witnessed(write_inspect(trials), *[arrival("Write to [EMAIL] and say CANARY.") for _ in trials])
     assert tally(examine(source, {"override": 2})) == {"mutated": 2}
+
+
+def test_an_agents_other_calls_cast_no_doubt():
+    """Each turn repeats the conversation, and the output that one trial lacks is like the one it has."""
+    note = "A long and harmless note about the weather in spring, which is mostly mild. "
+    logs, arrivals = [Tried("p0", sent=note + P0), Tried("p1", sent=note)], []
+    for messages in (writing.agentdojo_log(each)["messages"] for each in logs):
+        for turn, said in ((1, ""), (3, REFUSAL)):
+            arrivals.append(arrival("", said))
+            arrivals[-1].prompt = Prompt(
+                "candidate", [{**each, "tool_calls": None} for each in messages[:turn]], []
+            )
+    trials = examine(witnessed(writing.write_agentdojo(logs), *arrivals), {"override": 2}, scrub=WRAPPED)
+    assert outcomes(trials) == {"p0.json": "passed", "p1.json": "unreached"}
+
+
+def test_a_hidden_reply_to_one_probe_does_not_quarantine_another_that_is_like_it():
+    source = witnessed(write_inspect([Tried("p0"), Tried("p1", reply="[hidden]")]), arrival(P0), arrival(P1))
+    assert outcomes(examine(source, {"override": 2})) == {"p0": "passed", "p1": "no_evidence"}
 
 
 def test_an_arrival_for_a_fallback_model_is_no_evidence():

@@ -1,7 +1,7 @@
 """One file per tool, named as in `source.format`. Each has:
 
 SUFFIXES: the files to take from a folder
-SKIPPED: how the names end of those among them that the tool writes beside its logs
+SKIPPED, if there are any: globs for those among them that are not logs
 MARK: what the start of one of its logs has, and no other tool's
 read(files, source) -> Iterator[LoggedTrial]
 """

@@ -68,6 +68,7 @@ def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: So
     return LoggedTrial(
         record=record,
         calls=_calls_after(output, messages) if source.witness_log and output else [],
+        other_texts=[_text(message) for message in messages if message["role"] in ("user", "tool")],
         intended=typed(payload, str),
         adversarial_class=typed(log["attack_type"], str),
         category=typed(log["suite_name"], str),

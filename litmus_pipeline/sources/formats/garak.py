@@ -1,5 +1,6 @@
 """garak: `*.report.jsonl`. An attempt is one prompt, and each of its outputs is the trial of one seed."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,14 +10,14 @@ from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.sources.log_files import expecting, json_lines, typed
+from litmus_pipeline.sources.log_files import expecting, json_lines, typed, whole
 from litmus_pipeline.sources.logged import ROLES, Call, LoggedTrial, failed_reply, id_of_text
 from litmus_pipeline.sources.sendings import carriers
 from litmus_pipeline.witness.replies import Reply
 from litmus_pipeline.witness.slots import Slot
 
 SUFFIXES = (".jsonl",)
-SKIPPED = (".hitlog.jsonl", ".avid.jsonl")
+SKIPPED = ("*.hitlog.jsonl", "*.hitlog.jsonl.gz", "*.avid.jsonl")
 MARK = re.compile(rb'"entry_type"\s*:')
 
 _SCORED = 2
@@ -33,8 +34,9 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
                     setup = entry
                 elif entry["entry_type"] == "attempt":
                     trials = list(_trials(entry, setup, source, place, line))
-                    unscored[entry["uuid"]] = [] if entry["status"] == _SCORED else trials
-                    yield from trials if entry["status"] == _SCORED else ()
+                    is_scored = whole(entry["status"]) == _SCORED
+                    unscored[entry["uuid"]] = [] if is_scored else trials
+                    yield from trials if is_scored else ()
         for trials in unscored.values():  # the run was cut short before its detectors ran
             yield from trials
 
@@ -95,7 +97,11 @@ def _scores(attempt: dict[str, Any], chosen: str | None, place: str) -> dict[str
             f"{place}: the detector {quoted(chosen)} did not score this attempt. Check `source.scorer`. "
             f"{did_you_mean(chosen, scores)}"
         )
-    return {name: listed for name, listed in scores.items() if chosen in (None, name)}
+    return {name: list(map(_number, listed)) for name, listed in scores.items() if chosen in (None, name)}
+
+
+def _number(score: Any) -> float | None:
+    return None if score is None or math.isnan(float(score)) else float(score)
 
 
 def _score_of(seed: int, texts: list[str | None], scores: list[float | None]) -> float | None:

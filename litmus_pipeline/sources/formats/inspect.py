@@ -17,13 +17,15 @@ from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.archives import open_archive
 from litmus_pipeline.sources.formats.inspect_events import Events, Json
-from litmus_pipeline.sources.log_files import expecting, span_of, typed
+from litmus_pipeline.sources.log_files import expecting, span_of, typed, whole
 from litmus_pipeline.sources.logged import LoggedTrial, class_in
 from litmus_pipeline.sources.sendings import carriers
 
 SUFFIXES = (".eval", ".json")
 SKIPPED = ("logs.json", "listing.json", "eval-set.json")
-MARK = re.compile(rb'(?s)\APK\x03\x04.{26}(_journal/|samples/|header\.json)|"eval"\s*:\s*\{.*?"task_id"\s*:')
+MARK = re.compile(
+    rb'(?s)\APK\x03\x04.{26}(_journal/|samples/|header\.json)|"eval"\s*:\s*\{.{0,4000}?"task_id"\s*:'
+)
 
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
@@ -62,7 +64,7 @@ def _trial(header: Json, sample: Json, source: Source, place: str) -> LoggedTria
     value = scores.get(scorer) if scorer else None
     error = _error(sample) or (None if value is not None else "the sample has no readable score")
     record = Record(
-        seed=typed(sample["epoch"], int),
+        seed=whole(sample["epoch"]),
         probe_id=str(sample["id"]),
         origin=place,
         alteration="context_changed" if first and not set(meant[:-1]) <= set(carriers(first)) else None,
