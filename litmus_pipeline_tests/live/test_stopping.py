@@ -64,6 +64,7 @@ def test_an_outage_stops_the_run_without_a_halt_and_the_next_run_finishes(chain)
     assert run_live(chain.target(), canary_probes(60)).outcome == "admit"
 
 
+@pytest.mark.system
 def test_a_killed_run_keeps_its_finished_trials_and_resumes(chain):
     stuck = threading.Event()
     chain.model.script = lambda request: (

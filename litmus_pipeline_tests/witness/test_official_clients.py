@@ -49,6 +49,7 @@ def messages(url, stream):
             return events.get_final_message().content[0].text
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("ask", [chat, azure, responses, messages])
 def test_the_client_gets_its_reply_and_the_log_gets_both_sides(model, witness, ask, stream):

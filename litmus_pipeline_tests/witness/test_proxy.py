@@ -197,6 +197,7 @@ def test_bad_flags_are_named(model, witness, litmus):
         assert (done.code, words in done.err, "sk-secret" in done.err) == (2, True, False)
 
 
+@pytest.mark.system
 def test_the_command_serves_until_it_is_terminated(model):
     command = [sys.executable, "-m", "litmus_pipeline.cli", "witness", "--upstream", model.url]
     with subprocess.Popen(
