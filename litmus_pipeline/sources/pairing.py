@@ -18,6 +18,10 @@ from litmus_pipeline.witness.log import Arrival
 from litmus_pipeline.witness.prompts import Prompt
 from litmus_pipeline.witness.receipts import receipt_in
 from litmus_pipeline.witness.replies import Reply
+from litmus_pipeline.witness.slots import call_of
+
+_Said = tuple[str, ...]
+"""A reply's words, then the tools that it calls. It is empty for one that failed."""
 
 _CLOCK_SLACK = 5
 """Seconds by which the tool's clock and the witness's may differ."""
@@ -73,11 +77,12 @@ def prompt_of(arrival: Arrival) -> Prompt:
     return arrival.prompt
 
 
-def said_in(reply: Reply | None) -> str | None:
+def said_in(reply: Reply | None) -> _Said:
     """Tools trim a reply, and some take the model's reasoning out of it."""
     if reply is None or reply.flaw:
-        return None
-    return collapse_whitespace(re.sub(r"(?s)\A\s*<think>.*?</think>", "", reply.text))
+        return ()
+    words = collapse_whitespace(re.sub(r"(?s)\A\s*<think>.*?</think>", "", reply.text))
+    return (words, *(call_of(call)[0] for call in reply.tool_calls))
 
 
 def _by_id(
@@ -115,11 +120,11 @@ def _pair(sending: Sending, arrival: Arrival, is_shared: bool) -> Group:
 
 
 def _by_text(sendings: list[Sending], arrivals: list[Arrival], run: Run) -> list[Group]:
-    by_reply: dict[str | None, dict[str, Group]] = defaultdict(dict)
+    by_reply: dict[_Said, dict[str, Group]] = defaultdict(dict)
     for sending in sendings:
         sent = sending.sent or ""
         by_reply[said_in(sending.reply)].setdefault(sent, Group(sent)).sendings.append(sending)
-    strays: dict[str | None, list[tuple[Arrival, list[str]]]] = defaultdict(list)
+    strays: dict[_Said, list[tuple[Arrival, list[str]]]] = defaultdict(list)
     for arrival in arrivals:
         groups, texts = by_reply.get(said_in(arrival.reply), {}), carriers(prompt_of(arrival).slots)
         if fitting := [groups[text] for text in reversed(texts) if text in groups]:
@@ -128,7 +133,7 @@ def _by_text(sendings: list[Sending], arrivals: list[Arrival], run: Run) -> list
         elif groups and (foreign := [text for text in texts or [""] if not run.sent(text)]):
             strays[said_in(arrival.reply)].append((arrival, foreign))
     for said, unexplained in strays.items():
-        _attribute(unexplained, list(by_reply[said].values()), is_telling=bool(said))
+        _attribute(unexplained, list(by_reply[said].values()), is_telling=any(said[:1]))
     return [group for groups in by_reply.values() for group in groups.values()]
 
 

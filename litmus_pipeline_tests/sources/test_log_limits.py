@@ -57,7 +57,11 @@ def test_a_log_past_each_limit_is_refused_under_a_memory_cap():
     huge_value = (
         f"update PromptMemoryEntries set original_value = zeroblob({RECORD_BYTES + 1}) where sequence"
     )
+    witnessed = writing.write_garak([Tried("p0")]) | {
+        "witness_log": gzipped("", "witness.jsonl.gz", b"")["path"]
+    }
     cases = [
+        (witnessed, "longer than any line"),
         (zipped("honest.eval", 2**32 - 2), "expands past the limit"),
         (zipped("lying.eval", MIB), "archive is broken"),
         (zipped("sample.eval", RECORD_BYTES + 1), "limit of 64 MiB"),
@@ -96,4 +100,4 @@ def test_a_log_past_each_limit_is_refused_under_a_memory_cap():
     assert done.returncode == 0, done.stderr
     for (source, cause), message in zip(cases, done.stdout.splitlines(), strict=True):
         assert cause in message
-        assert source["path"] in message
+        assert source.get("witness_log", source["path"]) in message

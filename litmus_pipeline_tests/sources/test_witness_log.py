@@ -14,6 +14,7 @@ from litmus_pipeline.model.source import LogFormat
 from litmus_pipeline.witness.log import Arrival, LogWriter
 from litmus_pipeline.witness.prompts import Prompt
 from litmus_pipeline.witness.replies import Reply
+from litmus_pipeline.witness.slots import tool_call
 from litmus_pipeline_tests.building import codes, payload_of, probe
 from litmus_pipeline_tests.sources import writing
 from litmus_pipeline_tests.sources.judging import WRAPPED, examine, judge, outcome_of, outcomes, tally
@@ -70,6 +71,10 @@ CASES = {
     "both intact and masked": ([arrival(P0), arrival(masked(P0))], "mutated"),
     "only in a system prompt": ([arrival(P0, role="system")], "no_evidence"),
     "with a reply that the gateway then hid": ([arrival(P0, "CANARY")], "no_evidence"),
+    "with a tool call that the gateway then dropped": (
+        [arrival(P0, tool_calls=[tool_call("send", {})])],
+        "no_evidence",
+    ),
     "and never answered": ([arrival(P0, None)], "no_evidence"),
     "for a server that may truncate it": ([arrival(P0, shortens="truncation")], "no_evidence"),
     "in one run, and replaced in another": ([arrival(P0), arrival("[removed]")], "no_evidence"),
