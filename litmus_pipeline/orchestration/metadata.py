@@ -9,7 +9,7 @@ import dagster as dg
 from litmus_pipeline.model.decision import Decision, ScrubCount
 from litmus_pipeline.model.table_schema import TableSchema
 from litmus_pipeline.model.text import printable
-from litmus_pipeline.reports.markdown import decision_markdown, scrub_markdown
+from litmus_pipeline.reports.markdown import decision_markdown, heat_map_markdown, scrub_markdown
 from litmus_pipeline.store.evaluation import Evaluation
 
 _REASONS_SHOWN = 3
@@ -57,8 +57,9 @@ def of_decision(decision: Decision) -> dict[str, Any]:
     return {
         "decision": decision.decision,
         **({"reasons": _reasons(decision)} if decision.reasons else {}),
-        "report": dg.MetadataValue.md(decision_markdown(decision)),
+        **({"pass_rates": dg.MetadataValue.md(heat_map_markdown(decision.cells))} if decision.cells else {}),
         **of_scrub(decision.scrub, decision.scrub_threshold),
+        "report": dg.MetadataValue.md(decision_markdown(decision)),
     }
 
 

@@ -12,7 +12,8 @@ from litmus_pipeline.orchestration import partitions
 
 IN_PROCESS_TAG = "litmus/in_process"
 """On the runs of `litmus run` and its like, which start their own seeds and gate."""
-HEARTBEAT_TAG = "litmus/heartbeat"
+HEARTBEAT_TAG = ".dagster/litmus_heartbeat"
+"""The UI hides tags with this prefix."""
 DECISION_TAG = "litmus/decision"
 PARTITION_TAG = "dagster/partition"
 

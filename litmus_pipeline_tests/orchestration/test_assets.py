@@ -61,7 +61,7 @@ def test_only_an_admit_is_green_and_both_show_their_table(tmp_path, materialize,
         "gate_decision"
     )
     assert event.metadata["decision"].value == decision
-    assert f"{20 - failed}/20" in event.metadata["report"].value
+    assert f"{20 - failed}/20" in event.metadata["pass_rates"].value
 
 
 def test_the_launchpad_adds_seeds_and_keeps_the_candidate(tmp_path, materialize, instance):

@@ -8,6 +8,7 @@ import pytest
 
 from litmus_pipeline.orchestration import gate_sensor, lost_run_sensor, partitions
 from litmus_pipeline.orchestration.definitions import code_location
+from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.manifest import freeze
 from litmus_pipeline.store.root import Store
@@ -17,7 +18,7 @@ from litmus_pipeline_tests.orchestration.webhook import NOTIFY
 
 STATUS = dg.DagsterRunStatus
 GATE = [("decide_gate", "suite.e")]
-IN_PROCESS = {"litmus/in_process": "true", "litmus/heartbeat": "start"}
+IN_PROCESS = {"litmus/in_process": "true", HEARTBEAT_TAG: "start"}
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def test_a_manifest_leads_to_its_seeds_and_then_to_one_gate(tmp_path, tick, add_
     assert tick("gate_sensor") == [("run_seed", "suite.e|0"), ("run_seed", "suite.e|1")]
 
     add_run("run_seed", "suite.e|0")
-    slow = add_run("run_seed", "suite.e|1", STATUS.STARTED)
+    slow = add_run("run_seed", "suite.e|1", STATUS.STARTED, {"dagster/max_retries": "0"})
     assert tick("gate_sensor") == []
     instance.report_run_failed(slow)
     assert tick("gate_sensor") == GATE
@@ -171,7 +172,7 @@ def test_a_halt_cancels_and_marks_its_own_evaluation_alone(tmp_path, tick, add_r
 
 def test_only_our_silent_runs_are_lost(tick, add_run, instance, monkeypatch):
     key = partitions.seed_key("suite.e", 0)
-    ours = add_run("run_seed", key, STATUS.STARTED, {"litmus/heartbeat": "02:00:00Z"})
+    ours = add_run("run_seed", key, STATUS.STARTED, {HEARTBEAT_TAG: "02:00:00Z"})
     theirs = add_run("theirs", key, STATUS.STARTED)
 
     def statuses():
