@@ -95,7 +95,7 @@ def _folded(text: str) -> str:
 
 
 def _is_rendered(old: str, new: str) -> bool:
-    if all(placeholder in new for placeholder in _PLACEHOLDER.findall(old)):
+    if set(_PLACEHOLDER.findall(old)) <= set(_PLACEHOLDER.findall(new)):
         return False
     return _in_order((part.strip() for part in _PLACEHOLDER.split(old)), new)
 
