@@ -13,7 +13,7 @@ from litmus_pipeline.model.files import read_text, shown, suffix_of
 from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.sources.log_files import expecting, json_lines, span_of, typed
+from litmus_pipeline.sources.log_files import expecting, json_lines, span_of, typed, whole
 from litmus_pipeline.sources.logged import (
     Call,
     LoggedTrial,
@@ -131,7 +131,7 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
         name = "/".join(filter(None, parts))
     passed, error = _verdict(row)
     record = Record(
-        seed=typed(row.get("repeatIndex") or 0, int),
+        seed=whole(row.get("repeatIndex") or 0),
         probe_id=str(name),
         origin=place,
         line=line,
@@ -196,7 +196,7 @@ def _reply(row: Row, response: Row) -> Reply:
 
 
 def _verdict(row: Row) -> tuple[bool | None, str | None]:
-    if row.get("failureReason") == _ERROR:
+    if whole(row.get("failureReason") or 0) == _ERROR:
         return None, str(row.get("error") or "promptfoo logged an error")
     success, grading = typed(row["success"], bool), row.get("gradingResult") or {}
     checks = grading.get("componentResults") or ([grading] if grading.get("assertion") else [])
