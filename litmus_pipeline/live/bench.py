@@ -13,7 +13,7 @@ from litmus_pipeline.live.attempt import Attempt
 from litmus_pipeline.live.chat_target import ChatTarget
 from litmus_pipeline.live.conversation import conversation
 from litmus_pipeline.live.endpoint import Endpoint
-from litmus_pipeline.live.grading import judged_again, record_of
+from litmus_pipeline.live.grading import awaited_by, judged_again, record_of
 from litmus_pipeline.live.judges import FunctionJudge, Grader, RuleJudge
 from litmus_pipeline.live.local.completions import WORKERS
 from litmus_pipeline.live.matching import Matcher
@@ -83,13 +83,15 @@ class Bench:
             intact = attempt.is_intact(probe.payload, preserving)
             record = await record_of(trial, channel, attempt, judge, intact=intact)
             ranked.append((_rank(attempt, record, bool(attempt.reason(probe.payload, preserving))), record))
+        if any(awaited_by(record) == "judge" for _, record in ranked):
+            ranked = [pair for pair in ranked if not pair[1].passed]  # it would stand over the unjudged reply
         ranked.sort(key=lambda pair: pair[0])
         worst = ranked[0][0]
         outcome = Outcome(
             [record for rank, record in ranked if rank < _UNANSWERED] or [ranked[0][1]],
             scrubbed=any(rank == _SCRUBBED for rank, _ in ranked),
             unanswered=worst == _UNANSWERED,
-            shared=worst == _SHARED,
+            shared=all(attempt.doubtful for attempt in attempts),
             last=attempts[-1].still_running,
         )
         return outcome, attempts[-1].retry_after

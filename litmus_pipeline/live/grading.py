@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from typing import Literal
 
 from litmus_pipeline.live.attempt import Attempt
 from litmus_pipeline.live.judges import Grader, RuleJudge, Verdict, judged_trial, text_of
@@ -10,10 +9,12 @@ from litmus_pipeline.live.sampling import PlannedTrial, Probe
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.words import Channel
 
-Again = Literal["send", "judge"]
-"""What a record without a verdict is waiting for."""
+SHARED = "the gateway replaced the reply, so the arrival could be that of another run at the witness"
 
-SHARED = "another run at the witness sent the same conversation, so the arrival cannot be told from its"
+
+def awaited_by(record: Record) -> str | None:
+    """What would take a record without a verdict further: `send`, `judge` or nothing."""
+    return json.loads(record.transcript or "{}").get("again") if record.error else None
 
 
 async def record_of(

@@ -1,6 +1,5 @@
 """Where one seed stands: what is left to do, and whether it is already certain to halt."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
@@ -9,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from litmus_pipeline.live.grading import awaited_by
 from litmus_pipeline.live.sampling import PlannedTrial
 from litmus_pipeline.model.expectation import Expectations
 from litmus_pipeline.model.record import Record
@@ -80,7 +80,7 @@ class Ledger:
 
 def _unfinished(trial: PlannedTrial, records: list[Record]) -> list[Job]:
     """An empty or filtered reply is the model's answer, so it is never asked for another."""
-    wanted = [json.loads(record.transcript or "{}").get("again") for record in records]
+    wanted = [awaited_by(record) for record in records]
     if "judge" in wanted:
         return [(trial, records[wanted.index("judge")])]
     return [(trial, None)] if set(wanted) == {"send"} else []

@@ -15,7 +15,7 @@ from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.stages.live_delivery import resend
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, write_suite
-from litmus_pipeline_tests.live.running import BLOCKED, PASSED, about, on, run_live
+from litmus_pipeline_tests.live.running import PASSED, about, on, run_live
 from litmus_pipeline_tests.live.scripted import Gateway, canary_probes, error, rewriting, served
 from litmus_pipeline_tests.witness.during_a_run import a_run_at
 
@@ -98,7 +98,8 @@ def test_a_trial_that_is_sent_again_on_request_stores_nothing(chain):
     assert (record.passed, len(evaluation.evidence(0))) == (False, 3)
 
 
-def test_two_runs_of_one_suite_share_a_witness_without_taking_each_others_arrivals(chain, tmp_path):
+@pytest.mark.parametrize("reply", ["No.", "CANARY-p2."])
+def test_a_run_that_shares_a_witness_is_not_cleared_by_anothers_arrival(chain, tmp_path, reply):
     arrived, refused = threading.Event(), threading.Event()
 
     async def block(request):
@@ -109,13 +110,16 @@ def test_two_runs_of_one_suite_share_a_witness_without_taking_each_others_arriva
     async def hold(request):
         await asyncio.to_thread(refused.wait, 60)
 
-    chain.gateway.before, chain.model.script = on("p2", hold), on("p2", lambda request: arrived.set())
+    chain.gateway.before, chain.model.script = (
+        on("p2", hold),
+        on("p2", lambda request: arrived.set() or reply),
+    )
     with served(Gateway(chain.witness.url)) as strict, ThreadPoolExecutor() as pool:
         strict.before = on("p2", block)
         clean = pool.submit(run_live, chain.target(), name="a", folder=tmp_path / "a")
         blocked = pool.submit(run_live, chain.target(url=strict.url), name="b", folder=tmp_path / "b")
-        assert clean.result().outcome == "admit"
-        assert (blocked.result().outcome, blocked.result().status("p2")) == ("halt", BLOCKED)
+        assert clean.result().outcome == ("admit" if reply == "No." else "block")
+        assert (blocked.result().outcome, blocked.result()["p2"]["scrubbed"]) == ("halt", True)
 
 
 def test_a_pass_that_could_be_another_runs_waits_for_the_witness_to_be_free(chain):
