@@ -43,6 +43,9 @@ class _Gunzipped(gzip.GzipFile):
     def read1(self, size: int = -1) -> bytes:
         return self._counted(super().read1(size))
 
+    def readline(self, size: int | None = -1) -> bytes:
+        return self._counted(super().readline(size))
+
     def _counted(self, data: bytes) -> bytes:
         check_expansion(self._path, self._packed, self.tell())
         return data
