@@ -43,6 +43,9 @@ def run_on(instance: dg.DagsterInstance, launch: Launch, name: str, seeds: Seque
         if not resumed:
             store.discard_if_empty(name)
         raise
+    except dg.DagsterExecutionInterruptedError:  # Dagster's own form of Ctrl-C and SIGTERM
+        listener().say(f"Interrupted. Finished trials are kept: to resume, run again with --name {name}.")
+        raise KeyboardInterrupt from None
     return current_decision(store, name)
 
 

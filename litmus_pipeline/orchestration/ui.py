@@ -1,6 +1,7 @@
 """Dagster's webserver and daemon, on the command line's state. This is `litmus ui`."""
 
 import os
+import signal
 import socket
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,8 @@ def serve(files: Sequence[Path], host: str, port: int) -> NoReturn:
         f"{example}.first. Ctrl-C stops it."
     )
     options = ["-w", str(workspace), "--host", host, "--port", str(port), "--log-level", "warning"]
+    # A shell starts background jobs with SIGINT ignored, and Dagster would then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execve(sys.executable, [sys.executable, "-m", "dagster", "dev", *options], environment)
 
 

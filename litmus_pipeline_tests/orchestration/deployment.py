@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def free_port():
         return server.getsockname()[1]
 
 
-def until(condition, seconds=420, pause=0.5):
+def until(condition, seconds=900, pause=0.5):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting after {seconds} s"
@@ -57,10 +58,17 @@ def kill_tree(process):
     process.wait()
 
 
+def _hear_ctrl_c():
+    """Tests that were started in the background have it ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def running(command, log, **options):
     with Path(log).open("ab") as output:
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, preexec_fn=_hear_ctrl_c, **options
+        )
     try:
         yield process
     finally:

@@ -132,7 +132,7 @@ def test_thirty_old_runs_become_thirty_evaluations(dagster, tmp_path):
 
     run = dagster.launch("backfill_old_runs", config={"judge_old_runs": {"config": config}})
 
-    until(lambda: dagster.instance.get_run_by_id(run).is_finished, seconds=900, pause=2)
+    until(lambda: dagster.instance.get_run_by_id(run).is_finished, pause=2)
     assert dagster.instance.get_run_by_id(run).is_success
     names = [name for name in dagster.store.names() if name.startswith("old.")]
     decisions = {name: current_decision(dagster.store, name).decision for name in names}

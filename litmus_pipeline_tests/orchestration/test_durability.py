@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import random
+import signal
 import subprocess
 import time
 from itertools import count
@@ -96,6 +97,18 @@ def test_twenty_kills_change_no_decision_and_resend_only_what_was_in_flight(tmp_
 
 def finished_lines(file):
     return map(json.loads, file.read_bytes().split(b"\n")[:-1])
+
+
+@pytest.mark.system
+def test_ctrl_c_is_not_taken_for_a_block_and_says_how_to_resume(tmp_path, model):
+    suite = live_suite(tmp_path, model, 2000, 1)
+    with litmus_run(suite) as process:
+        until(lambda: model.trials)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert "--name e" in (log := (tmp_path / "run.log").read_text())
+    assert "Traceback" not in log
+    assert len(Store().open("e").evidence(0)) >= len(model.trials) - CONCURRENCY
 
 
 @pytest.mark.system
