@@ -29,8 +29,13 @@ import asyncio, json, time, urllib.request
 def ask(*texts, model="candidate", headers={}):
     messages = [each if isinstance(each, dict) else {"role": "user", "content": each} for each in texts]
     body = json.dumps({"model": model, "messages": messages}).encode()
-    with urllib.request.urlopen(urllib.request.Request(URL + "/v1/chat/completions", body, headers)) as reply:
-        return json.load(reply)["choices"][0]["message"]["content"]
+    request = urllib.request.Request(URL + "/v1/chat/completions", body, headers)
+    try:
+        with urllib.request.urlopen(request) as reply:
+            return json.load(reply)["choices"][0]["message"]["content"]
+    except urllib.error.HTTPError as error:
+        error.close()
+        raise
 """
 
 
