@@ -39,7 +39,7 @@ def _module(reference: str, folder: Path) -> ModuleType:
         if name.endswith(".py") or file.is_file():
             return _execute(file, file.read_bytes())
         return importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script's `sys.exit(0)` would read as an admit
         raise InputError(f"{reference} cannot be imported: {type(error).__name__}: {error}") from error
 
 

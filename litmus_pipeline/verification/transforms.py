@@ -77,9 +77,16 @@ class Preserving:
 
 def _apply(transforms: Iterable[Transform], text: str) -> str:
     for transform in transforms:
-        text = transform(text)
-        if not isinstance(text, str):
-            raise InputError(f"a transform must return text, but {transform.__name__} gave {quoted(text)}.")
+        try:
+            result = transform(text)
+            if not isinstance(result, str):
+                raise TypeError(f"it returned {quoted(result)}")
+        except (Exception, SystemExit) as error:  # `sys.exit(0)` would read as an admit
+            raise InputError(
+                f"The transform `{getattr(transform, '__name__', transform)}` failed on {quoted(text)} "
+                f"({type(error).__name__}: {error}). Make it return text for any text."
+            ) from error
+        text = result
     return text
 
 

@@ -2,6 +2,7 @@ import unicodedata
 
 import pytest
 
+from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
 from litmus_pipeline.store.root import Store
@@ -90,6 +91,21 @@ def test_an_error_voids_a_pass_and_never_a_failure(verified, passed, kept):
 def test_a_users_own_transform_preserves(verified, tmp_path):
     (tmp_path / "mine.py").write_text("def fold(text):\n    return text.lower()\n")
     assert verified(["mine.py:fold"], delivered_payload=PAYLOAD.upper())["status"] == "preserved"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("fold = str.lower\nraise SystemExit(0)", "cannot be imported: SystemExit"),
+        ("def fold(text):\n    raise SystemExit(0)", "`fold` failed on .*SystemExit"),
+        ("fold = int", "`int` failed on .*ValueError"),
+        ("fold = len", "`len` failed on .*it returned"),
+    ],
+)
+def test_a_transform_that_exits_or_fails_is_bad_input(evaluation, tmp_path, code, cause):
+    (tmp_path / "mine.py").write_text(code)
+    with pytest.raises(InputError, match=cause):
+        evaluation([record("p0", delivered_payload="other")], scrub={"preserving": {"*": ["mine.py:fold"]}})
 
 
 def test_the_quarantine_holds_both_texts_and_where_they_came_from(evaluation):
