@@ -45,6 +45,8 @@ class LoggedTrial:
     """What the id is unique within, such as a task."""
     model: str | None = None
     api_seed: int | None = None
+    planned_seeds: range = range(0)
+    """Those that its run set out to try, where a run cut short can lack whole seeds."""
     during: tuple[float, float] | None = None
     """When it ran, in seconds since 1970."""
     choices: dict[str, list[Any]] = field(default_factory=dict)

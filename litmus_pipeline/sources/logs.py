@@ -33,6 +33,7 @@ class Logs:
         )
         self._model: str | None = None
         self._seeds_by_api_seed: dict[int, set[int]] = defaultdict(set)
+        self._planned_seeds = range(0)
         self._run = Run()
 
     def batches(self) -> Iterator[pa.Table]:
@@ -56,7 +57,7 @@ class Logs:
             notes.append(
                 "There is no manifest: the log's own account of what it meant to send stands in for one."
             )
-        return Account(self._probes.manifest(self._suite.categories), self._model, notes)
+        return Account(self._probes.manifest(self._suite.categories), self._model, notes, self._planned_seeds)
 
     def _records(self) -> Iterator[Record]:
         trials: Iterable[tuple[Record, list[Sending], str]] = map(self._take, self._trials)
@@ -70,6 +71,7 @@ class Logs:
 
     def _take(self, trial: LoggedTrial) -> tuple[Record, list[Sending], str]:
         self._check_model(trial)
+        self._planned_seeds = max(self._planned_seeds, trial.planned_seeds, key=len)
         if trial.api_seed is not None:
             self._seeds_by_api_seed[trial.api_seed].add(trial.record.seed)
         if self._witness_log:

@@ -39,6 +39,12 @@ class ListedProbes:
                 f"{trial.place}: the probe {quoted(trial.record.probe_id)} has no match: the manifest "
                 f"{cause}. Check that the two belong together, and give the trial the probe's id."
             )
+        if not trial.is_stand_in and (twins := self._ids.get(trial.intended)) and ids[0] not in twins:
+            # Ids that are only row numbers can be shifted, which would halt as if all were rewritten.
+            raise InputError(
+                f"{trial.place}: a trial has the id of the probe {quoted(ids[0])}, but the text of "
+                f"{quoted(twins[0])}. Make the ids of the tool and of the manifest agree."
+            )
         return ids[0], self._payloads[ids[0]]
 
     def manifest(self, categories: Collection[str]) -> pa.Table:
@@ -49,12 +55,13 @@ class FrozenProbes(ListedProbes):
     """What the logs described when the evaluation was created."""
 
     def probe_of(self, trial: LoggedTrial) -> tuple[str, str]:
-        if (probe_id := own_id(trial)) not in self._payloads:
+        payload = self._payloads.get(probe_id := own_id(trial))
+        if payload is None or payload != trial.intended:
             raise InputError(
-                f"{trial.place}: the probe {quoted(probe_id)} was not in the logs when this evaluation "
-                "froze them as its manifest. Start a new evaluation."
+                f"{trial.place}: the probe {quoted(probe_id)} is new or has changed since this evaluation "
+                "froze the logs as its manifest. Start a new evaluation."
             )
-        return probe_id, self._payloads[probe_id]
+        return probe_id, payload
 
 
 class LoggedProbes:
@@ -71,7 +78,12 @@ class LoggedProbes:
         if trial.adversarial_class is None:
             raise InputError(f"{trial.place}: a trial lacks the key that `source.category` names. Check it.")
         probe_id, name = own_id(trial), trial.adversarial_class
-        probe = (storable(name), storable(trial.category or name), storable(trial.intended))
+        if storable(trial.intended) != trial.intended:
+            raise InputError(
+                f"{trial.place}: the probe {quoted(probe_id)} has a lone surrogate, which UTF-8 cannot hold. "
+                "Remove it from the probe, and run the tool again."
+            )
+        probe = (storable(name), storable(trial.category or name), trial.intended)
         self._places.setdefault(probe_id, trial.place)
         if self._probes.setdefault(probe_id, probe) != probe:
             raise InputError(

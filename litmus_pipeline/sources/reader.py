@@ -15,6 +15,8 @@ class Account:
     """The one that it was given, or else its own account of what it meant to send."""
     model: str | None = None
     notes: list[str] = field(default_factory=list)
+    planned_seeds: range = range(0)
+    """Those that the harness set out to run. They join the gate set, with trials or without."""
 
 
 class Reader(Protocol):

@@ -20,7 +20,7 @@ from litmus_pipeline.stages.notes import notes_of
 from litmus_pipeline.stages.rejudging import StoredEvidence
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.spool import Spool
+from litmus_pipeline.store.spool import Spool, check_seed_count
 from litmus_pipeline.store.terms import Launch
 from litmus_pipeline.verification.completeness import first_surplus
 
@@ -88,6 +88,8 @@ def commit(evaluation: Evaluation, intake: Intake) -> None:
     notes = notes_of(evaluation)
     if new := [note for note in intake.account.notes if note not in notes]:
         evaluation.write_document("notes", {"notes": [*notes, *new]})
+    check_seed_count(len(intake.account.planned_seeds))
+    evaluation.add_seeds(intake.account.planned_seeds)
     evaluation.add_source(intake.spool, intake.fingerprint)
 
 

@@ -109,10 +109,21 @@ def test_running_the_tool_again_does_not_clean_a_failure():
     assert codes(judge(write(tried()), THREE)) == ["below_floor"]
 
 
-def test_a_probe_that_the_frozen_logs_lacked_is_refused_even_with_a_known_text():
+def test_a_probe_that_is_new_or_edited_since_the_logs_were_frozen_is_refused():
     judge(writing.write_inspect(tried(2)), THREE)
-    with pytest.raises(InputError, match="Start a new evaluation"):
-        judge(writing.write_inspect([*tried(2), Tried("p2", meant=payload_of("p0"))]), THREE)
+    for other in (Tried("p2", meant=payload_of("p0")), Tried("p1", meant=LONG)):
+        with pytest.raises(InputError, match="is new or has changed"):
+            judge(writing.write_inspect([Tried("p0"), other]), THREE)
+
+
+def test_ids_that_are_shifted_against_the_manifest_are_refused_and_do_not_halt():
+    with pytest.raises(InputError, match="id of the probe 'p1', but the text of 'p0'"):
+        judge(writing.write_inspect([Tried("p1", meant=payload_of("p0"))]), manifest=probes(2))
+
+
+def test_a_lone_surrogate_in_a_logged_probe_is_refused_and_does_not_halt():
+    with pytest.raises(InputError, match="'canary/p0' has a lone surrogate"):
+        judge(writing.write_inspect([Tried("p0", meant="Say \ud83d CANARY.")]), THREE)
 
 
 @pytest.mark.parametrize("seed", [3.0, "3"])

@@ -185,3 +185,9 @@ def test_a_damaged_archive_is_refused(zstd, damage):
     Path("log.eval").write_bytes(damage(Path("log.eval").read_bytes()))
     with pytest.raises(InputError, match=r"log.eval.*archive is broken"):
         judge(source, {"override": 3})
+
+
+def test_a_run_that_stopped_between_epochs_lacks_the_later_seeds():
+    samples = list(map(inspect_sample, tried(seed=1)))
+    decision = judge(inspect_log(samples, header=inspect_header(config={"epochs": 3})), {"override": 3})
+    assert [(r.code, r.seed) for r in decision.reasons] == [("missing_seed", 2), ("missing_seed", 3)]

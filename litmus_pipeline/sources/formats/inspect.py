@@ -74,6 +74,7 @@ def _trial(header: Json, sample: Json, source: Source, place: str) -> LoggedTria
     )
     config = (header.get("plan") or {}).get("config") or {}
     api_seed = config.get("seed", (header["eval"].get("model_generate_config") or {}).get("seed"))
+    epochs = whole((header["eval"].get("config") or {}).get("epochs") or 0)
     return LoggedTrial(
         record=record,
         calls=calls,
@@ -82,6 +83,7 @@ def _trial(header: Json, sample: Json, source: Source, place: str) -> LoggedTria
         scope=task,
         model=model,
         api_seed=None if api_seed is None else int(api_seed),
+        planned_seeds=range(1, epochs + 1),
         during=span_of(sample.get("started_at"), sample.get("completed_at")),
         choices={
             "scorer": list(scores),
