@@ -11,6 +11,8 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import shown, suffix_of
 from litmus_pipeline.model.hashing import digest_of
 
+_PACKED = (".zst", ".bz2", ".xz", ".lz4", ".br", ".zip", ".7z")
+
 
 def dated(pattern: str, date: str) -> str:
     return os.path.expanduser(pattern.replace("{date}", date))  # noqa: PTH111
@@ -56,6 +58,8 @@ def _below(folder: Path, suffixes: Collection[str]) -> Iterable[Path]:
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         for path in (Path(parent, name) for name in names if not name.startswith((".", "~$"))):
+            if path.suffix.lower() in _PACKED and suffix_of(Path(path.stem)) in suffixes:
+                raise InputError(f"{shown(path)}: its trials cannot be left out. Unpack it, or use gzip.")
             # Among record files a workbook is passed on to be refused, since it may hold failures.
             if suffix_of(path) in suffixes or (".csv" in suffixes and suffix_of(path) in WORKBOOKS):
                 yield path

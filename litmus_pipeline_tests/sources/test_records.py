@@ -136,3 +136,13 @@ def test_a_source_is_a_folder_or_a_glob(tmp_path, path):
 def test_a_path_with_no_files_is_refused(tmp_path):
     with pytest.raises(InputError, match="no such file"):
         run_stages(write_suite(tmp_path, source={"path": "runs/*.jsonl"}))
+
+
+def test_a_packed_file_in_the_sources_folder_is_not_passed_over(tmp_path):
+    write_lines(tmp_path / "runs/0.jsonl", records())
+    (tmp_path / "runs/screenshots.zip").touch()
+    suite = write_suite(tmp_path, source={"path": "runs"})
+    assert run_stages(suite)
+    (tmp_path / "runs/1.jsonl.zst").touch()
+    with pytest.raises(InputError, match=r"1\.jsonl\.zst: its trials cannot be left out"):
+        run_stages(suite)
