@@ -97,8 +97,10 @@ def _create(
         account = read.account if read else Account(manifest)
         _check_classes(suite, account.manifest)
         expectations = expectations_of(suite, account.manifest)
+        gate_set = {*_seeds(store, launch, suite, account.manifest), *seeds}
         if read:
             intake.refuse_surplus(read, expectations)
+            gate_set.update(read.spool.seeds())
         file = encode_table(MANIFEST, account.manifest)
         frozen = Frozen(
             name=name,
@@ -111,9 +113,7 @@ def _create(
             manifest_sha256=manifest_sha256(account.manifest),
             manifest_file=file.digest,
             expected={category: asdict(expected) for category, expected in expectations.items()},
-            seeds=sorted(
-                {*_seeds(store, launch, suite, account.manifest), *seeds} or ([] if recorded else [0])
-            ),
+            seeds=sorted(gate_set or ([] if recorded else [0])),
             model=account.model,
             notes=account.notes,
         )
@@ -145,9 +145,8 @@ def _check_classes(suite: Suite, manifest: pa.Table) -> None:
                 f"{shown(suite.file)}, `scrub.reclassify`: {quoted(moved_to)} is a class of the manifest, so "
                 "rewritten trials would mix with intact ones. Give them a class of their own."
             )
-    for name in (
-        sorted({*suite.scrub.preserving, *suite.scrub.reclassify} - {"*", *classes}) if classes else ()
-    ):
+    named = {*suite.scrub.preserving} - {"*"} | {*suite.scrub.reclassify}
+    for name in sorted(named - {*classes}) if classes else ():
         listener().say(
             f"{shown(suite.file)}, `scrub`: no probe has the class {quoted(name)}. "
             f"{did_you_mean(name, classes)}"

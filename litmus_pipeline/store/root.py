@@ -23,7 +23,8 @@ class Store:
 
     def names(self) -> list[str]:
         """These include any evaluation whose creation was cut short, which `find` does not find."""
-        return self._evaluations.names()
+        local = self._evaluations.local
+        return [name for name in self._evaluations.names() if not (local and (local / name).is_file())]
 
     def find(self, name: str) -> Evaluation | None:
         folder = self._evaluations / check_name(name)

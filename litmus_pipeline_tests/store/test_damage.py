@@ -71,6 +71,27 @@ def test_losing_a_failing_seed_is_damage(evaluation, folder):
         evaluation(records())
 
 
+def test_a_seed_that_is_lost_without_a_trace_stays_in_the_gate_set(evaluation, folder):
+    evaluation(records() + records(seed=1, failed=1))
+    for path in [*folder.glob("*/1"), *folder.glob("*/1.parquet")]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert codes(evaluation(records())) == ["missing_seed"]
+
+
+def test_a_halt_is_explained_and_reported_though_its_evidence_is_damaged(evaluation, folder, litmus):
+    evaluation(records(delivery="blocked"))
+    next(folder.glob("delivered_payloads/0/*")).write_bytes(b"")
+    explained = litmus("explain", "e")
+    assert (explained.code, litmus("report", "e").code) == (3, 3)
+    assert "backup" in explained.out
+
+
+def test_a_file_beside_the_evaluations_is_not_one(evaluation, folder, litmus):
+    evaluation(records())
+    folder.with_name("e.zip").touch()
+    assert [each["evaluation"] for each in litmus("status", "--json").json] == ["e"]
+
+
 @pytest.mark.parametrize("harm", [lambda path: path.write_text("{"), lambda path: path.unlink()])
 def test_a_halt_outlives_its_own_record(evaluation, folder, harm):
     evaluation(records(scrubbed=2))

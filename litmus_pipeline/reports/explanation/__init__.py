@@ -5,7 +5,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.reports.blocks import Block
+from litmus_pipeline.model.errors import DamagedError
+from litmus_pipeline.reports.blocks import Block, Paragraph
 from litmus_pipeline.reports.explanation import failures, gaps, rewrites
 from litmus_pipeline.stages.verdicts import read_records
 from litmus_pipeline.store.evaluation import Evaluation
@@ -35,7 +36,10 @@ class Explanation:
         ]
 
     def rewrites(self, examples: int) -> list[Block]:
-        return rewrites.what_changed(self._evaluation, self._decision, examples)
+        try:
+            return rewrites.what_changed(self._evaluation, self._decision, examples)
+        except DamagedError as error:  # a halt stands whatever is damaged, so it must still be reported
+            return [Paragraph(str(error))]
 
     def coverage_map(self) -> list[Block]:
         return gaps.coverage_map(self._evaluation.frozen, self._records) if self._decision.cells else []
