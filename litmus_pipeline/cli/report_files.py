@@ -9,7 +9,7 @@ import typer
 
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError
-from litmus_pipeline.model.files import shown, suffix_of
+from litmus_pipeline.model.files import expanded, shown, suffix_of
 
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML page.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
@@ -23,7 +23,7 @@ class ReportFiles:
 
     def __init__(self, html: Path | None, junit: Path | None, markdown: Path | None) -> None:
         given = {"html": html, "junit": junit, "markdown": markdown}
-        self.paths = {option: path.expanduser() for option, path in given.items() if path is not None}
+        self.paths = {option: expanded(path) for option, path in given.items() if path is not None}
 
     @contextmanager
     def reserved(self) -> Iterator[None]:

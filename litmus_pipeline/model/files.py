@@ -19,13 +19,18 @@ def shown(path: Path) -> str:
     return text.removeprefix(here).encode(errors="backslashreplace").decode()
 
 
+def expanded(path: str | Path) -> Path:
+    """`~` is the home folder. `Path.expanduser` would raise on a name such as `~old.csv`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def suffix_of(path: Path) -> str:
     """`.csv` for both `a.CSV` and `a.csv.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def check_expansion(path: Path, packed: int, expanded: int) -> None:
-    if expanded > max(limits.RECORD_BYTES, packed * limits.EXPANSION_RATIO):
+def check_expansion(path: Path, packed: int, unpacked: int) -> None:
+    if unpacked > max(limits.RECORD_BYTES, packed * limits.EXPANSION_RATIO):
         raise InputError(
             f"{shown(path)}: it expands past the limit of {limits.EXPANSION_RATIO} times its size. "
             "If it is sound, unpack it first."

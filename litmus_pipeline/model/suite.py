@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from litmus_pipeline.model import limits
-from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.schedule import Notify, Schedule
 from litmus_pipeline.model.section import Name, Section, Seed, Share, percent
 from litmus_pipeline.model.source import Source, TableFile
@@ -106,13 +106,18 @@ class Suite(Rules):
         """What the suite's paths are relative to."""
         return self._file.parent
 
-    def rules(self) -> Rules:
-        return rules_of(self.frozen())
-
     @field_validator("manifest", mode="before", json_schema_input_type=str | TableFile | None)
     @classmethod
     def _a_path_alone(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
+
+    @field_validator("manifest", "source")
+    @classmethod
+    def _has_a_path(cls, file: TableFile | None) -> TableFile | None:
+        """An empty one, as from an unset variable, would stand for every file below the suite."""
+        if file and (not file.path or "\0" in file.path):
+            raise InputError(f"{quoted(file.path)} is not a path. Name the file.")
+        return file
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

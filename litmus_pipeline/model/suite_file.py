@@ -42,6 +42,10 @@ def _describe(error: ErrorDetails, root: yaml.Node, place: str) -> tuple[str, st
         cause = f"there is no such key. {did_you_mean(keys[-1], _keys_at(Suite, keys[:-1]))}"
     elif error["type"] == "value_error":
         cause = str(error["ctx"]["error"])
+    elif error["type"] == "too_short":
+        cause = "this is empty. Give at least one."
+    elif error["type"] == "too_long":
+        cause = f"this may have up to {error['ctx']['max_length']:,} items. Give fewer."
     elif error["type"] in ("model_type", "dict_type"):
         cause = f"this must be a mapping, written {{key: value}}, not {quoted(error['input'])}."
     else:

@@ -60,8 +60,8 @@ def _explained(place: str) -> Iterator[None]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(filter(None, [error.context, error.problem]))
         raise InputError(f"{place}{line}: {cause}. Correct the YAML there.") from error
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{place}: this is not valid YAML: {error}") from error
+    except (yaml.YAMLError, ValueError, TypeError, LookupError) as error:  # the last three are of `!!` tags
+        raise InputError(f"{place}: this is not valid YAML ({error}). Correct it.") from error
 
 
 def _check_limits(text: str, place: str) -> None:

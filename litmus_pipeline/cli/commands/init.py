@@ -6,7 +6,7 @@ import typer
 from litmus_pipeline.cli.terminal import complain, console
 from litmus_pipeline.model import places
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import shown
+from litmus_pipeline.model.files import expanded, shown
 from litmus_pipeline.model.text import printable
 
 
@@ -26,7 +26,7 @@ def init(
         from litmus_pipeline.model.suite import SCRUB_THRESHOLD
         from litmus_pipeline.verification.small_classes import small_class_warning
 
-        texts, survey = draft(origin.expanduser(), folder)
+        texts, survey = draft(expanded(origin), folder)
         files = {name: text.encode() for name, text in texts.items()}
         advice = (
             f"Categories: {len(survey.categories)}. Trials a seed: {sum(survey.categories.values())}. "
@@ -39,9 +39,12 @@ def init(
         raise InputError(f"{', '.join(taken)}: already there, so nothing was written. Name another folder.")
     if folder.is_file():
         raise InputError(f"{shown(folder)}: this is a file. To write a suite for it, put --from before it.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in paths:
-        path.write_bytes(files[path.name])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in paths:
+            path.write_bytes(files[path.name])
+    except OSError as error:
+        raise InputError(f"{shown(folder)}: {error.strerror}. Name another folder.") from error
     if warning:
         complain(warning)
     message = (

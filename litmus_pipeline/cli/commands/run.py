@@ -8,6 +8,7 @@ from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
 from litmus_pipeline.cli.terminal import showing_progress
 from litmus_pipeline.cli.verdict import AsJson, exit_with, show
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.files import expanded
 from litmus_pipeline.model.seed_list import parse_seeds
 
 
@@ -52,5 +53,5 @@ def absolute_pattern(path: str) -> str:
     """Brackets in the working folder's name are not part of the user's glob."""
     if not path:
         raise InputError("--source is empty. Name a file, a folder or a glob.")
-    given = Path(path).expanduser()
+    given = expanded(path)
     return str(given.absolute() if given.exists() else Path(glob.escape(str(Path.cwd()))) / given)
