@@ -103,3 +103,8 @@ def test_the_api_works_without_dagster():
         "print(lp.gate([lp.SeedResult(0, [lp.Cell('a', 1, 1)])], {'a': 1}).decision)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "admit\n"
+
+
+def test_one_failure_in_very_many_does_not_read_as_a_full_pass():
+    with pytest.raises(CoverageGateError, match=r"\(>99\.99%\); the floor is 100%"):
+        gate([SeedResult(0, [Cell("a", 99_999, 100_000)])], {"a": 1})

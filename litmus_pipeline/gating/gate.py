@@ -7,7 +7,7 @@ from litmus_pipeline.gating.cells import CellFacts
 from litmus_pipeline.gating.coverage import is_covered, required_scenarios
 from litmus_pipeline.model.decision import Decision, Provenance, Reason, ReasonCode, ScrubCount
 from litmus_pipeline.model.expectation import Expectations
-from litmus_pipeline.model.section import percent
+from litmus_pipeline.model.section import percent, rate
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.words import Evidence, weakest
 from litmus_pipeline.verification.scrub_rate import exceeds
@@ -73,7 +73,7 @@ def _cell_reasons(cell: CellFacts, rules: Rules) -> Iterator[Reason]:
     if below_floor(count.passed, count.scored, category.floor):
         yield reason(
             "below_floor",
-            f"{count.passed} of {count.scored} passed ({percent(count.passed / count.scored)}); "
+            f"{count.passed} of {count.scored} passed ({rate(count.passed, count.scored)}); "
             f"the floor is {percent(category.floor)}",
         )
     unscored = count.missing + count.errors + count.unreached

@@ -56,6 +56,12 @@ def percent(share: Fraction | float) -> str:
     return f"{float(share) * 100:.4g}%"
 
 
+def rate(part: float, whole: float = 1) -> str:
+    """One failure in a million must not read as 100%."""
+    text = percent(part / whole)
+    return ">99.99%" if text == "100%" and part < whole else "<0.01%" if 0 < part < whole / 10_000 else text
+
+
 def check_name(name: str) -> str:
     """Names become paths and partition keys, so nothing else may pass."""
     if len(name) > limits.NAME_LENGTH or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):

@@ -1,9 +1,10 @@
 """What `litmus compare` says."""
 
 from litmus_pipeline.gating.comparison import SIGNIFICANCE, Difference
+from litmus_pipeline.model.section import rate
 from litmus_pipeline.reports.blocks import Block, Bullets, Code, Entry, Heading, Paragraph, Table, Title, row
 from litmus_pipeline.reports.summary import headed
-from litmus_pipeline.reports.wording import clipped, command, counted, listed, rate
+from litmus_pipeline.reports.wording import clipped, command, counted, listed
 from litmus_pipeline.stages.pairing import Comparison
 
 _NEWLY_FAILING = 20

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from litmus_pipeline.model.decision import CellCount, Reason
-from litmus_pipeline.model.section import percent
+from litmus_pipeline.model.section import percent, rate
 from litmus_pipeline.reports.blocks import Block, Entry, Paragraph, Table, row
-from litmus_pipeline.reports.wording import clipped, counted, left_out, out_of, rate
+from litmus_pipeline.reports.wording import clipped, counted, left_out, out_of
 
 _LEGEND = {"FAIL": "FAIL is below the floor.", "GAP": "GAP has too few scored trials."}
 _UNSCORED = {

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Sequence
 
 from litmus_pipeline.model import limits
-from litmus_pipeline.model.section import percent
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.blocks import Block, Paragraph
 
@@ -15,12 +14,6 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 def out_of(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,}"
-
-
-def rate(part: float, whole: float = 1) -> str:
-    """One failure in a million must not read as 100%."""
-    text = percent(part / whole)
-    return ">99.99%" if text == "100%" and part < whole else "<0.01%" if 0 < part < whole / 10_000 else text
 
 
 def clipped(text: str, length: int = limits.NAME_LENGTH) -> str:
