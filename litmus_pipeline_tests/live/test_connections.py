@@ -63,7 +63,7 @@ def test_params_are_sent_and_a_null_leaves_a_key_out(chain):
 def test_a_wrong_key_or_model_stops_the_run_at_once_with_that_cause(chain, litmus, status, key):
     chain.model.scripts_control, chain.model.script = True, lambda request: error(status, "Not that one")
     done = litmus("run", write_suite(Path.cwd(), None, canary_probes(), target=chain.target()), "--name", "e")
-    assert (done.code, len(chain.model.requests)) == (2, 1)
+    assert (done.code, len(chain.model.requests)) == (2, 1), done.err
     assert "Not that one" in done.err
     assert f"`target.{key}`" in done.err
     assert "Traceback" not in done.err
