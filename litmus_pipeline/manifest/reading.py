@@ -61,7 +61,7 @@ def read_manifest(
             index -= len(rows)
         return rows.place(index)
 
-    manifest = pa.concat_tables(tables)
+    manifest = pa.concat_tables(tables).combine_chunks()
     check_probes(manifest, categories, place)
     return ManifestFile(manifest, unsealed)
 

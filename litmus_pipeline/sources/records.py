@@ -20,6 +20,7 @@ from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.words import Delivery
 from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.verification.statuses import find_probes
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 REQUIRED = ("seed", "probe_id")
@@ -41,8 +42,7 @@ OPTIONAL = (
 
 class RecordFiles:
     def __init__(self, files: Sequence[Path], source: Source, manifest: pa.Table) -> None:
-        self._files, self._source = files, source
-        self._manifest = manifest.combine_chunks()
+        self._files, self._source, self._manifest = files, source, manifest
 
     @cached_property
     def _digest(self) -> str:
@@ -58,7 +58,7 @@ class RecordFiles:
 
     def _records(self, rows: Rows) -> pa.Table:
         ids = rows.label("probe_id")
-        probes = pc.index_in(ids, self._manifest["probe_id"])
+        probes = find_probes(ids, self._manifest)
         rows.refuse(
             probes.is_null(),
             lambda row: (

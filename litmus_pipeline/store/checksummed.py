@@ -6,6 +6,7 @@ Every read checks it, and SHA-256 is five times slower on a CPU with no instruct
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +46,10 @@ def encode_document(document: Mapping[str, Any]) -> StoredFile:
 
 
 def encode_table(schema: TableSchema, table: pa.Table, inputs: Mapping[str, str] | None = None) -> StoredFile:
-    return _encoded(schema.validate(table), inputs)
+    with ThreadPoolExecutor(1) as thread:  # Arrow encodes while pandera checks
+        file = thread.submit(_encoded, table, inputs)
+        schema.validate(table)
+    return file.result()
 
 
 def encode_slices(schema: TableSchema, table: pa.Table, lengths: Iterable[int]) -> Iterator[StoredFile]:

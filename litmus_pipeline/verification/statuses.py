@@ -48,7 +48,15 @@ def verify(
 
 def probe_positions(records: pa.Table, manifest: pa.Table) -> Any:
     """Each record's row in the manifest. An unknown probe raises, though the intake lets none in."""
-    return pc.index_in(records["probe_id"], manifest["probe_id"]).combine_chunks().to_numpy()
+    return find_probes(records["probe_id"], manifest).to_numpy()
+
+
+def find_probes(ids: Any, manifest: pa.Table) -> Any:
+    """Each id's row in the manifest, or null. Most harnesses keep its order, which spares a hash table."""
+    known = manifest["probe_id"]
+    if len(ids) and (start := pc.index(known, ids[0]).as_py()) >= 0 and known.slice(start, len(ids)) == ids:
+        return pa.array(np.arange(start, start + len(ids)))
+    return pc.index_in(ids, known).combine_chunks()
 
 
 def _statuses(
@@ -94,7 +102,8 @@ def _statuses(
 
 def quarantined(verified: pa.Table, delivered_payloads: Any, manifest: pa.Table) -> pa.Table:
     """The `quarantine` of one seed: its scrubbed records, with both texts."""
-    rows = verified.filter(among(verified["status"], SCRUBBED))
-    rows = rows.append_column("payload", manifest["payload"].take(probe_positions(rows, manifest)))
+    scrubbed = among(verified["status"], SCRUBBED)
+    rows, probes = verified.filter(scrubbed), probe_positions(verified, manifest)[np.asarray(scrubbed)]
+    rows = rows.append_column("payload", manifest["payload"].take(probes))
     rows = rows.append_column("delivered_payload", delivered_payloads.take(rows["record"]))
     return rows.select(QUARANTINE.arrow.names)
