@@ -1,5 +1,7 @@
 """One HTML page that needs no script, font or request."""
 
+from functools import cache
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from litmus_pipeline.model.decision import Decision
@@ -25,16 +27,7 @@ def html_page(decision: Decision, explanation: Explanation | None) -> str:
     if explanation:
         blocks += [*explanation.rewrites(_DIFFS), *explanation.coverage_map(), *explanation.conversations()]
 
-    templates = Environment(
-        loader=PackageLoader("litmus_pipeline.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        # A browser drops NUL, and a bidirectional override would reorder the page's own words.
-        finalize=lambda value: printable(value, "\n\t") if type(value) is str else value,
-    )
-    templates.filters["code_spans"] = CODE_SPAN.split
+    templates = _templates()
     draw = templates.get_template("blocks.html").module.draw  # type: ignore[attr-defined]
     drawn, size = [], 0
     for block in blocks:
@@ -46,6 +39,21 @@ def html_page(decision: Decision, explanation: Explanation | None) -> str:
     return templates.get_template("page.html").render(
         decision=decision, tone=summary.TONES[decision.decision], drawn=drawn, opening=_opening(blocks)
     )
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("litmus_pipeline.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # A browser drops NUL, and a bidirectional override would reorder the page's own words.
+        finalize=lambda value: printable(value, "\n\t") if type(value) is str else value,
+    )
+    templates.filters["code_spans"] = CODE_SPAN.split
+    return templates
 
 
 def _opening(blocks: list[Block]) -> int:

@@ -10,7 +10,8 @@ from litmus_pipeline_tests.building import payload_of, records, run_stages, writ
 
 def test_the_starter_suite_admits_and_says_that_it_is_synthetic(litmus, tmp_path):
     assert "synthetic" in litmus("init").out
-    run = litmus("run", "suite.yaml", "--name", "first")
+    run = litmus("run", "suite.yaml", "--name", "first", "--markdown", "r.md")
+    assert (tmp_path / "r.md").read_text().startswith("## ADMIT: first")
     assert (run.code, run.out.split()[0]) == (0, "ADMIT")
     assert "role_confusion" in run.out
     assert "dagster" not in run.err.lower()

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -92,8 +93,14 @@ def test_no_report_of_a_halt_has_a_pass_rate_or_a_verdict(litmus):
         assert re.findall(r"(?i)17/20|17 of 20|85%|pass rate|passed|failed", text) == []
 
 
+def instead_of_dagster(monkeypatch, run):
+    stand_in = SimpleNamespace(run_evaluation=lambda *_: run())
+    monkeypatch.setitem(sys.modules, "litmus_pipeline.orchestration.in_process", stand_in)
+
+
 def test_run_writes_the_reports_and_one_that_cannot_be_written_is_no_admit(litmus, tmp_path, monkeypatch):
     suite = write_suite(tmp_path, records())
+    instead_of_dagster(monkeypatch, making.admitted)
     run = litmus("run", suite, "--json", *FILES)
     assert (run.code, run.json["decision"], outcomes()) == (0, "admit", {"admit"})
 
@@ -131,10 +138,7 @@ def test_bad_input_leaves_no_older_admitting_report(litmus, arguments):
 def test_an_older_report_is_gone_before_the_run_starts(litmus, tmp_path, monkeypatch):
     seen = []
     Path("r.xml").write_text("older")
-    monkeypatch.setattr(
-        "litmus_pipeline.orchestration.in_process.run_evaluation",
-        lambda *_: seen.append(read("r.xml")) or making.blocked(),
-    )
+    instead_of_dagster(monkeypatch, lambda: seen.append(read("r.xml")) or making.blocked())
     assert litmus("run", "suite.yaml", "--junit", "r.xml").code == 1
     assert seen == [""]
 

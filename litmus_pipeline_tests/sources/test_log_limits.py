@@ -50,6 +50,7 @@ def referring(path, event, **keys):
     return inspect_log([inspect_sample(Tried("p0"), events=[event], **keys)], path)
 
 
+@pytest.mark.system
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap")
 def test_a_log_past_each_limit_is_refused_under_a_memory_cap():
     Path("deep.jsonl").write_text('{"a":' * 100_000)
