@@ -18,7 +18,8 @@ def python_names():
         yield f"python {name}"
         for at, parameter in enumerate(inspect.signature(getattr(litmus_pipeline, name)).parameters.values()):
             place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else at
-            yield f"python {name} {place} {parameter.name}{'' if parameter.default is parameter.empty else '?'}"
+            optional = "" if parameter.default is parameter.empty else "?"
+            yield f"python {name} {place} {parameter.name}{optional}"
 
 
 def commands():

@@ -37,7 +37,7 @@ def manifest_sha256(manifest: pa.Table) -> str:
 
 
 def manifest_header(spec: TableFile) -> Header:
-    return Header(REQUIRED, OPTIONAL, spec.columns)
+    return Header(REQUIRED, OPTIONAL, spec.columns, "manifest")
 
 
 def read_manifest(

@@ -52,7 +52,7 @@ class RecordFiles:
         return Account(self._manifest)
 
     def batches(self) -> Iterator[pa.Table]:
-        header = Header(REQUIRED, OPTIONAL, self._source.columns)
+        header = Header(REQUIRED, OPTIONAL, self._source.columns, "source")
         for file in self._files:
             yield from map(self._records, read_rows(file, self._source.encoding, header))
 
@@ -89,6 +89,11 @@ class RecordFiles:
             "line": pa.array(np.asarray(rows.lines), pa.int64()),
             **dict.fromkeys(("alteration", "transcript"), pa.nulls(len(rows), pa.string())),
         }
+        arrived = equal(columns["delivered_sha256"], committed)
+        rows.refuse(
+            all_of(equal(columns["delivery"], "unreached"), arrived, equal(passed, False)),
+            lambda _: "it is `unreached`, yet the payload arrived and the trial failed. Correct `delivery`.",
+        )
         return pa.table(columns, schema=DELIVERED_PAYLOADS.arrow)
 
     def _check_manifest(self, rows: Rows, committed: Any) -> None:

@@ -16,12 +16,17 @@ def plain_name(name: str) -> str:
 class Header:
     """The columns that a kind of file has, and the user's mapping onto them."""
 
-    def __init__(self, required: Sequence[str], optional: Sequence[str], mapping: Mapping[str, str]) -> None:
+    def __init__(
+        self, required: Sequence[str], optional: Sequence[str], mapping: Mapping[str, str], section: str = ""
+    ) -> None:
+        """`section` is the part of the suite that holds the mapping."""
         self.required = required
         known = [*required, *optional]
         for ours in mapping:
             if ours not in known:
-                raise InputError(f"`columns` has no key {quoted(ours)}. {did_you_mean(ours, known)}")
+                raise InputError(
+                    f"The suite's `{section}.columns` has no key {quoted(ours)}. {did_you_mean(ours, known)}"
+                )
         self._mapping = mapping
         self._wanted = {ours: plain_name(mapping.get(ours, ours)) for ours in known}
 
