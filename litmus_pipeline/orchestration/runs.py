@@ -58,7 +58,7 @@ def work_of(run: dg.DagsterRun) -> Work | None:
             else "freeze_manifest"
         )
     selected = [key.to_user_string() for key in run.asset_selection or ()]
-    assets = frozenset(selected or ASSETS_OF_JOB.get(job, ()))
+    assets = frozenset(selected or ASSETS_OF_JOB.get(job, []))
     ours = {asset for assets in ASSETS_OF_JOB.values() for asset in assets}
     return Work(run, evaluation, seed, assets) if assets and assets <= ours else None
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Heading, Paragraph, Table, row
-from litmus_pipeline.reports.summary import TONES
+from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Paragraph, Table, row
+from litmus_pipeline.reports.summary import TONES, headed
 from litmus_pipeline.reports.wording import clipped, counted
 from litmus_pipeline.stages.backfills import OldRun
 
@@ -15,7 +15,7 @@ def old_runs_table(runs: Sequence[OldRun]) -> list[Block]:
     return [
         Table(["evaluation", "decision", "reasons"], [row(run.name, *_cells(run)) for run in runs]),
         Paragraph(f"{counted(len(runs), 'old run')}: {tally}."),
-        *([Heading("Errors"), Bullets(errors)] if errors else []),
+        *headed("Errors", [Bullets(errors)] if errors else []),
     ]
 
 

@@ -20,6 +20,7 @@ from litmus_pipeline_tests.building import codes, records, run_stages, write_sui
 from litmus_pipeline_tests.live.scripted import Model, canary_probes, served
 from litmus_pipeline_tests.orchestration.deployment import LITMUS, environment_for, outcome_of, running, until
 
+pytestmark = pytest.mark.system
 CONCURRENCY = 2
 
 
@@ -58,11 +59,10 @@ def files_in(folder):
     return {os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names}  # noqa: PTH118
 
 
-@pytest.mark.system
 def test_twenty_kills_change_no_decision_and_resend_only_what_was_in_flight(tmp_path, model):
     """Moments are counted in files written and requests sent, so they fall alike on any machine."""
     suite, chance, probes, seeds = live_suite(tmp_path, model, 60, 5), random.Random(4), 60, 5
-    home = tmp_path / ".litmus"
+    home, lost = tmp_path / ".litmus", 0
     for kill in range(20):
         files, sent = files_in(home), len(model.trials)
         watches_files, amount = kill < 4 or chance.random() < 0.4, chance.randint(1, 4)
@@ -99,7 +99,6 @@ def finished_lines(file):
     return map(json.loads, file.read_bytes().split(b"\n")[:-1])
 
 
-@pytest.mark.system
 def test_ctrl_c_is_not_taken_for_a_block_and_says_how_to_resume(tmp_path, model):
     suite = live_suite(tmp_path, model, 2000, 1)
     with litmus_run(suite) as process:
@@ -111,7 +110,6 @@ def test_ctrl_c_is_not_taken_for_a_block_and_says_how_to_resume(tmp_path, model)
     assert len(Store().open("e").evidence(0)) >= len(model.trials) - CONCURRENCY
 
 
-@pytest.mark.system
 def test_two_runs_of_one_evaluation_at_once_send_each_trial_once(tmp_path, model):
     suite = live_suite(tmp_path, model, 40, 2)
     with litmus_run(suite) as first, litmus_run(suite) as second:
@@ -144,7 +142,6 @@ def test_a_disk_that_fills_at_any_write_leaves_the_store_whole(tmp_path, monkeyp
     assert room > 15
 
 
-@pytest.mark.system
 @pytest.mark.parametrize(("full", "limit"), [("Dagster's database", 30_000), ("The store", 1_000_000)])
 def test_a_write_that_the_system_refuses_is_explained_and_the_run_resumes(tmp_path, model, full, limit):
     """A limit on a file's size stands for the full disk, and cuts a real write short."""
