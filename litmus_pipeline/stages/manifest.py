@@ -96,6 +96,11 @@ def _create(
     ):
         account = read.account if read else Account(manifest)
         _check_classes(suite, account.manifest)
+        if lax := [key for key, category in suite.categories.items() if category.max_unscored == 1]:
+            listener().say(
+                f"{shown(suite.file)}, `categories.{lax[0]}.max_unscored`: this is a share, so 1 lets a "
+                "single scored trial stand for the whole cell. For one trial in 20, write 5%."
+            )
         expectations = expectations_of(suite, account.manifest)
         gate_set = {*_seeds(store, launch, suite, account.manifest), *seeds}
         if read:

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from litmus_pipeline.cli.terminal import showing_progress
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.seed_list import parse_seeds
 from litmus_pipeline_tests.building import payload_of, records, run_stages, write_lines, write_suite
@@ -80,6 +81,19 @@ def test_an_unsealed_manifest_warns_once_until_it_is_sealed(litmus, tmp_path):
     assert "Sealed 1 probe" in litmus("seal", "suite.yaml").out
     again = litmus("run", "suite.yaml", "--name", "e")
     assert (again.code, "litmus seal" in again.err) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        ({"categories": {"override": {"floor": 1, "max_unscored": 1}}}, "this is a share"),
+        ({"scrub": {"reclassify": {"*": {"pii": "redacted"}}}}, "no probe has the class '*'"),
+    ],
+)
+def test_a_key_that_will_not_do_what_it_seems_to_is_pointed_out(evaluation, capsys, keys, warning):
+    with showing_progress():
+        evaluation(records(), **keys)
+    assert warning in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["status", "e"]], ids=" ".join)
