@@ -79,7 +79,7 @@ def not_decodable(place: str, error: UnicodeError) -> InputError:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str = "utf-8") -> Iterator[io.TextIOWrapper]:
+def open_text(path: Path, encoding: str = "utf-8") -> Iterator["io.TextIOWrapper[BinaryIO]"]:
     """Line ends stay as they are, since they may be part of a payload."""
     with open_bytes(path) as stream:
         yield io.TextIOWrapper(stream, "utf-8-sig" if is_utf8(encoding) else encoding, newline="")

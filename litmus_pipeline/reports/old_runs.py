@@ -12,10 +12,11 @@ from litmus_pipeline.stages.backfills import OldRun
 def old_runs_table(runs: Sequence[OldRun]) -> list[Block]:
     tally = ", ".join(f"{count} {outcome}" for outcome, count in Counter(map(_outcome, runs)).items())
     errors = [f"{run.name}: {clipped(str(run.result), 600)}" for run in runs if _outcome(run) == "error"]
+    listed: list[Block] = [Bullets(errors)] if errors else []
     return [
         Table(["evaluation", "decision", "reasons"], [row(run.name, *_cells(run)) for run in runs]),
         Paragraph(f"{counted(len(runs), 'old run')}: {tally}."),
-        *headed("Errors", [Bullets(errors)] if errors else []),
+        *headed("Errors", listed),
     ]
 
 
