@@ -10,6 +10,7 @@ run_coordinator:
   config:
     max_concurrent_runs: 4  # each live seed sends `target.concurrency` requests at once
     dequeue_interval_seconds: 1
+    dequeue_use_threads: true
 
 # A run whose process died is started again, and resumes. A block, a halt or bad input is not.
 run_monitoring:

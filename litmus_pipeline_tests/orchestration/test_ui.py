@@ -1,6 +1,7 @@
 import os
 import socket
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
