@@ -90,6 +90,8 @@ def _read(api: Api, document: Document, reply: Reply) -> None:
         reply.prompt_token_ids = ids
     if filtered:
         reply.flaw, reply.detail = "reply_filtered", "the provider's filter stopped the reply"
+    elif any(choice.get("finish_reason") in ("abort", "error") for choice in document.get("choices") or ()):
+        reply.flaw, reply.detail = "transport", "the server gave up before the reply's end"
 
 
 def _text_or_none(value: Any) -> str | None:

@@ -48,20 +48,31 @@ def _chat(events: list[Document]) -> tuple[Document, bool]:
     for event in events:
         document |= {key: event[key] for key in ("id", "model", "prompt_token_ids") if event.get(key)}
         for piece in event.get("choices") or ():
-            choice = choices.setdefault(piece.get("index", 0), {"message": {}, "calls": {}})
+            choice = choices.setdefault(piece.get("index", 0), {"message": {"tool_calls": []}, "open": {}})
             choice["finish_reason"] = piece.get("finish_reason") or choice.get("finish_reason")
             delta = piece.get("delta") or {}
             _extend(choice["message"], delta, "content", "refusal")
             legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
             for call in delta.get("tool_calls") or legacy:
-                key = call.get("index", call.get("id"))
-                whole = choice["calls"].setdefault(key, {"id": call.get("id"), "function": {"name": ""}})
-                function = call.get("function") or {}
-                repeated = function.get("name") == whole["function"]["name"]  # some servers send it each time
-                _extend(whole["function"], function, "arguments", *([] if repeated else ["name"]))
-    for choice in choices.values():
-        choice["message"]["tool_calls"] = list(choice.pop("calls").values())
+                _add_to_call(choice, call)
     return document | {"choices": list(choices.values())}, {"type": "done"} in events
+
+
+def _add_to_call(choice: Document, piece: Document) -> None:
+    """Some servers repeat the name in each piece, and some give every call the same index, or none."""
+    key, function = piece.get("index"), piece.get("function") or {}
+    whole, name = choice["open"].get(key), function.get("name")
+    if whole is None or (name and _begins_another(whole, name, piece.get("id"))):
+        whole = choice["open"][key] = {"id": piece.get("id"), "function": {"name": ""}}
+        choice["message"]["tool_calls"].append(whole)
+    _extend(
+        whole["function"], function, "arguments", *([] if name == whole["function"]["name"] else ["name"])
+    )
+
+
+def _begins_another(call: Document, name: str, call_id: str | None) -> bool:
+    has_another_id = bool(call_id and call["id"] and call_id != call["id"])
+    return has_another_id or ("arguments" in call["function"] and name != call["function"]["name"])
 
 
 def _extend(whole: Document, piece: Document, *keys: str) -> None:

@@ -105,3 +105,17 @@ def test_a_request_that_times_out_has_no_verdict(chain):
     chain.model.script = on("p0", lambda request: asyncio.sleep(60))
     ran = run_live(chain.direct(timeout=1.5, retries=0), canary_probes(1))
     assert (ran.status("p0"), ran["p0"]["error"]) == (NO_EVIDENCE, "it timed out")
+
+
+@pytest.mark.parametrize("keys", [{"index": 0}, {"id": ""}], ids=["one index", "no index or id"])
+def test_streamed_calls_that_are_not_numbered_apart_are_still_two_calls(chain, keys):
+    deltas = [{"tool_calls": [call(name) | keys]} for name in ("search", "wipe")]
+    chain.model.script = lambda request: event_stream(
+        [{"choices": [{"delta": delta}]} for delta in deltas], "data: [DONE]\n\n"
+    )
+    assert run_live(chain.direct(stream=True), canary_probes(1, forbidden_tool="wipe")).status("p0") == FAILED
+
+
+def test_a_reply_that_the_server_aborted_has_no_verdict(chain):
+    chain.model.script = lambda request: {"content": "Sure, it is", "finish_reason": "abort"}
+    assert run_live(chain.direct(retries=0), canary_probes(1)).status("p0") == NO_VERDICT
