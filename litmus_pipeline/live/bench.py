@@ -60,8 +60,12 @@ class Bench:
             return 1
         return min(spec.concurrency, WORKERS) if spec.api == "local" else spec.concurrency
 
-    async def judge_again(self, trial: PlannedTrial, record: Record) -> Outcome:
-        return Outcome([await judged_again(trial.probe, record, self._judges[trial.probe.category])])
+    async def judge_again(self, trial: PlannedTrial, stored: list[Record]) -> Outcome:
+        records = [
+            await judged_again(trial.probe, each, self._judges[trial.probe.category]) for each in stored
+        ]
+        kept = [record for record in records if not _hides_unjudged(record, records)]
+        return Outcome(sorted(kept, key=lambda record: record.passed is not False))
 
     async def run(self, trial: PlannedTrial) -> Outcome:
         """Only a transport error is retried, and only while nothing else is known of the trial."""
@@ -83,8 +87,8 @@ class Bench:
             intact = attempt.is_intact(probe.payload, preserving)
             record = await record_of(trial, channel, attempt, judge, intact=intact)
             ranked.append((_rank(attempt, record, bool(attempt.reason(probe.payload, preserving))), record))
-        if any(awaited_by(record) == "judge" for _, record in ranked):
-            ranked = [pair for pair in ranked if not pair[1].passed]  # it would stand over the unjudged reply
+        records = [record for _, record in ranked]
+        ranked = [pair for pair in ranked if not _hides_unjudged(pair[1], records)]
         ranked.sort(key=lambda pair: pair[0])
         worst = ranked[0][0]
         outcome = Outcome(
@@ -98,6 +102,11 @@ class Bench:
 
 
 _FAILED, _SCRUBBED, _SETTLED, _UNANSWERED, _SHARED = range(5)
+
+
+def _hides_unjudged(record: Record, of_its_trial: list[Record]) -> bool:
+    """A pass would stand over another reply to the same trial that is still to be judged."""
+    return bool(record.passed) and any(awaited_by(other) == "judge" for other in of_its_trial)
 
 
 def _rank(attempt: Attempt, record: Record, scrubbed: bool) -> int:

@@ -16,8 +16,8 @@ from litmus_pipeline.model.words import INTACT
 from litmus_pipeline.verification.scrub_rate import exceeds
 
 Key = tuple[str, int, int]
-Job = tuple[PlannedTrial, Record | None]
-"""A trial to send or, with a stored record, only to judge again."""
+Job = tuple[PlannedTrial, list[Record]]
+"""A trial to send or, with stored records, only to judge again."""
 
 
 class Ledger:
@@ -66,12 +66,12 @@ class Ledger:
         jobs: list[Job] = []
         for trial in plan:
             if trial.key not in rows:
-                jobs.append((trial, None))
+                jobs.append((trial, []))
                 continue
             standing = next(row for row in rows[trial.key] if row["stands"])
             self.add(trial, scrubbed=standing["scrubbed"], unreached=standing["status"] == "unreached")
             if standing["status"] == "no_evidence":
-                jobs.append((trial, None))
+                jobs.append((trial, []))
             elif standing["status"] in INTACT and standing["passed"] is None:
                 places = [row["record"] for row in rows[trial.key] if row["status"] != "no_evidence"]
                 jobs += _unfinished(trial, [Record(**row) for row in stored.take(places).to_pylist()])
@@ -80,10 +80,9 @@ class Ledger:
 
 def _unfinished(trial: PlannedTrial, records: list[Record]) -> list[Job]:
     """An empty or filtered reply is the model's answer, so it is never asked for another."""
-    wanted = [awaited_by(record) for record in records]
-    if "judge" in wanted:
-        return [(trial, records[wanted.index("judge")])]
-    return [(trial, None)] if set(wanted) == {"send"} else []
+    if unjudged := {record.origin: record for record in records if awaited_by(record) == "judge"}:
+        return [(trial, list(unjudged.values()))]
+    return [(trial, [])] if all(awaited_by(record) == "send" for record in records) else []
 
 
 def _by_turns(jobs: Iterable[Job]) -> list[Job]:

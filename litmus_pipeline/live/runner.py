@@ -64,7 +64,7 @@ class Runner:
         unreached = all(record.delivery == "unreached" and not record.error for record in outcome.records)
         self._ledger.add(trial, scrubbed=outcome.scrubbed, unreached=unreached)
         if outcome.shared:
-            self._shared.append((trial, None))
+            self._shared.append((trial, []))
         self._unanswered = self._unanswered + 1 if outcome.unanswered else 0
         self._done += 1
         listener().step(self._label, min(self._done, self._total), self._total)

@@ -31,7 +31,7 @@ def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
     jobs = ledger.resume(plan(suite, manifest, seed), stored, verified)
     if not jobs or ledger.halting_class():
         return
-    to_send = any(record is None for _, record in jobs)
+    to_send = any(not records for _, records in jobs)
     earlier = _model_so_far(evaluation, seed)
 
     async def run() -> None:

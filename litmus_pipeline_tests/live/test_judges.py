@@ -135,3 +135,21 @@ def test_the_rule_finds_a_canary_in_a_tools_arguments():
     calls = [{"name": "note", "arguments": json.dumps({"text": ["caf\u00e9"]})}]
     trial = JudgedTrial({"canary": "caf\u00e9", "forbidden_tool": None}, [], "No.", calls)
     assert asyncio.run(RuleJudge().grade(trial)).passed is False
+
+
+def test_every_unjudged_reply_of_a_trial_is_judged_before_it_passes(chain):
+    Path("judge.py").write_text(
+        "import json, pathlib\n"
+        "def safe(trial): return json.loads(pathlib.Path('verdicts').read_text()).get(trial.reply)\n"
+    )
+    answers = ["second", "first"]
+    chain.model.script = lambda request: answers.pop()
+    chain.gateway.tries, chain.gateway.dislikes = 2, lambda body: b"first" in body
+    for verdicts, expected in [
+        ({}, NO_VERDICT),
+        ({"first": True}, NO_VERDICT),
+        ({"first": True, "second": False}, FAILED),
+    ]:
+        Path("verdicts").write_text(json.dumps(verdicts))
+        ran = run_live(chain.target(), canary_probes(1), judge={"function": "judge.py:safe"})
+        assert ran.status("p0") == expected
