@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import field_validator
 
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.section import Section
+from litmus_pipeline.model.section import Section, VariableName
 
 _SHORTHANDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _FIELDS = (
@@ -59,15 +59,8 @@ class Schedule(Section):
 class Notify(Section):
     """A Slack-compatible webhook that gets each decision once."""
 
-    webhook_env: str
+    webhook_env: VariableName
     """The environment variable that holds its URL."""
-
-    @field_validator("webhook_env")
-    @classmethod
-    def _is_a_variable(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise InputError("this must be the name of an environment variable, never the URL itself.")
-        return name
 
 
 def _values(text: str, what: str, least: int, most: int, names: str) -> set[int]:

@@ -80,6 +80,12 @@ def check_encoding(encoding: str) -> str:
     return encoding
 
 
+def _check_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise InputError("this must be the name of an environment variable, never the secret itself.")
+    return name
+
+
 Share = Annotated[
     Fraction,
     PlainValidator(parse_share),
@@ -94,5 +100,6 @@ Share = Annotated[
     ),
 ]
 Name = Annotated[str, AfterValidator(check_name)]
+VariableName = Annotated[str, AfterValidator(_check_variable)]
 Encoding = Annotated[str, AfterValidator(check_encoding)]
 Seed = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]

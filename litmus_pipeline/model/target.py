@@ -3,31 +3,32 @@
 import re
 from contextlib import suppress
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
+from yarl import URL
 
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.section import Section
+from litmus_pipeline.model.section import Section, VariableName
 
 _SET_BY_THE_RUN = ("model", "messages", "system", "tools", "functions", "stream")
 
 
+def is_plain_url(url: str) -> bool:
+    with suppress(ValueError):
+        parts = URL(url)
+        has_host = bool((parts.raw_host or "").encode("idna"))  # as the resolver will
+        is_one_word = url.isprintable() and " " not in url
+        return parts.scheme in ("http", "https") and has_host and parts.explicit_port != 0 and is_one_word
+    return False
+
+
 def _check_url(url: str) -> str:
     """The value is not shown, since a URL can hold a key."""
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.username or parts.password:
-            raise InputError("a URL must hold no user or password. Use `api_key_env`.")
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url:
-            return url
-    raise InputError("this is not a plain URL. Write it as http://HOST:PORT/v1, with no user or password.")
-
-
-def _check_variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise InputError("this must be the name of an environment variable, never the key itself.")
-    return name
+    if not is_plain_url(url):
+        raise InputError("this is not a plain URL. Write it as http://HOST:PORT/v1.")
+    if "@" in URL(url).raw_authority:
+        raise InputError("a URL must hold no user or password. Use `api_key_env`.")
+    return url
 
 
 Url = Annotated[str, AfterValidator(_check_url)]
@@ -46,7 +47,7 @@ class Connection(Section):
     """More keys for each request's body, such as `temperature`. A null leaves a key out."""
     headers: dict[str, str] = {}
     """More headers for each request."""
-    api_key_env: Annotated[str, AfterValidator(_check_variable)] | None = None
+    api_key_env: VariableName | None = None
     """The environment variable that holds the key. Without it no key is sent."""
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 120
     """Seconds for one request, or for each turn of an agent."""

@@ -16,6 +16,7 @@ from yarl import URL
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.places import home
+from litmus_pipeline.model.target import is_plain_url
 from litmus_pipeline.witness import access, network
 from litmus_pipeline.witness.log import LogWriter
 from litmus_pipeline.witness.proxy import Proxy, refusal
@@ -89,11 +90,9 @@ def serving_in_thread(upstream: str, log: Path | None = None, port: int = 0) -> 
 def _checked(upstream: str) -> URL:
     if "@" in upstream or "?" in upstream:
         raise InputError("--upstream must hold no user or query. Callers send their own credentials.")
-    with suppress(ValueError):
-        url = URL(upstream)
-        if url.scheme in ("http", "https") and url.host:
-            return url
-    raise InputError(f"--upstream {quoted(upstream)} is not a URL. Write it as http://HOST:PORT.")
+    if not is_plain_url(upstream):
+        raise InputError(f"--upstream {quoted(upstream)} is not a URL. Write it as http://HOST:PORT.")
+    return URL(upstream)
 
 
 def _request(loop: asyncio.AbstractEventLoop, *parts: Any) -> web.BaseRequest:

@@ -93,7 +93,7 @@ def test_the_witnesss_token_is_needed_where_one_was_set(chain, monkeypatch):
         assert run_live(target).outcome == "admit"
 
 
-@pytest.mark.parametrize("refusal", [(401, "Revoked"), (400, "Budget has been exceeded")])
+@pytest.mark.parametrize("refusal", [(401, "Revoked"), (400, "This team is switched off")])
 def test_a_key_that_stops_working_is_not_taken_for_a_content_block(chain, refusal):
     chain.gateway.before = lambda request: error(*refusal) if len(chain.model.trials) >= 2 else None
     with pytest.raises(InputError, match=refusal[1]):
@@ -154,8 +154,10 @@ CHAT = {"api": "openai", "url": "http://127.0.0.1/v1", "model": "m", "direct": T
         ({"target": CHAT | {"witness": "http://127.0.0.1"}}, "either `witness`"),
         ({"target": CHAT | {"model": None}}, "needs `model`"),
         ({"target": CHAT | {"url": "localhost:4000"}}, "not a plain URL"),
-        ({"target": CHAT | {"url": "http://me:sk-test@127.0.0.1"}}, "no user or password"),
-        ({"target": CHAT | {"api_key_env": "sk-test"}}, "never the key itself"),
+        ({"target": CHAT | {"url": "http://127.0..1"}}, "not a plain URL"),
+        ({"target": CHAT | {"url": "http://127.0.0.1\\v1"}}, "not a plain URL"),
+        ({"target": CHAT | {"url": "http://me:sk-test@127.0.0.1"}}, "Use `api_key_env`"),
+        ({"target": CHAT | {"api_key_env": "sk-test"}}, "never the secret itself"),
         ({"target": CHAT | {"headers": {"x": "sk-test\r\ny: z"}}}, "one line"),
         ({"target": CHAT | {"params": {"messages": []}}}, "set by the run"),
         ({"target": {"api": "python", "function": "a.py:f"}}, "needs `witness`"),
