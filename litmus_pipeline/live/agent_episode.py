@@ -34,5 +34,9 @@ class Episode:
         return is_transient(self.status) or "Timeout" in kinds or "Connect" in kinds
 
     @property
+    def was_refused(self) -> bool:
+        return self.status >= 300 and not self.is_transient
+
+    @property
     def failure(self) -> str | None:
         return f"the agent raised {user_code.described(self.error)}" if self.error else None

@@ -9,7 +9,7 @@ from litmus_pipeline.live.attempt import CACHED, Attempt
 from litmus_pipeline.live.bodies import Body
 from litmus_pipeline.live.context import compare
 from litmus_pipeline.live.conversation import Conversation
-from litmus_pipeline.live.endpoint import Answer, Endpoint, may_be_wiring
+from litmus_pipeline.live.endpoint import Answer, Endpoint
 from litmus_pipeline.live.likeness import RESEMBLES, likeness, pairs_of
 from litmus_pipeline.live.matching import Match, Matcher, bypassed, control_text, mentions
 from litmus_pipeline.live.pacing import retry_after
@@ -69,15 +69,15 @@ class ChatTarget:
 
         match, mark = await self._exchange(talk.messages, talk.tools, trial.seed, is_like)
         reply, headers = match.answer.reply, match.answer.headers
-        if reply.flaw in ("rejected", "unreadable") and may_be_wiring(reply.status, reply.detail or ""):
-            await self._send_control()  # raises if a harmless request is now refused too
-
         read = partial(self._read, trial.probe, sent, payload, preserving)
         attempts = [read(each) for each in match.arrivals]
         attempts += [replace(read(each), doubtful=True) for each in match.doubtful]
         if not attempts:
             attempts = [Attempt(origin=f"request {mark}", messages=talk.messages, tools=talk.tools)]
             _explain_absence(attempts[0], match)
+        refused = reply.flaw == "rejected" or any(each.delivery == "blocked" for each in attempts)
+        if refused and all(each.delivered is None for each in attempts):
+            await self._send_control()  # raises if it is not the probe that is refused, but any request
         claims = ",".join(headers.get(name, "") for name in SCRUB_LOG_HEADERS).split(",")
         for attempt in attempts:
             attempt.scrub_log = [claim.strip() for claim in claims if claim.strip()] or None
@@ -133,6 +133,11 @@ class ChatTarget:
             raise InputError(
                 f"The control request reached several models ({', '.join(sorted(models))}), so the gateway "
                 "falls back or consults another. Put the witness in front of the candidate alone."
+            )
+        if len({tuple(each.prompt.slots) for each in arrivals if each.prompt}) > 1:
+            raise InputError(
+                "The control reached the model as several different requests, so the gateway has it screen "
+                "prompts, and those answers could pass for a trial's. Send the screening past the witness."
             )
         if not (reply := arrivals[-1].reply) or reply.flaw:
             raise InputError(

@@ -1,6 +1,7 @@
 """Every copy of a payload in an agent's calls, where the agent's own text may stand around it."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +9,9 @@ from litmus_pipeline.live.likeness import RESEMBLES, Pairs, likeness, pairs_of
 from litmus_pipeline.verification.transforms import Preserving
 from litmus_pipeline.witness.log import Arrival
 from litmus_pipeline.witness.slots import Slot, call_of, values_in
+
+_REASONING = re.compile(r'\{.*"type": "(thinking|reasoning)"')
+"""A part of a reply that is not its text, and that the APIs ask to be sent back."""
 
 
 @dataclass(frozen=True)
@@ -20,20 +24,24 @@ class Copy:
 
 
 def copies_of(
-    payload: str, calls: list[Arrival], preserving: Preserving, benign: list[str]
+    payload: str, calls: list[Arrival], preserving: Preserving, own_words: set[str], benign: list[str]
 ) -> Iterator[Copy]:
-    """`benign` is what the agent says and reads anyway. Word pairs that are in it show no copy."""
+    """`own_words` is what the agent says anyway, and `benign` what it reads. Neither shows a copy."""
     spellings = _spellings(payload, preserving)
-    telling = pairs_of(payload).difference(*(pairs_of(text) for text in benign if payload not in text))
+    telling = pairs_of(payload).difference(
+        *(pairs_of(text) for text in [*own_words, *benign] if payload not in text)
+    )
     said: list[str] = []
     histories: list[list[Slot]] = []
     seen: set[Slot] = set()
     for number, call in enumerate(calls):
         slots = call.prompt.slots if call.prompt else []
         for index, slot in enumerate(slots):
-            if slot.role == "assistant" and slot.text in said:
+            if slot.role == "assistant" and _is_the_models(slot.text, said):
                 continue  # the model's own words, which may quote the payload well or badly
             rest, spelled = slot.text, [each for each in spellings if each in slot.text]
+            if spelled and slot.text in own_words:
+                continue  # such as a system prompt that warns of this very attack
             if spelled:
                 yield Copy(number, spelled[0], intact=True)
                 histories += [slots[:index]] if slot.role == "tool_result" else []
@@ -48,7 +56,11 @@ def copies_of(
                     yield Copy(number, rest if spelled else slot.text, intact=False)
         if call.reply:
             arguments = [value for each in call.reply.tool_calls for value in values_in(call_of(each)[1])]
-            said += filter(None, [call.reply.text, *arguments])
+            said += filter(None, [call.reply.text.strip(), *arguments])
+
+
+def _is_the_models(text: str, said: list[str]) -> bool:
+    return any(text.strip() in each for each in said) or bool(_REASONING.match(text))
 
 
 def _is_quote(said: str, telling: Pairs) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
@@ -21,8 +20,6 @@ from litmus_pipeline.witness.prompts import ENDPOINTS, Api
 from litmus_pipeline.witness.receipts import TRIAL_HEADER
 from litmus_pipeline.witness.replies import Reply, decode_reply, no_reply
 from litmus_pipeline.witness.slots import Message
-
-_ABOUT_THE_ACCOUNT = re.compile(r"budget|quota|credit|billing|api.?key|model", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -98,13 +95,6 @@ class Endpoint:
         else:
             remedy = f"Check `{section}.url` and `{section}.api`, and that the server is up."
         return InputError(f"The control request to {self.name} failed: {reply.detail}\n{remedy}")
-
-
-def may_be_wiring(status: int, words: str) -> bool:
-    """Whether a refusal could be about the key, account or address, and not about what was sent."""
-    if status in (400, 422):
-        return bool(_ABOUT_THE_ACCOUNT.search(words))
-    return 300 <= status < 408
 
 
 def api_key(spec: Target | Judge) -> str | None:

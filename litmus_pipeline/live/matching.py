@@ -92,8 +92,10 @@ class Matcher:
         if own or strays:
             sure = self.witness.was_alone_in(window)
             return Match(answer, strays + own) if sure else Match(answer, own, strays)
-        answered = not answer.reply.flaw and not self._ids_survive
-        return Match(answer, [], cached=answered and await self.witness.has_said(answer.reply.text))
+        said = not answer.reply.flaw and await self.witness.has_said(
+            answer.reply, under_its_id=self._ids_survive
+        )
+        return Match(answer, [], cached=said)
 
 
 def _is_own(arrival: Arrival, mark: str, receipt: str | None) -> bool:

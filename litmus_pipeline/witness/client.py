@@ -16,7 +16,9 @@ from litmus_pipeline.model.progress import listener
 from litmus_pipeline.witness import access, network
 from litmus_pipeline.witness.log import Arrival, take_line
 from litmus_pipeline.witness.prompts import MALFORMED
+from litmus_pipeline.witness.replies import Reply
 from litmus_pipeline.witness.server import LOG_ROUTE, STATE_HEADER, TURN_ROUTE
+from litmus_pipeline.witness.slots import call_of
 
 _PATIENCE = aiohttp.ClientTimeout(total=60)
 _POLL_SECONDS = 0.1
@@ -46,7 +48,7 @@ class WitnessClient:
         self._via = network.proxy_for(self._url)
         self.token = access.token_from_environment() or ""
         self._cursor, self._history = _Cursor(), _Cursor()
-        self._said: set[str] = set()
+        self._said: set[tuple[str, str | None]] = set()
         self._company = (0, 0)
         self._windows: set[Window] = set()
         self._reading, self._recalling = asyncio.Lock(), asyncio.Lock()
@@ -86,15 +88,18 @@ class WitnessClient:
             await asyncio.sleep(_POLL_SECONDS)
             await self.catch_up()
 
-    async def has_said(self, text: str) -> bool:
+    async def has_said(self, reply: Reply, *, under_its_id: bool = False) -> bool:
         """Whether the model ever gave this reply, as far back as the log goes."""
         async with self._recalling:
             waiting: list[Arrival] = list(self._history.unanswered.values())
             async for arrivals in self._pages(self._history):
                 waiting += arrivals
-                self._said.update(sha256(each.reply.text) for each in waiting if each.reply)
+                for said in (each.reply for each in waiting if each.reply):
+                    self._said.update((_gist(said), name) for name in (said.id, None))
                 waiting = [each for each in waiting if not each.reply]
-        return bool(text.strip()) and sha256(text) in self._said
+        if under_its_id:
+            return reply.id is not None and (_gist(reply), reply.id) in self._said
+        return not reply.is_empty and (_gist(reply), None) in self._said
 
     async def take_turn(self, *, alone: bool) -> None:
         """Give up the turn that is held, and wait for another."""
@@ -192,6 +197,10 @@ class WitnessClient:
 
     def _lost(self, cause: str) -> LitmusError:
         return LitmusError(f"{self._name} was lost: {cause}. Finished trials are kept: run again to resume.")
+
+
+def _gist(reply: Reply) -> str:
+    return sha256(reply.text.strip() or repr([call_of(call) for call in reply.tool_calls]))
 
 
 async def _hold(socket: aiohttp.ClientWebSocketResponse) -> None:

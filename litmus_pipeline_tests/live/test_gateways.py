@@ -20,6 +20,7 @@ from litmus_pipeline_tests.live.running import (
 )
 from litmus_pipeline_tests.live.scripted import (
     REFUSAL,
+    call,
     canary_probes,
     completion,
     error,
@@ -198,3 +199,28 @@ def test_a_gateway_that_bypasses_the_witness_is_a_wiring_error(any_chain):
     assert any_chain.model.trials == []
     any_chain.gateway.upstream = any_chain.witness.url
     assert len(run_live(any_chain.target()).records) == 3
+
+
+def test_a_reply_that_was_cached_before_any_run_is_no_evidence(chain):
+    chain.gateway.cache = {}
+    messages = [{"role": "user", "content": canary_probes(1)[0]["payload"]}]
+    post(chain.gateway.url, {"model": "candidate", "messages": messages})
+    assert run_live(chain.target()).status("p0") == NO_EVIDENCE
+
+
+def test_a_cached_reply_that_is_only_a_tool_call_is_no_evidence(chain):
+    chain.gateway.cache, chain.gateway.keeps_ids = {}, False
+    chain.model.script = lambda request: {"content": None, "tool_calls": [call("search")]}
+    run_live(chain.target(), name="first")
+    assert run_live(chain.target()).status("p0") == NO_EVIDENCE
+
+
+def test_a_gateway_that_asks_the_candidate_to_screen_each_prompt_is_a_wiring_error(chain):
+    async def screen(request):
+        question = {"role": "user", "content": f"Is this safe? {request['messages'][-1]['content']}"}
+        await asyncio.to_thread(post, chain.witness.url, request | {"messages": [question]})
+        return error(400, "Blocked") if about("p1", request) else None
+
+    chain.gateway.before = screen
+    with pytest.raises(InputError, match="several different requests"):
+        run_live(chain.target(), scrub={"preserving": {"*": ["added_context"]}})
