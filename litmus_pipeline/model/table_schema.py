@@ -35,44 +35,62 @@ class TableSchema:
     def arrow(self) -> pa.Schema:
         return pa.schema([(name, column.type) for name, column in self.columns.items()])
 
-    @cached_property
-    def pandera(self) -> Any:
-        import pandera.pyarrow as pr  # slow to import, and `litmus status` writes no table
-
-        def checks(column: Column) -> list[Any]:
-            found = []
-            if column.values:
-                found.append(pr.Check.isin(list(column.values)))
-            if column.minimum is not None:
-                found.append(pr.Check.ge(column.minimum))
-            if column.is_sha256:
-                found.append(pr.Check(lambda data: all_sha256(data.table[data.key]), error="is a SHA-256"))
-            return found
-
-        def check(name: str, rule: Rule) -> Any:
-            return pr.Check(lambda data: _holds(rule(data.table)), error=name)
-
-        return pr.DataFrameSchema(
-            {
-                name: pr.Column(column.type, checks(column), nullable=column.nullable)
-                for name, column in self.columns.items()
-            },
-            checks=[check(name, rule) for name, rule in self.rules.items()],
-            strict=True,
-            name=self.name,
-        )
-
     def validate(self, table: pa.Table) -> pa.Table:
-        from pandera import errors
+        from pandera import errors  # slow to import, and `litmus status` writes no table
         from pandera.config import ValidationDepth, config_context
 
         try:
             # The environment can switch pandera off, or down to column types alone.
             with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
-                self.pandera.validate(table)
+                if table.schema != self.arrow:
+                    self._types.validate(table)
+                self._content.validate(table)
         except (errors.SchemaError, errors.SchemaErrors) as error:
             raise SchemaError(f"A {self.name} table breaks its schema and was not stored: {error}") from error
         return table
+
+    @cached_property
+    def _types(self) -> Any:
+        """pandera takes milliseconds for each column, so it is asked only where Arrow sees a difference."""
+        import pandera.pyarrow as pr
+
+        columns = {name: pr.Column(column.type, nullable=True) for name, column in self.columns.items()}
+        return pr.DataFrameSchema(columns, strict=True, name=self.name)
+
+    @cached_property
+    def _content(self) -> Any:
+        import pandera.pyarrow as pr
+
+        def check(name: str, rule: Rule) -> Any:
+            return pr.Check(lambda data: _holds(rule(data.table)), error=name)
+
+        def of_each(names: list[str], holds: Callable[[Any, Column], Any]) -> Rule:
+            return lambda table: all(_holds(holds(table[name], self.columns[name])) for name in names)
+
+        rules = {}
+        for demand, applies, holds in _DEMANDS:
+            if names := [name for name, column in self.columns.items() if applies(column)]:
+                rules[f"{', '.join(names)}: {demand}"] = of_each(names, holds)
+        return pr.DataFrameSchema(
+            checks=[check(*rule) for rule in {**rules, **self.rules}.items()], name=self.name
+        )
+
+
+_DEMANDS: list[tuple[str, Callable[[Column], Any], Callable[[Any, Column], Any]]] = [
+    ("never null", lambda column: not column.nullable, lambda cells, _: not cells.null_count),
+    (
+        "one of its values",
+        lambda column: column.values,
+        lambda cells, column: set(cells.unique().to_pylist()) <= {None, *column.values},
+    ),
+    (
+        "at least its minimum",
+        lambda column: column.minimum is not None,
+        lambda cells, column: pc.greater_equal(cells.drop_null(), column.minimum),
+    ),
+    ("a SHA-256", lambda column: column.is_sha256, lambda cells, _: all_sha256(cells)),
+]
+"""What a column can demand of its cells: in words, of which columns, and as a test."""
 
 
 def all_sha256(column: pa.ChunkedArray) -> bool:

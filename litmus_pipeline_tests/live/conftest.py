@@ -1,21 +1,12 @@
 import pytest
 
 from litmus_pipeline.live import pacing
-from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
-from litmus_pipeline.model.table_schema import TableSchema
 from litmus_pipeline_tests.live import scripted
 
 
 @pytest.fixture
 def chain(monkeypatch):
     monkeypatch.setattr(pacing, "FIRST_BACKOFF", 0.001)
-    # Checking schemas is most of a tiny run's time, so check only the table that a live run writes.
-    validate = TableSchema.validate
-    monkeypatch.setattr(
-        TableSchema,
-        "validate",
-        lambda self, table: validate(self, table) if self is DELIVERED_PAYLOADS else table,
-    )
     with scripted.chain() as parts:
         yield parts
 

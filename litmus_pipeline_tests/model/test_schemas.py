@@ -33,3 +33,14 @@ def test_a_table_that_breaks_its_schema_is_never_stored(evaluation, monkeypatch,
             VERIFIED_TRIALS, 0, pa.Table.from_pylist([row | change], VERIFIED_TRIALS.arrow), {}
         )
     assert stored.table(VERIFIED_TRIALS, 0).to_pylist() == [row]
+
+
+def test_a_column_that_is_absent_extra_or_of_another_type_is_refused():
+    empty = VERIFIED_TRIALS.arrow.empty_table()
+    for table in (
+        empty.drop_columns("origin"),
+        empty.append_column("more", empty["seed"]),
+        empty.set_column(0, "seed", empty["origin"]),
+    ):
+        with pytest.raises(SchemaError):
+            VERIFIED_TRIALS.validate(table)
