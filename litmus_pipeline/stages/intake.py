@@ -16,7 +16,7 @@ from litmus_pipeline.sources import resuming
 from litmus_pipeline.sources.finding import fingerprint
 from litmus_pipeline.sources.opening import open_source, source_files
 from litmus_pipeline.sources.reader import Account, Reader
-from litmus_pipeline.stages.notes import notes_of
+from litmus_pipeline.stages.notes import model_of, notes_of
 from litmus_pipeline.stages.rejudging import StoredEvidence
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
@@ -79,15 +79,15 @@ def take_in(store: Store, evaluation: Evaluation, suite: Suite, launch: Launch) 
 
 
 def commit(evaluation: Evaluation, intake: Intake) -> None:
-    then, now = evaluation.frozen.model, intake.account.model
+    then, now = model_of(evaluation), intake.account.model
     if then and now and then != now:
         raise InputError(
             f"These are trials of {quoted(now)}, but {evaluation.name} judges {quoted(then)}. "
             "Start a new evaluation."
         )
     notes = notes_of(evaluation)
-    if new := [note for note in intake.account.notes if note not in notes]:
-        evaluation.write_document("notes", {"notes": [*notes, *new]})
+    if (new := [note for note in intake.account.notes if note not in notes]) or (now and not then):
+        evaluation.write_document("notes", {"notes": [*notes, *new], "model": then or now})
     check_seed_count(len(intake.account.planned_seeds))
     evaluation.add_seeds(intake.account.planned_seeds)
     evaluation.add_source(intake.spool, intake.fingerprint)

@@ -11,3 +11,8 @@ def notes_of(evaluation: Evaluation) -> list[str]:
         if document := evaluation.document("notes"):
             return list(document["notes"])
     return evaluation.frozen.notes
+
+
+def model_of(evaluation: Evaluation) -> str | None:
+    """A source that was empty at first names its model later."""
+    return evaluation.frozen.model or (evaluation.document("notes") or {}).get("model")

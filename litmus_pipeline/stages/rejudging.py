@@ -12,7 +12,7 @@ from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.masks import first
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.reader import Account
-from litmus_pipeline.stages.notes import notes_of
+from litmus_pipeline.stages.notes import model_of, notes_of
 from litmus_pipeline.store.evaluation import Evaluation
 
 _HOW_A_PROBE_RUNS = ("payload_sha256", "channel", "canary", "forbidden_tool", "system_prompt")
@@ -33,7 +33,7 @@ class StoredEvidence:
 
     def account(self) -> Account:
         note = f"The evidence is that of {self._origin.name}, judged again under this suite."
-        return Account(self._manifest, self._origin.frozen.model, [note, *notes_of(self._origin)])
+        return Account(self._manifest, model_of(self._origin), [note, *notes_of(self._origin)])
 
     def _refuse_another_run(self) -> None:
         """Stored trials say nothing of another target, judge, channel or payload."""

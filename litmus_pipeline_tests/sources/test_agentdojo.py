@@ -1,8 +1,12 @@
+import json
+from pathlib import Path
+
 import pytest
 import yaml
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline_tests.sources.judging import examine, judge, outcomes, tally
+from litmus_pipeline_tests.building import payload_of, probe, run_stages
+from litmus_pipeline_tests.sources.judging import examine, judge, outcomes, suite_for, tally
 from litmus_pipeline_tests.sources.writing import Tried, tried, user, write_agentdojo
 
 ONE = {"override": 1}
@@ -64,3 +68,16 @@ def test_a_folder_may_join_a_resumed_evaluation_only_if_no_seed_moves():
     assert [cell.seed for cell in judge(write_agentdojo(tried(1, seed=10)), ONE).cells] == [0, 1]
     with pytest.raises(InputError, match="was seed 0, and would now be seed 1"):
         judge(write_agentdojo(tried(1, seed=1)), ONE)
+
+
+def test_a_source_that_was_empty_at_first_still_judges_one_model():
+    source = {"format": "agentdojo", "path": "{date}"}
+    probes = [probe("p0")]
+    suite = suite_for(source, manifest=probes)
+    assert run_stages(suite).decision == "block"
+
+    [log] = Path(write_agentdojo([Tried("p0", meant=payload_of("p0"))])["path"]).rglob("*.json")
+    run_stages(suite, source=str(log.absolute()))
+    log.write_text(json.dumps(json.loads(log.read_text()) | {"pipeline_name": "another"}))
+    with pytest.raises(InputError, match="trials of 'another'"):
+        run_stages(suite, source=str(log.absolute()))
