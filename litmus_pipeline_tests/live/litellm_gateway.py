@@ -29,6 +29,11 @@ def executable():
     )
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
 @contextmanager
 def litellm(upstream, folder, masked_word=None):
     """Gives its URL. With no word to mask, the guardrail is off."""
@@ -45,8 +50,7 @@ def litellm(upstream, folder, masked_word=None):
         "general_settings": {"master_key": KEY},
     }
     (folder / "litellm.yaml").write_text(yaml.safe_dump(config))
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     command = [executable(), "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
     log = folder / "litellm.log"
     with (
