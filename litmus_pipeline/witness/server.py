@@ -47,8 +47,9 @@ async def serving(
         server = web.Server(routes.handle, request_factory=partial(_request, loop), access_log=None)
         try:
             socket = await loop.create_server(server, host, port, backlog=1024, start_serving=False)
-        except OSError as error:
-            raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Change --listen.") from error
+        except (OSError, UnicodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "that is not a host's name"
+            raise InputError(f"Cannot listen on {host}:{port}: {cause}. Change --listen.") from error
         stack.callback(socket.close)
         url = URL.build(scheme="http", host=host, port=socket.sockets[0].getsockname()[1])
         if target.port == url.port and network.is_loopback(target.host):

@@ -191,6 +191,7 @@ def test_bad_flags_are_named(model, witness, litmus):
         (["--upstream", "model:8000"], "is not a URL"),
         (["--upstream", model.url, "--listen", "nowhere"], "is not an address"),
         (["--upstream", model.url, "--listen", taken], "Cannot listen"),
+        (["--upstream", model.url, "--listen", "127.0..1:0"], "Cannot listen"),
         (["--upstream", model.url.replace("//", "//user:sk-secret@")], "no user or query"),
     ]:
         done = litmus("witness", *flags)
