@@ -137,7 +137,7 @@ class ChatTarget:
         if len({tuple(each.prompt.slots) for each in arrivals if each.prompt}) > 1:
             raise InputError(
                 "The control reached the model as several different requests, so the gateway has it screen "
-                "prompts, and those answers could pass for a trial's. Send the screening past the witness."
+                "prompts, and those answers could pass for a trial's. Send the screening another way."
             )
         if not (reply := arrivals[-1].reply) or reply.flaw:
             raise InputError(
