@@ -33,7 +33,10 @@ def halt_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
 def _cancel_seeds(
     context: dg.SensorEvaluationContext, evaluation: Evaluation, under_way: list[runs.Work]
 ) -> None:
-    """The run that found the breach is left to record it, and a run in process stops by itself."""
+    """The run that found the breach is left to record it, and a run in process stops by itself.
+
+    So does one that is only starting, which no launcher can cancel cleanly.
+    """
     breached = {count["seed"] for halt in evaluation.halts() for count in halt["scrub"]}
     for work in under_way:
         status = work.run.status
@@ -41,10 +44,12 @@ def _cancel_seeds(
             work.evaluation == evaluation.name
             and work.assets & {"delivered_payloads", "cells"}
             and not runs.is_in_process(work.run)
-            and status not in (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.NOT_STARTED)
+            and status in (dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTED)
             and not (work.seed in breached and status == dg.DagsterRunStatus.STARTED)
         ):
             try:
+                # A run that ends just as it is cancelled looks like a crash, which Dagster would retry.
+                context.instance.add_run_tags(work.run.run_id, {"dagster/max_retries": "0"})
                 context.instance.run_coordinator.cancel_run(work.run.run_id)
             except Exception as error:  # each launcher has its own, and the other runs must still be stopped
                 context.log.warning(f"The run {work.run.run_id} could not be cancelled: {error}")

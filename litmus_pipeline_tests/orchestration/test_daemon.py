@@ -141,7 +141,7 @@ def test_thirty_old_runs_become_thirty_evaluations(dagster, tmp_path):
 
 
 def test_a_breach_in_one_of_six_slow_seeds_stops_the_others(dagster, tmp_path, hook):
-    arrivals, breach, under_way = [], [], set()
+    arrivals, breach, held, under_way = [], [], [], set()
 
     async def gateway(request):
         if is_control(request):
@@ -151,6 +151,9 @@ def test_a_breach_in_one_of_six_slow_seeds_stops_the_others(dagster, tmp_path, h
         if len(under_way) >= 4 and not breach:  # and two are in the queue
             breach.append(time.monotonic())
             rewriting(lambda _: "[removed]")(request)
+        elif breach and not held:  # another seed, which only the sensor can now stop
+            held.append(asyncio.current_task())
+            await asyncio.sleep(100)
         await asyncio.sleep(1)
 
     with chain() as parts:
@@ -159,6 +162,7 @@ def test_a_breach_in_one_of_six_slow_seeds_stops_the_others(dagster, tmp_path, h
         suite = write_suite(tmp_path, None, canary_probes(400), target=parts.target(concurrency=1), **keys)
         dagster.start("slow", suite=str(suite))
         decision = dagster.decision("slow")
+        held[0].get_loop().call_soon_threadsafe(held[0].cancel)
 
     assert decision.decision == "halt"
     assert arrivals[-1] - breach[0] < 15
