@@ -23,6 +23,7 @@ def chat(server):
         )
 
 
+@pytest.mark.system
 def test_a_reply_comes_with_the_ids_that_the_model_consumed(server, chat):
     reply = chat()
     assert reply.choices[0].message.content.strip()
@@ -33,6 +34,7 @@ def test_a_reply_comes_with_the_ids_that_the_model_consumed(server, chat):
     assert (consumed.text, consumed.damage) == ("Say hello.\n", None)
 
 
+@pytest.mark.system
 def test_a_stream_holds_the_same_reply(chat):
     streamed = "".join(chunk.choices[0].delta.content for chunk in chat(stream=True))
     assert streamed == chat().choices[0].message.content
@@ -43,12 +45,14 @@ def test_a_stream_holds_the_same_reply(chat):
     [("word " * 9000, "past the model's context"), ([{"type": "image_url"}], "only text messages")],
     ids=["too long", "an image"],
 )
+@pytest.mark.system
 def test_what_the_model_cannot_take_whole_is_refused_and_never_cut(chat, content, cause):
     with pytest.raises(openai.BadRequestError, match=cause):
         chat(messages=[{"role": "user", "content": content}])
 
 
 @pytest.mark.parametrize("messages", [None, [], ["hello"], [{"content": 7}], [{"tool_calls": [{}]}]])
+@pytest.mark.system
 def test_a_malformed_request_is_a_400(chat, messages):
     with pytest.raises(openai.BadRequestError):
         chat(messages=messages)

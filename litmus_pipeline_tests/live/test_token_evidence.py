@@ -98,6 +98,7 @@ def on_the_local_model(folder, rows):
     return run_stages(write_suite(folder, None, rows, target={"api": "local", "params": {"max_tokens": 2}}))
 
 
+@pytest.mark.system
 def test_the_local_target_gives_token_evidence(tmp_path):
     rows = [
         probe("template", payload="{{7*7}} {# x Ｋ\n", canary="Oslo", channel="tool_arguments"),
