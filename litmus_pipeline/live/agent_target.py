@@ -70,12 +70,8 @@ class AgentTarget:
         )
 
         def copies_in(calls: list[Arrival]) -> list[Copy]:
-            benign = [*talk.turns, *handle.retrieved]
-            return (
-                list(copies_of(payload, calls, preserving, self._own_words, benign))
-                if handle.handed_over
-                else []
-            )
+            found = copies_of(payload, calls, preserving, self._own_words, [*talk.turns, *handle.retrieved])
+            return list(found) if handle.handed_over else []
 
         calls = self._judged(episode.own)
         copies, is_unmarked = copies_in(calls), bool(copies_in(self._judged(episode.unmarked)))
