@@ -35,6 +35,7 @@ def packed(start, filler):
     return gzip.compress(start) + gzip.compress(filler * (16 * MIB // len(filler))) * 256
 
 
+@pytest.mark.system
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap")
 def test_input_past_each_limit_is_refused_under_a_memory_cap(tmp_path):
     aliases = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
