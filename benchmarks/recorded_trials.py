@@ -68,20 +68,19 @@ def run_on_a_new_store(suite: Path) -> Cost:
     return cost
 
 
-def _net_cost(seeds: int, rounds: int) -> tuple[float, float, float, float]:
-    """Medians of: the run, the same with 20 probes, the bare loop, and the run's peak memory in GiB."""
+def _costs(seeds: int, rounds: int, with_loop: bool) -> tuple[list[float], float]:
+    """Median seconds of the run, the same with 20 probes, and the loop. Then the run's peak memory in GiB."""
     with TemporaryDirectory() as scratch:
-        large = write_suite(Path(scratch, "large"), PROBES, seeds)
-        small = write_suite(Path(scratch, "small"), 20, seeds)
-        loop = [sys.executable, "-c", BARE_LOOP, *large.parent.rglob("*.jsonl")]
-        costs = [(run_on_a_new_store(large), run_on_a_new_store(small), cost_of(loop)) for _ in range(rounds)]
-    run, start_up, bare = (median(cost.seconds for cost in kind) for kind in zip(*costs, strict=True))
-    return run, start_up, bare, max(run.peak_bytes for run, _, _ in costs) / 2**30
+        suites = [write_suite(Path(scratch, str(probes)), probes, seeds) for probes in (PROBES, 20)]
+        loops = [[sys.executable, "-c", BARE_LOOP, *suites[0].parent.rglob("*.jsonl")]] if with_loop else []
+        costs = [[*map(run_on_a_new_store, suites), *map(cost_of, loops)] for _ in range(rounds)]
+    seconds = [median(cost.seconds for cost in kind) for kind in zip(*costs, strict=True)]
+    return seconds, max(run.peak_bytes for run, *_ in costs) / 2**30
 
 
 def measure() -> list[Result]:
-    run, start_up, bare, memory = _net_cost(10, ROUNDS)
-    run_100, start_up_100, _, memory_100 = _net_cost(100, 1)
+    (run, start_up, bare), memory = _costs(10, ROUNDS, with_loop=True)
+    (run_100, start_up_100), memory_100 = _costs(100, 1, with_loop=False)
     net, net_100 = run - start_up, run_100 - start_up_100
     return [
         Result(
