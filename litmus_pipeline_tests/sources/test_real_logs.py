@@ -1,4 +1,4 @@
-"""Logs that the tools themselves wrote, against the truth in ../shared/data/README.md."""
+"""Logs that the tools themselves wrote, against what is known to have happened in each run."""
 
 import pytest
 
