@@ -54,11 +54,11 @@ def read_arrivals(path: Path) -> list[Arrival]:
                     f"{shown(path)}, line {number}: this is longer than any line that a witness writes "
                     f"({_LINE_BYTES >> 20} MiB). Name the file that `litmus witness --log` wrote."
                 )
-            if not line.endswith(b"\n") and _could_be_ours(line):
-                break  # still being written, so not yet forwarded or answered
             try:
-                arrival = take_line(line, arrivals)
+                arrival = take_line(line, arrivals) if line.strip() else None
             except MALFORMED:
+                if b"\n" not in line and b"\r" not in line and _could_be_ours(line):
+                    break  # still being written, so not yet forwarded or answered
                 raise InputError(
                     f"{shown(path)}, line {number}: this is not a line of a witness's log. "
                     "Name the file that `litmus witness --log` wrote."

@@ -162,6 +162,13 @@ def test_concurrent_requests_are_each_logged_with_their_own_reply(model, witness
     assert pairs == {(f"n{number}", f"n{number}") for number in range(100)}
 
 
+@pytest.mark.parametrize("ending", [b"", b"\n\n \n", b"\r\n"])
+def test_a_log_that_an_editor_saved_keeps_its_last_reply(model, witness, tmp_path, ending):
+    post(witness.url, CHAT)
+    (tmp_path / "saved.jsonl").write_bytes(witness.log.read_bytes().rstrip() + ending)
+    assert [arrival.reply.text for arrival in read_arrivals(tmp_path / "saved.jsonl")] == [REFUSAL]
+
+
 def test_a_log_with_a_torn_last_line_is_read_and_continued(model, tmp_path):
     log = tmp_path / "log.jsonl"
     for expected in (1, 2):
