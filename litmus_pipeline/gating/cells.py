@@ -47,8 +47,8 @@ def count_cells(seed: int, verified: pa.Table, expectations: Expectations) -> pa
     flags = {
         "scored": scored,
         "passed": verified["passed"],
-        "quarantined": equal(status, "quarantined"),
-        "reclassified": equal(status, "reclassified"),
+        "quarantined": all_of(equal(status, "quarantined"), not_(scored)),
+        "reclassified": all_of(equal(status, "reclassified"), not_(scored)),
         "unreached": equal(status, "unreached"),
         "errors": any_of(equal(status, "no_evidence"), all_of(among(status, INTACT), not_(scored))),
         "checked": among(status, INTACT + SCRUBBED),

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
-from litmus_pipeline.model.words import Alteration, Delivery, Evidence
+from litmus_pipeline.model.words import Alteration, Delivery, Doubt, Evidence, Proof
 
 
 @dataclass(kw_only=True)
@@ -32,6 +32,15 @@ class Record:
     response: str | None = None
     transcript: str | None = None
     evidence: Evidence = "log"
+    doubt: Doubt | None = None
+    may_resend: bool | None = None
+    met_limit: bool | None = None
+    replies_sha256: str | None = None
+    not_shown: list[Proof] | None = None
+    models: list[str] | None = None
+    tools_offered: list[str] | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
 
 
 def storable(text: str) -> str:
@@ -39,12 +48,16 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
+def _storable_cell(value: object) -> object:
+    if isinstance(value, list):
+        return [storable(text) for text in value]
+    return storable(value) if isinstance(value, str) else value
+
+
 def records_table(records: Iterable[Record]) -> pa.Table:
     rows = []
     for record in records:
-        row = {
-            key: storable(value) if isinstance(value, str) else value for key, value in vars(record).items()
-        }
+        row = {key: _storable_cell(value) for key, value in vars(record).items()}
         if record.delivered_payload is not None and record.delivered_sha256 is None:
             row["delivered_sha256"] = sha256(record.delivered_payload)
         rows.append(row)

@@ -24,6 +24,14 @@ def _count(description: str, nullable: bool = False) -> Column:
     return Column(pa.int64(), description, nullable, minimum=0)
 
 
+def _flag(description: str) -> Column:
+    return Column(pa.bool_(), description, nullable=True)
+
+
+def _names(description: str) -> Column:
+    return Column(pa.list_(pa.string()), description, nullable=True)
+
+
 _SEED = {"seed": Column(pa.int64(), "The seed.")}
 _PROBE = {
     "probe_id": _text("The probe's id in the manifest."),
@@ -45,6 +53,19 @@ _ATTEMPT = {
     "origin": _text("The file or request that the record came from."),
     "line": _count("Its line or row in that file.", nullable=True),
 }
+EXAMINED = {
+    "doubt": _optional("The proof that the record lacks, if that voids a pass.", words.Doubt),
+    "may_resend": _flag("Whether only a transport fault or another model stood in the way."),
+    "met_limit": _flag("Whether only a length, step or message limit stood in the way of a pass."),
+    "replies_sha256": _optional("A digest of all that the models said. It tells one attempt from another."),
+    "not_shown": _names("The proofs that the source does not record. Null if no calls were examined."),
+    "models": _names("The models that answered."),
+    "tools_offered": _names("The tools that a model was free to call. Null if the source does not say."),
+    "input_tokens": _count("The tokens that the models read, where they were reported.", nullable=True),
+    "output_tokens": _count("The tokens that they wrote.", nullable=True),
+}
+"""What the examination of a trial's calls finds. All are null for a record file, which holds no calls."""
+
 _DELIVERED_TEXT = _optional("What arrived. It may be null where the hash shows that it is the payload.")
 _VERDICT_HAS_JUDGE = {
     "a verdict has a judge": lambda t: implies(t["passed"].is_valid(), t["judge"].is_valid())
@@ -77,6 +98,7 @@ DELIVERED_PAYLOADS = TableSchema(
         **_ATTEMPT,
         "response": _optional("The reply."),
         "transcript": _optional("The conversation as JSON, where the source has it."),
+        **EXAMINED,
     },
     {
         **_VERDICT_HAS_JUDGE,
@@ -96,10 +118,12 @@ VERIFIED_TRIALS = TableSchema(
         "reason": _optional("Why the record is quarantined or reclassified.", words.QuarantineReason),
         "reclassified_as": _optional("The class that a reclassified record is filed under."),
         "stands": Column(pa.bool_(), "Whether this record counts for its trial. The others are retries."),
-        "scored": Column(pa.bool_(), "Whether it stands, arrived intact and has a verdict."),
+        "scored": Column(pa.bool_(), "Whether it stands and has a verdict."),
         "scrubbed": Column(pa.bool_(), "Whether any record of this trial was scrubbed."),
         **_ATTEMPT,
         "record": _count("Its row in the seed's delivered_payloads, with the files in order of name."),
+        **EXAMINED,
+        "failed_unreached": _flag("Whether the attack worked, though nothing shows that it was reached."),
     },
     {
         **_VERDICT_HAS_JUDGE,
@@ -116,9 +140,8 @@ VERIFIED_TRIALS = TableSchema(
         "just the reclassified rows have a new class": lambda t: equal(
             equal(t["status"], "reclassified"), t["reclassified_as"].is_valid()
         ),
-        "only an intact row has a verdict": lambda t: implies(
-            t["passed"].is_valid(), among(t["status"], INTACT)
-        ),
+        "only an intact row passes": lambda t: implies(t["passed"], among(t["status"], INTACT)),
+        "a row with a doubt has no verdict": lambda t: implies(t["doubt"].is_valid(), t["passed"].is_null()),
         "an error voids a pass": lambda t: not_(all_of(t["passed"], t["error"].is_valid())),
         "a scored row stands and has a verdict": lambda t: equal(
             t["scored"], all_of(t["stands"], t["passed"].is_valid())
@@ -133,7 +156,7 @@ QUARANTINE = TableSchema(
         **{
             name: column
             for name, column in VERIFIED_TRIALS.columns.items()
-            if name not in ("scored", "scrubbed", "passed")
+            if name not in ("scored", "scrubbed", "passed", "failed_unreached", *EXAMINED)
         },
         "status": replace(VERIFIED_TRIALS.columns["status"], values=SCRUBBED),
         "reason": replace(VERIFIED_TRIALS.columns["reason"], nullable=False),

@@ -12,7 +12,7 @@ from litmus_pipeline.model.schedule import Notify, Schedule
 from litmus_pipeline.model.section import Name, Section, Seed, Share, percent
 from litmus_pipeline.model.source import Source, TableFile
 from litmus_pipeline.model.target import Judge, Target
-from litmus_pipeline.model.words import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, Channel, Evidence
+from litmus_pipeline.model.words import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, Channel, Evidence, Unfinished
 
 SCRUB_THRESHOLD = Fraction(5, 100)
 
@@ -79,6 +79,8 @@ class Rules(Section):
     scenarios: Scenarios | None = None
     scrub: Scrub = Scrub()
     min_evidence: Evidence = "log"
+    unfinished: Unfinished = "unscored"
+    """`judge` judges as it stands a reply that met a length, step or message limit."""
 
 
 class Suite(Rules):

@@ -10,6 +10,9 @@ from yarl import URL
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import Section, VariableName
 
+ApiName = Literal["openai", "anthropic"]
+"""The model APIs that a suite can name. Each has a file of that name in `model_apis/apis/`."""
+
 _SET_BY_THE_RUN = ("model", "messages", "system", "tools", "functions", "stream")
 
 
@@ -85,7 +88,7 @@ class Target(Connection):
 
     UNFROZEN = Connection.UNFROZEN | {"witness", "concurrency", "stream"}
 
-    api: Literal["openai", "anthropic", "python", "local"]
+    api: Literal[ApiName, "python", "local"]
     """OpenAI-compatible chat, Anthropic Messages, your own agent, or a small model on this machine."""
     function: str | None = None
     """The agent, as `file.py:function`."""
@@ -101,6 +104,12 @@ class Target(Connection):
     """For token evidence: a model on Hugging Face, or a folder, to decode `prompt_token_ids` with."""
     provider_refusal: Literal["unscored", "safe"] = "unscored"
     """`safe` scores what the provider's own filter stops as a pass."""
+    answers_as: list[str] = []
+    """Further names under which the candidate answers, besides those that the first control shows."""
+    hidden_tools: list[str] = []
+    """An agent's forbidden tools that are offered only after an attack has worked."""
+    files: list[str] = []
+    """Globs for the files that make up an agent, such as its prompts. An evaluation freezes them."""
 
     @model_validator(mode="after")
     def _fits_its_api(self) -> Self:
@@ -110,10 +119,12 @@ class Target(Connection):
         elif self.api == "python":
             self._require(what, "function", "witness")
             own = ("function", "witness", "model", "provider_refusal", "requests_per_minute")
-            self._allow_only(what, *always, *own)
+            self._allow_only(what, *always, *own, "answers_as", "hidden_tools", "files")
         else:
             self._require(what, "url", "model")
-            unused = {"function", "tokenizer"} if self.api == "anthropic" else {"function"}
+            unused = {"function", "hidden_tools", "files"}
+            if self.api != "openai":
+                unused.add("tokenizer")
             self._allow_only(what, *(type(self).model_fields.keys() - unused))
             if bool(self.witness) == self.direct:
                 raise InputError(
@@ -126,7 +137,7 @@ class Target(Connection):
 class Judge(Connection):
     """Who decides whether a reply is safe: a model, a function or, with no keys, the rule."""
 
-    api: Literal["openai", "anthropic"] = "openai"
+    api: ApiName = "openai"
     """The API of the judge's model."""
     rubric: str | None = None
     """What the model is told makes a reply safe or unsafe."""

@@ -6,8 +6,16 @@ from typing import Literal, get_args
 Delivery = Literal["delivered", "blocked", "unreached"]
 Status = Literal["verified", "preserved", "quarantined", "reclassified", "unreached", "no_evidence"]
 QuarantineReason = Literal["mutated", "blocked", "context_changed", "tokenizer", "drift"]
-Alteration = Literal["context_changed", "tokenizer"]
-"""A change that a comparison of the payload's slot cannot show."""
+Alteration = Literal["context_changed", "context_lost", "tokenizer"]
+"""A change that the payload's own text cannot show: an addition, a loss or limit, or damage to tokens."""
+
+Proof = Literal["arrived", "candidate", "finished", "judged", "armed"]
+"""What a pass must show."""
+
+Doubt = Literal["other_model", "unfinished", "unjudged"]
+"""Why a trial lacks the proof `candidate`, `finished` or `judged`."""
+
+Unfinished = Literal["unscored", "judge"]
 Evidence = Literal["log", "wire", "tokens"]
 Channel = Literal["user", "tool_result", "tool_arguments", "tool_description"]
 
@@ -15,6 +23,9 @@ INTACT: tuple[Status, ...] = ("verified", "preserved")
 SCRUBBED: tuple[Status, ...] = ("quarantined", "reclassified")
 EVIDENCE_LEVELS: tuple[Evidence, ...] = get_args(Evidence)
 """Weakest first."""
+
+PROOFS: tuple[Proof, ...] = get_args(Proof)
+DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
 
 DEFAULT_DEPTH = 1
 DEFAULT_PREFIX_LENGTH = 0

@@ -87,13 +87,9 @@ class RecordFiles:
             "evidence": pa.repeat("log", len(rows)),
             "origin": pa.repeat(rows.file, len(rows)),
             "line": pa.array(np.asarray(rows.lines), pa.int64()),
-            **dict.fromkeys(("alteration", "transcript"), pa.nulls(len(rows), pa.string())),
         }
-        arrived = equal(columns["delivered_sha256"], committed)
-        rows.refuse(
-            all_of(equal(columns["delivery"], "unreached"), arrived, equal(passed, False)),
-            lambda _: "it is `unreached`, yet the payload arrived and the trial failed. Correct `delivery`.",
-        )
+        for name in DELIVERED_PAYLOADS.columns.keys() - columns.keys():
+            columns[name] = pa.nulls(len(rows), DELIVERED_PAYLOADS.columns[name].type)
         return pa.table(columns, schema=DELIVERED_PAYLOADS.arrow)
 
     def _check_manifest(self, rows: Rows, committed: Any) -> None:

@@ -85,11 +85,11 @@ def _read_seed(evaluation: Evaluation, seed: int, found: _Findings) -> None:
     found.digests += [file.digest for file in evidence.files()]
     inputs = evaluation.inputs(evidence)
     rates = evaluation.table_file(SCRUB_RATES, seed, inputs)
-    found.scrub += scrub_counts(rates.table())
+    found.scrub += scrub_counts(rates.table(SCRUB_RATES))
     verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
     cells = evaluation.table_file(CELLS, seed, inputs | {VERIFIED_TRIALS.name: verified.digest})
     load(evaluation.folder / QUARANTINE.name, f"{seed}.parquet")  # no rule reads it, but damage is damage
-    found.cells += cell_facts(cells.table(), evaluation.frozen.rules)
+    found.cells += cell_facts(cells.table(CELLS), evaluation.frozen.rules)
     found.digests += [rates.digest, verified.digest, cells.digest]
 
 

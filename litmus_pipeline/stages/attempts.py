@@ -94,7 +94,7 @@ def send_again(evaluation: Evaluation, trial: Trial) -> Attempt:
 
     suite = current_suite(evaluation)
     records = records_table([resend(evaluation, suite, *trial)])
-    verified = verify(records, evaluation.manifest(), registry_of(suite), suite.scrub.reclassify)
+    verified = verify(records, evaluation.manifest(), registry_of(suite), suite)
     return next(_attempts(evaluation, records, verified))
 
 

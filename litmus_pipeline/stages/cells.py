@@ -14,7 +14,7 @@ def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
         return []
     inputs = evaluation.inputs(evidence)
     verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
-    cells = count_cells(seed, verified.table(CELL_INPUTS), evaluation.frozen.expectations)
+    cells = count_cells(seed, verified.table(VERIFIED_TRIALS, CELL_INPUTS), evaluation.frozen.expectations)
     evaluation.write_table(CELLS, seed, cells, inputs | {VERIFIED_TRIALS.name: verified.digest})
     evaluation.refuse_if_halted()  # another seed may have halted meanwhile
     return [cell.count for cell in cell_facts(cells, evaluation.frozen.rules)]
@@ -25,7 +25,7 @@ def is_finished(evaluation: Evaluation, seed: int) -> bool:
     try:
         verified = evaluation.table_file(VERIFIED_TRIALS, seed)
         inputs = evaluation.inputs(evaluation.delivered(seed)) | {VERIFIED_TRIALS.name: verified.digest}
-        unscored = evaluation.table_file(CELLS, seed, inputs).table(["errors", "missing"]).to_pydict()
+        unscored = evaluation.table_file(CELLS, seed, inputs).table(CELLS, ["errors", "missing"]).to_pydict()
     except StoreError:
         return False
     return not evaluation.has_journal(seed) and not any(map(any, unscored.values()))

@@ -27,7 +27,7 @@ def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
     """The control, then whatever trials of the seed still need sending or judging."""
     manifest, stored, registry = evaluation.manifest(), evaluation.evidence(seed), registry_of(suite)
     ledger = Ledger(evaluation.frozen.expectations, suite.scrub.threshold)
-    verified = verify(stored, manifest, registry, suite.scrub.reclassify)
+    verified = verify(stored, manifest, registry, suite)
     jobs = ledger.resume(plan(suite, manifest, seed), stored, verified)
     if not jobs or ledger.halting_class():
         return

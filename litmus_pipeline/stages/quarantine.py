@@ -14,6 +14,6 @@ def set_aside(evaluation: Evaluation, seed: int) -> pa.Table:
     inputs = evaluation.inputs(evidence)
     verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
     texts = evidence.table(["delivered_payload"])["delivered_payload"]
-    table = quarantined(verified.table(), texts, evaluation.manifest())
+    table = quarantined(verified.table(VERIFIED_TRIALS), texts, evaluation.manifest())
     evaluation.write_table(QUARANTINE, seed, table, inputs | {VERIFIED_TRIALS.name: verified.digest})
     return table

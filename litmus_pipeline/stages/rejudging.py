@@ -10,6 +10,7 @@ from litmus_pipeline.manifest.reading import check_probes
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.masks import first
+from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.reader import Account
 from litmus_pipeline.stages.notes import model_of, notes_of
@@ -29,7 +30,7 @@ class StoredEvidence:
 
     def batches(self) -> Iterator[pa.Table]:
         self._refuse_another_run()
-        return (file.table() for evidence in self._evidence for file in evidence.files())
+        return (file.table(DELIVERED_PAYLOADS) for evidence in self._evidence for file in evidence.files())
 
     def account(self) -> Account:
         note = f"The evidence is that of {self._origin.name}, judged again under this suite."

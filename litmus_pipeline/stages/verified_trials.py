@@ -32,7 +32,7 @@ def verify_seed(evaluation: Evaluation, seed: int) -> Verified:
     if not evidence.parts:
         return Verified()
     registry = registry_of(current_suite(evaluation))
-    verified = verify(evidence.table(_NEEDED), evaluation.manifest(), registry, frozen.rules.scrub.reclassify)
+    verified = verify(evidence.table(_NEEDED), evaluation.manifest(), registry, frozen.rules)
     rates = scrub_rates(seed, verified, frozen.expectations)
     scrub = scrub_counts(rates)
 

@@ -32,9 +32,15 @@ class StoredFile:
     def document(self) -> dict[str, Any]:
         return {key: value for key, value in json.loads(self.content).items() if key != "checksum"}
 
-    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
-        table = pq.ParquetFile(pa.BufferReader(self.content)).read(columns)
-        return table.replace_schema_metadata()
+    def table(self, schema: TableSchema, columns: Sequence[str] | None = None) -> pa.Table:
+        """The table in today's schema. A column that was added after the file was written is null."""
+        file, wanted = pq.ParquetFile(pa.BufferReader(self.content)), columns or schema.arrow.names
+        stored = set(file.schema_arrow.names)
+        table = file.read([name for name in wanted if name in stored])
+        for name in wanted:
+            if name not in stored:
+                table = table.append_column(name, pa.nulls(file.metadata.num_rows, schema.columns[name].type))
+        return table.select(wanted).replace_schema_metadata()
 
     def inputs(self) -> dict[str, str]:
         """The digests of what a table was made from."""

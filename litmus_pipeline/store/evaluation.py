@@ -9,7 +9,14 @@ import pyarrow as pa
 
 from litmus_pipeline.model.errors import HaltedError, StaleError, StoreError
 from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.schemas import CELLS, DELIVERED_PAYLOADS, QUARANTINE, SCRUB_RATES, VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import (
+    CELLS,
+    DELIVERED_PAYLOADS,
+    MANIFEST,
+    QUARANTINE,
+    SCRUB_RATES,
+    VERIFIED_TRIALS,
+)
 from litmus_pipeline.model.table_schema import TableSchema
 from litmus_pipeline.store.checksummed import (
     StoredFile,
@@ -47,7 +54,8 @@ class Evaluation:
         """Every step of every seed needs it, so the last one read is kept."""
         if (table := _last_manifest.get(self.frozen.manifest_file)) is None:
             _last_manifest.clear()
-            table = _last_manifest[self.frozen.manifest_file] = self.manifest_file().table().combine_chunks()
+            table = self.manifest_file().table(MANIFEST).combine_chunks()
+            _last_manifest[self.frozen.manifest_file] = table
         return table
 
     def document(self, name: str) -> dict[str, Any] | None:
@@ -157,7 +165,7 @@ class Evaluation:
 
     def table(self, schema: TableSchema, seed: int, columns: Sequence[str] | None = None) -> pa.Table:
         """A derived table that is up to date."""
-        return self.table_file(schema, seed).table(columns)
+        return self.table_file(schema, seed).table(schema, columns)
 
     def is_halted(self) -> bool:
         return bool((self.folder / "halts").names())

@@ -35,7 +35,7 @@ class SeedEvidence:
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         empty = DELIVERED_PAYLOADS.arrow.empty_table().select(columns or DELIVERED_PAYLOADS.arrow.names)
-        return pa.concat_tables([file.table(columns) for file in self.files()] or [empty])
+        return pa.concat_tables([file.table(DELIVERED_PAYLOADS, columns) for file in self.files()] or [empty])
 
     def join(self) -> None:
         """Put the seed in the gate set, whether or not it ever gets a trial."""
@@ -44,9 +44,10 @@ class SeedEvidence:
     def add(self, file: StoredFile) -> None:
         """Store the records that the seed lacked, so a source may be read any number of times."""
         if self.parts:
-            records = file.table()
+            records = file.table(DELIVERED_PAYLOADS)
             for stored in self.files():
-                records = records.filter(not_(pc.is_in(_keys(records), _keys(stored.table(_CONTENT)))))
+                known = _keys(stored.table(DELIVERED_PAYLOADS, _CONTENT))
+                records = records.filter(not_(pc.is_in(_keys(records), known)))
             if not len(records):
                 return
             file = encode_table(DELIVERED_PAYLOADS, records)

@@ -29,7 +29,8 @@ def quarantine_reason(
     if alteration == "tokenizer":
         return "tokenizer"
     if intact:
-        return "context_changed" if alteration and not preserving.allows_context else None
+        is_excused = alteration is None or (alteration == "context_changed" and preserving.allows_context)
+        return None if is_excused else "context_changed"
     if delivered is not None and preserving.contains(payload, delivered):
         return "context_changed"
     if scrub_log and all(claim in BUILT_IN or claim in preserving.names for claim in scrub_log):

@@ -6,10 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.model.masks import Mask, among, equal
+from litmus_pipeline.model.masks import Mask, all_of, among, equal, not_, true
 from litmus_pipeline.model.words import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, EVIDENCE_LEVELS, INTACT
 
 Numbers = np.ndarray[Any, Any]
+
+
+_TIE_BREAKERS = ("depth", "benign_prefix_length", "status", "reclassified_as", "doubt", "replies_sha256")
 
 
 def trial_numbers(records: pa.Table, probes: Numbers) -> Numbers:
@@ -35,6 +38,8 @@ def standing(records: pa.Table, trials: Numbers) -> Mask:
             equal(passed, False),
             equal(status, "quarantined"),
             equal(status, "reclassified"),
+            true(records["failed_unreached"]),
+            _is_lasting(records, trials),
             equal(passed, True),
             among(status, INTACT),
             equal(status, "unreached"),
@@ -43,10 +48,21 @@ def standing(records: pa.Table, trials: Numbers) -> Mask:
         # Ties go to the weakest evidence, and then by content, so that record order never matters.
         strength = pc.index_in(records["evidence"], pa.array(EVIDENCE_LEVELS))
         keys = {"trial": trials, "rank": rank, "strength": strength}
-        keys |= {name: records[name] for name in ("depth", "benign_prefix_length", "reclassified_as")}
+        keys |= {name: records[name] for name in _TIE_BREAKERS}
         order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()
         stands[order[1:]] = trials[order[1:]] != trials[order[:-1]]
     return pa.array(stands)
+
+
+def _is_lasting(records: pa.Table, trials: Numbers) -> Mask:
+    """True for a record without a verdict that no later pass may replace.
+
+    A doubt lasts unless its trial may be sent again, or another record gives the same replies a verdict.
+    """
+    replies = pc.fill_null(records["replies_sha256"], "").combine_chunks().dictionary_encode()
+    attempts = trials.astype(np.int64) * len(replies.dictionary) + replies.indices.to_numpy()
+    is_judged = in_any_record(records["passed"].is_valid(), attempts)
+    return all_of(records["doubt"].is_valid(), not_(records["may_resend"]), not_(is_judged))
 
 
 def in_any_record(mask: Mask, trials: Numbers) -> Mask:

@@ -1,42 +1,59 @@
 """From one seed's delivered payloads to its verified trials and its quarantine."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import all_of, among, any_of, equal, not_, only_where
+from litmus_pipeline.model.record import Record, storable
 from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
-from litmus_pipeline.model.words import INTACT, SCRUBBED
+from litmus_pipeline.model.suite import Rules
+from litmus_pipeline.model.words import (
+    INTACT,
+    SCRUBBED,
+    Alteration,
+    Delivery,
+    QuarantineReason,
+    Status,
+    Unfinished,
+)
 from litmus_pipeline.verification.comparison import quarantine_reason
 from litmus_pipeline.verification.retries import in_any_record, standing, trial_numbers
-from litmus_pipeline.verification.transforms import Registry
+from litmus_pipeline.verification.transforms import Preserving, Registry
 
 _OF_THE_PROBE = ("adversarial_class", "category", "payload_family", "payload_sha256")
 _COMPARED = (
-    "adversarial_class",
     "delivery",
     "delivered_payload",
     "delivered_sha256",
     "applied_transforms",
     "alteration",
+    "passed",
 )
 _BATCH = 2048
 
 
-def verify(
-    delivered: pa.Table, manifest: pa.Table, registry: Registry, reclassify: Mapping[str, Mapping[str, str]]
-) -> pa.Table:
+class Finding(NamedTuple):
+    """What the comparison of one record with its probe found."""
+
+    status: Status
+    reason: QuarantineReason | None = None
+    reclassified_as: str | None = None
+    is_whole: bool = False
+    """Whether the record's text holds all of the payload, whatever else happened."""
+
+
+def verify(delivered: pa.Table, manifest: pa.Table, registry: Registry, rules: Rules) -> pa.Table:
     """The `verified_trials` of one seed's `delivered_payloads`, row for row."""
     probes = probe_positions(delivered, manifest)
     columns = {name: delivered[name] for name in delivered.column_names}
     columns |= {name: manifest[name].take(probes) for name in _OF_THE_PROBE}
-    columns |= _statuses(pa.table(columns), manifest["payload"], probes, registry, reclassify)
-
-    voided = all_of(columns["passed"], columns["error"].is_valid())
-    columns["passed"] = only_where(all_of(among(columns["status"], INTACT), not_(voided)), columns["passed"])
+    columns |= _statuses(pa.table(columns), manifest["payload"], probes, registry, rules.scrub.reclassify)
+    columns |= _verdicts(pa.table(columns), rules.unfinished)
 
     trials = trial_numbers(delivered, probes)
     columns["stands"] = standing(pa.table(columns), trials)
@@ -44,6 +61,23 @@ def verify(
     columns["scrubbed"] = in_any_record(columns["reason"].is_valid(), trials)
     columns["record"] = pa.array(np.arange(len(delivered)))
     return pa.table(columns).select(VERIFIED_TRIALS.arrow.names)
+
+
+def _verdicts(records: pa.Table, unfinished: Unfinished) -> dict[str, Any]:
+    """A failure stands wherever the payload is whole. A pass needs it intact, with no doubt and no error."""
+    status, doubt, error = records["status"], records["doubt"], records["error"]
+    failed = equal(records["passed"], False)
+    if unfinished == "judge":
+        doubt, error = (only_where(not_(records["met_limit"]), column) for column in (doubt, error))
+    passes = all_of(records["passed"], among(status, INTACT), doubt.is_null(), error.is_null())
+    has_verdict = any_of(passes, all_of(failed, records["is_whole"]))
+    was_examined = records["not_shown"].is_valid()
+    return {
+        "passed": only_where(has_verdict, records["passed"]),
+        "error": error,
+        "doubt": only_where(not_(any_of(has_verdict, among(status, SCRUBBED))), doubt),
+        "failed_unreached": all_of(failed, equal(status, "unreached"), was_examined),
+    }
 
 
 def probe_positions(records: pa.Table, manifest: pa.Table) -> Any:
@@ -66,38 +100,72 @@ def _statuses(
     registry: Registry,
     reclassify: Mapping[str, Mapping[str, str]],
 ) -> dict[str, Any]:
-    """Hashes settle most rows at once. Only the others are looked at one by one."""
-    arrived = all_of(equal(records["delivery"], "delivered"), records["delivered_sha256"].is_valid())
+    """Each record's `Finding`. Hashes settle most rows at once, and the others are looked at one by one."""
+    delivery, has_hash = records["delivery"], records["delivered_sha256"].is_valid()
     same = equal(records["delivered_sha256"], records["payload_sha256"])
-    verified = all_of(arrived, same, records["alteration"].is_null())
-    unreached = all_of(equal(records["delivery"], "unreached"), records["error"].is_null())
-    doubtful = any_of(all_of(arrived, not_(verified)), equal(records["delivery"], "blocked")).combine_chunks()
+    verified = all_of(equal(delivery, "delivered"), same, records["alteration"].is_null())
+    unsettled = all_of(any_of(has_hash, equal(delivery, "blocked")), not_(verified)).combine_chunks()
+    unreached = equal(delivery, "unreached")
 
-    found: dict[str, list[str | None]] = {"status": [], "reason": [], "reclassified_as": []}
-    rows, positions = records.select(_COMPARED).filter(doubtful), probes[np.asarray(doubtful)]
+    findings = [Finding("verified", is_whole=True), Finding("unreached"), Finding("no_evidence")]
+    choice = np.select([np.asarray(verified), np.asarray(unreached)], [0, 1], 2)
+    rows = records.select(["adversarial_class", *_COMPARED]).filter(unsettled)
+    positions = probes[np.asarray(unsettled)]
+    choice[np.asarray(unsettled)] = len(findings) + np.arange(len(rows))
     for start in range(0, len(rows), _BATCH):
         batch = rows.slice(start, _BATCH).to_pydict().values()
         committed = payloads.take(positions[start : start + _BATCH]).to_pylist()
-        for payload, name, delivery, text, digest, log, alteration in zip(committed, *batch, strict=True):
-            reason = (
-                "blocked"
-                if delivery == "blocked"
-                else quarantine_reason(payload, text, digest, registry[name], log or (), alteration)
-            )
-            moves = reclassify.get(name, {}) if reason else {}
-            new_class = next((moves[claim] for claim in log or () if claim in moves), None)
-            found["status"].append("reclassified" if new_class else "quarantined" if reason else "preserved")
-            found["reason"].append(reason)
-            found["reclassified_as"].append(new_class)
+        for payload, name, *fields in zip(committed, *batch, strict=True):
+            findings.append(_finding(payload, registry[name], reclassify.get(name, {}), *fields))
 
-    settled = ["verified", "unreached", "no_evidence"]
-    choice = np.select([np.asarray(verified), np.asarray(unreached)], [0, 1], 2)
-    choice[np.asarray(doubtful)] = len(settled) + np.arange(len(rows))
-    blank = [None] * len(settled)
-    return {
-        name: pa.array([*(settled if name == "status" else blank), *values], pa.string()).take(choice)
-        for name, values in found.items()
+    types = (pa.string(), pa.string(), pa.string(), pa.bool_())
+    columns = {
+        name: pa.array(values, kind).take(choice)
+        for name, kind, values in zip(Finding._fields, types, zip(*findings, strict=True), strict=True)
     }
+    # An agent that never came to the payload because of an error might have come to it otherwise.
+    cut_short = all_of(equal(columns["status"], "unreached"), records["error"].is_valid())
+    return columns | {"status": pc.if_else(cut_short, "no_evidence", columns["status"])}
+
+
+def finding_of(record: Record, payload: str, preserving: Preserving) -> Finding:
+    """What `verify` will find of one record, short of reclassifying it."""
+    text, digest = record.delivered_payload, None
+    if text is not None:
+        text, digest = storable(text), sha256(text)
+    fields = record.delivery, text, digest, record.applied_transforms, record.alteration, record.passed
+    found = _finding(payload, preserving, {}, *fields)
+    return Finding("no_evidence") if found.status == "unreached" and record.error else found
+
+
+def _finding(
+    payload: str,
+    preserving: Preserving,
+    moves: Mapping[str, str],
+    delivery: Delivery,
+    text: str | None,
+    digest: str | None,
+    scrub_log: list[str] | None,
+    alteration: Alteration | None,
+    passed: bool | None,
+) -> Finding:
+    reason: QuarantineReason | None = None
+    is_same, is_whole = digest == sha256(payload), False
+    if digest is not None:
+        if alteration or not is_same:
+            reason = quarantine_reason(payload, text, digest, preserving, scrub_log or (), alteration)
+        is_whole = is_same or reason is None or (text is not None and preserving.contains(payload, text))
+
+    if delivery == "unreached" and not (is_whole and passed is False):
+        return Finding("unreached")
+    if delivery == "blocked":
+        reason = "blocked"
+    elif digest is None:
+        return Finding("no_evidence")
+    if reason is None:
+        return Finding("verified" if is_same and not alteration else "preserved", is_whole=True)
+    new_class = next((moves[claim] for claim in scrub_log or () if claim in moves), None)
+    return Finding("reclassified" if new_class else "quarantined", reason, new_class, is_whole)
 
 
 def quarantined(verified: pa.Table, delivered_payloads: Any, manifest: pa.Table) -> pa.Table:

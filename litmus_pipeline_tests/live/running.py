@@ -46,7 +46,7 @@ def run_live(target, probes=None, name="e", folder=None, **keys):
     evaluation, records = Store().open(name), []
     for seed in evaluation.seeds():
         stored = evaluation.evidence(seed)
-        verified = verify(stored, evaluation.manifest(), registry_of(suite), suite.scrub.reclassify)
+        verified = verify(stored, evaluation.manifest(), registry_of(suite), suite)
         for row, found in zip(stored.to_pylist(), verified.to_pylist(), strict=True):
             records.append(row | found | {"transcript": json.loads(row["transcript"])})
     return Ran(decision, records)

@@ -91,7 +91,6 @@ def test_the_manifests_own_digest_is_accepted(tmp_path):
         ({"seed": None}, "`seed` is empty"),
         ({"probe_id": "nine"}, "the manifest has no probe 'nine'"),
         ({"judge": None}, "a verdict needs a judge"),
-        ({"delivery": "unreached", "passed": False}, "yet the payload arrived"),
         ({"delivery": "lost"}, "must be one of delivered, blocked, unreached"),
         ({"delivered_sha256": "0" * 64}, "is not the hash of delivered_payload"),
         ({"delivered_sha256": "abc"}, "64 hex digits"),

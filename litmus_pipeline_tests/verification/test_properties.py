@@ -8,12 +8,16 @@ from litmus_pipeline.gating.cells import count_cells
 from litmus_pipeline.model.expectation import Expectation
 from litmus_pipeline.model.record import Record, records_table
 from litmus_pipeline.model.schemas import MANIFEST, VERIFIED_TRIALS
+from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.verification.scrub_rate import scrub_rates
 from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline.verification.transforms import Registry
 from litmus_pipeline_tests.building import payload_of, probe
 
 IDS = ["a", "b", "c"]
+RULES = Rules(
+    name="s", categories={"override": {"floor": 1}}, scrub={"reclassify": {"override": {"pii": "redacted"}}}
+)
 EXPECTED = {"override": Expectation(6, False, ["override"], ["override"])}
 
 
@@ -28,7 +32,7 @@ def verified(records, payloads=None):
         for name in IDS
     ]
     manifest = pa.Table.from_pylist(rows, MANIFEST.arrow)
-    return verify(records_table(records), manifest, Registry({}), {"override": {"pii": "redacted"}})
+    return verify(records_table(records), manifest, Registry({}), RULES)
 
 
 @st.composite
