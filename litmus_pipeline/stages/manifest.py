@@ -121,6 +121,7 @@ def _create(
             seeds=sorted(gate_set or ([] if recorded else [0])),
             model=account.model,
             notes=account.notes,
+            tested=store.open(launch.origin or "").frozen.tested if launch.rejudge else "",
         )
         evaluation = store.create(frozen, file)
         if evaluation.frozen == frozen:  # and not that of a run which started at the same moment

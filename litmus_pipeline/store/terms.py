@@ -32,6 +32,11 @@ class Frozen:
     model: str | None = None
     """As a source's logs name it."""
     notes: list[str] = field(default_factory=list)
+    tested: str = ""
+    """When the trials were first taken in, in UTC, as ISO 8601: `created`, or for a rejudge its origin's."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tested", self.tested or self.created)
 
     @cached_property
     def rules(self) -> Rules:
