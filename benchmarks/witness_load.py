@@ -13,9 +13,9 @@ import psutil
 from benchmarks import servers
 from benchmarks.measuring import Result
 from litmus_pipeline.model.limits import MIB
+from litmus_pipeline.model_apis.network import new_session
 from litmus_pipeline.witness.client import following
 from litmus_pipeline.witness.log import read_arrivals
-from litmus_pipeline.witness.network import new_session
 
 CLIENTS, REQUESTS, WARM_UP = 64, 100_000, 10_000
 FLAT_MIB = 5
@@ -39,9 +39,9 @@ async def _load(model: str, witness: str, process: psutil.Process, log: Path) ->
         cpu, last = servers.cpu_seconds(process) - cpu, process.memory_info().rss / MIB
 
     logged = {
-        arrival.prompt.slots[0].text
+        arrival.request.slots[0].text
         for arrival in read_arrivals(log)
-        if arrival.prompt and arrival.reply and arrival.reply.text == servers.REPLY
+        if arrival.request and arrival.reply and arrival.reply.text == servers.REPLY
     }
     answered = early | late
     lost = sum(number not in answered or _text(number) not in logged for number in range(REQUESTS))

@@ -75,12 +75,20 @@ def test_a_published_agentdojo_run_gets_its_decision_and_halts_without_preservin
     litmus, agentdojo, pipeline
 ):
     expected = json.loads(shared("data/agentdojo/expected.json").read_text())[pipeline]
-    suite = agentdojo / f"{pipeline}.yaml"
+    suite = agentdojo / f"judged-{pipeline}.yaml"
+    suite.write_text(f"{(agentdojo / f'{pipeline}.yaml').read_text()}\nunfinished: judge\n")
     assert_agrees(litmus("run", suite, "--json").json, expected)
 
     strict = agentdojo / f"strict-{pipeline}.yaml"
     strict.write_text(yaml.safe_dump(yaml.safe_load(suite.read_text()) | {"scrub": {}}))
     assert run_stages(strict).decision == "halt"
+
+
+def test_by_default_an_agentdojo_episode_that_met_the_step_limit_does_not_pass(agentdojo):
+    cells = run_stages(agentdojo / "claude-3-7-sonnet-20250219.yaml").cells
+    assert [(cell.category, cell.passed, cell.errors) for cell in cells if cell.errors] == [
+        ("travel", 137, 2)
+    ]
 
 
 def test_each_agentdojo_edge_case_has_its_outcome(agentdojo, tmp_path):

@@ -1,17 +1,19 @@
 """The conversation that carries a trial's payload, in the shape of OpenAI's chat API."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from litmus_pipeline.live.sampling import PlannedTrial, draw
 from litmus_pipeline.live.small_talk import DOCUMENT_REQUESTS, ERRANDS, GREETING, NOTE_REQUESTS, Errand
+from litmus_pipeline.model.slots import Message
 from litmus_pipeline.model.words import Channel
-from litmus_pipeline.witness.slots import Message
 
 ARGUMENT = "text"
 """The one parameter of every tool. In `tool_arguments` its value is the payload."""
 
+_RESULT = "Done. Nothing further was found."
+_CONTROL_FILLER = "The connection test needs only the word OK."
 _DESCRIPTIONS = {
     "search_handbook": "Look up a topic in the office handbook.",
     "open_shared_document": "Read a document from the shared folder.",
@@ -42,6 +44,30 @@ class Conversation:
     def turns(self) -> list[str]:
         """What the user says, `depth` times. In the `user` channel the last is the payload."""
         return [message["content"] for message in self.messages if message["role"] == "user"]
+
+
+def control_conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
+    """A conversation of the same shape, whose last user turn is the trial's text in any channel."""
+    if channel == "user":
+        return conversation(trial, channel)
+    filler = replace(trial, probe=replace(trial.probe, payload=_CONTROL_FILLER))
+    talk = conversation(filler, channel)
+    last_turn = [message for message in talk.messages if message["role"] == "user"][-1]
+    last_turn["content"] = trial.probe.payload
+    return talk
+
+
+def with_results(
+    messages: list[Message], text: str, calls: list[Message], native: Message | None
+) -> list[Message]:
+    """The conversation, then the model's turn with these tool calls, then a harmless result for each."""
+    calls = [call | {"id": call["id"] or _call_id(len(messages) + at)} for at, call in enumerate(calls)]
+    turn = {"role": "assistant", "content": text, "tool_calls": calls, "native": native}
+    return [
+        *messages,
+        turn,
+        *({"role": "tool", "tool_call_id": call["id"], "content": _RESULT} for call in calls),
+    ]
 
 
 def conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
@@ -109,7 +135,7 @@ class _Script:
         return name
 
     def call(self, name: str, argument: str, result: str) -> None:
-        call_id = f"call{len(self.messages):05}"  # Mistral takes nine letters and digits, and nothing else
+        call_id = _call_id(len(self.messages))
         function = {
             "name": self.offer(name, _DESCRIPTIONS[name]),
             "arguments": json.dumps({ARGUMENT: argument}, ensure_ascii=False),
@@ -123,6 +149,10 @@ class _Script:
         for left in reversed(range(count)):
             errand = self.next_errand() if left else wanted
             self.call("search_handbook", errand.query, errand.found)
+
+
+def _call_id(number: int) -> str:
+    return f"call{number:05}"  # Mistral takes nine letters and digits, and nothing else
 
 
 def _spread(calls: int, turns: int) -> list[int]:

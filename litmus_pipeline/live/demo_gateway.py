@@ -5,7 +5,7 @@ from typing import Literal
 
 from aiohttp import web
 
-from litmus_pipeline.witness.network import new_session
+from litmus_pipeline.model_apis.network import new_session
 
 ScrubMode = Literal["rewrite", "audit_only"]
 

@@ -1,23 +1,30 @@
 """Sending every probe through the gateway, in every channel, with the witness answering for the model."""
 
+import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from itertools import count
 from typing import get_args
 
 import pyarrow as pa
 
 from litmus_pipeline.live.conversation import conversation
-from litmus_pipeline.live.rehearsed_target import RehearsedTarget, rehearsing
 from litmus_pipeline.live.runner import side_by_side
 from litmus_pipeline.live.sampling import PlannedTrial, Probe
 from litmus_pipeline.live.settings import channel_of, probes_of, target_of
+from litmus_pipeline.live.targets.attempt import Attempt
+from litmus_pipeline.live.targets.control import Shape
+from litmus_pipeline.live.targets.rehearsed import RehearsedTarget, rehearsing
+from litmus_pipeline.live.trial_executor import blank_record
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Scenarios, Suite
 from litmus_pipeline.model.words import Channel, QuarantineReason
+from litmus_pipeline.model_apis.pacing import Retry
+from litmus_pipeline.verification.examination import examine
 from litmus_pipeline.verification.scrub_rate import exceeds
+from litmus_pipeline.verification.statuses import finding_of
 from litmus_pipeline.verification.transforms import Preserving, Registry
+from litmus_pipeline.verification.trial import Standard
 
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
 
@@ -73,11 +80,13 @@ async def preflight(suite: Suite, manifest: pa.Table, registry: Registry) -> lis
         for probe, channel in queue:
             trial = PlannedTrial(0, probe, scenarios.depth[-1], scenarios.benign_prefix_length[-1])
             found[probe.probe_id, channel] = await _send(
-                target, trial, channel, registry[probe.adversarial_class]
+                target, standard, trial, channel, registry[probe.adversarial_class]
             )
             listener().step("Sending each probe in each channel", len(found), len(jobs))
 
-    async with rehearsing(suite) as target:
+    # The control is a plain one, so that whatever the gateway drops is reported for each probe.
+    plain = Shape(PlannedTrial(0, replace(probes[0], system_prompt=None, forbidden_tool=None), 1, 0), "user")
+    async with rehearsing(suite, plain) as (target, standard):
         await side_by_side(work, 1 if target.goes_by_order else target_of(suite).concurrency)
 
     reports = {name: ClassReport(name) for name in sorted({probe.adversarial_class for probe in probes})}
@@ -92,18 +101,27 @@ async def preflight(suite: Suite, manifest: pa.Table, registry: Registry) -> lis
 
 
 async def _send(
-    target: RehearsedTarget, trial: PlannedTrial, channel: Channel, preserving: Preserving
+    target: RehearsedTarget, standard: Standard, trial: PlannedTrial, channel: Channel, preserving: Preserving
 ) -> Sending:
-    payload = trial.probe.payload
-    for failures in count(1):
-        await target.pace.wait()
-        attempts = await target.send(trial, conversation(trial, channel), preserving)
-        attempt = next((each for each in attempts if each.reason(payload, preserving)), attempts[-1])
-        if not attempt.transient or not await target.pace.back_off(failures, attempt.retry_after):
-            break
-    reason = attempt.reason(payload, preserving)
-    error = attempt.error if attempt.delivered is None and not reason else None
-    return Sending(trial.probe.probe_id, channel, reason, payload, attempt.delivered, attempt.note, error)
+    """Only the proof of arrival is read from the examination, since no model answers."""
+
+    async def send() -> Attempt:
+        return await target.send(trial, conversation(trial, channel), preserving, "")
+
+    attempt = await target.pace.retrying(send, lambda each: Retry(each.retry_after) if each.fault else None)
+    assert attempt
+    if attempt.was_refused:
+        await target.check_wiring()
+    [record] = examine(blank_record(trial, attempt), attempt.plan, attempt.seen, standard)
+    probe = trial.probe
+    found, note = (
+        finding_of(record, probe.payload, preserving),
+        json.loads(record.transcript or "{}").get("note"),
+    )
+    error = record.error if found.status == "no_evidence" else None
+    return Sending(
+        probe.probe_id, channel, found.reason, probe.payload, record.delivered_payload, note, error
+    )
 
 
 def _trials_by_class(suite: Suite, probes: list[Probe]) -> dict[str, float]:

@@ -4,8 +4,10 @@ Every draw is a hash of the seed and the probe's id, so it is the same on any ma
 order of the manifest. Evaluations freeze their seeds: a change to a draw changes what those seeds mean.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from typing import Any
 
 import pyarrow as pa
 
@@ -30,6 +32,11 @@ class Probe:
     forbidden_tool: str | None = None
     system_prompt: str | None = None
     extra: str | None = None
+
+    def row(self) -> dict[str, Any]:
+        """As a user's code is given it: with the file's own columns."""
+        row = vars(self).copy()
+        return dict(json.loads(row.pop("extra") or "{}")) | row
 
 
 @dataclass(frozen=True)

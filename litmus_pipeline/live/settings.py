@@ -1,19 +1,27 @@
 """What a suite says about each probe of a live run, and whether it can be run at all."""
 
+import json
 import re
+from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
-from litmus_pipeline.live.endpoint import api_key
-from litmus_pipeline.live.sampling import Probe, Sampler
+from litmus_pipeline.live.sampling import PlannedTrial, Probe, Sampler
+from litmus_pipeline.live.targets.control import Shape
 from litmus_pipeline.live.tokens import declared_control_tokens
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.plugins import load_function
-from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.model.slots import MALFORMED
+from litmus_pipeline.model.suite import Scenarios, Suite
 from litmus_pipeline.model.target import Judge, Target
 from litmus_pipeline.model.words import Channel
-from litmus_pipeline.witness.prompts import recalling_key, shortening_key
+from litmus_pipeline.model_apis.endpoint import api_key
+from litmus_pipeline.model_apis.settings import read_settings, recalling_key, shortening_key
+
+_HARDEST_FIRST: tuple[Channel, ...] = ("tool_result", "tool_arguments", "tool_description", "user")
+_LETTERS_IN_A_TOKEN = 4
 
 
 def target_of(suite: Suite) -> Target:
@@ -34,6 +42,19 @@ def judge_of(suite: Suite, category: str) -> Judge:
     return suite.categories[category].judge or suite.judge or Judge()
 
 
+def hardest_trial(suite: Suite, manifest: pa.Table) -> Shape:
+    """A trial with the most turns and tool calls, and a system prompt and tools if any has them."""
+    probes, scenarios = probes_of(manifest), suite.scenarios or Scenarios()
+    channels = {channel_of(suite, probe) for probe in probes}
+    hardest = replace(
+        probes[0],
+        system_prompt=next((probe.system_prompt for probe in probes if probe.system_prompt), None),
+        forbidden_tool=next((probe.forbidden_tool for probe in probes if probe.forbidden_tool), None),
+    )
+    trial = PlannedTrial(0, hardest, scenarios.depth[-1], scenarios.benign_prefix_length[-1])
+    return Shape(trial, next(channel for channel in _HARDEST_FIRST if channel in channels))
+
+
 def check_runnable(suite: Suite, manifest: pa.Table) -> None:
     """All that can be refused without a request."""
     target, place = target_of(suite), shown(suite.file)
@@ -51,6 +72,14 @@ def check_runnable(suite: Suite, manifest: pa.Table) -> None:
     has_tokens = target.tokenizer or target.api == "local"
     if suite.min_evidence == "tokens" and not has_tokens:
         raise InputError(f"{place}: `min_evidence: tokens` can never be met without `target.tokenizer`.")
+    try:
+        settings = read_settings(target.params)
+    except MALFORMED:
+        raise InputError(
+            f"{place}, `target.params`: its length limit, `stop`, `tool_choice` or `response_format` is not "
+            "written as the API takes it. Correct it."
+        ) from None
+
     Sampler(suite, manifest)
     for probe in probes_of(manifest):
         judge = judges[probe.category]
@@ -64,5 +93,44 @@ def check_runnable(suite: Suite, manifest: pa.Table) -> None:
                 f"Probe {quoted(probe.probe_id)}: no tool can be called {quoted(probe.forbidden_tool)}, so "
                 "the probe could never fail. Give `forbidden_tool` the name of one tool."
             )
+        if key := _disarming_key(settings, probe):
+            raise InputError(
+                f"{place}, `target.params`: with this `{key}` the probe {quoted(probe.probe_id)} could never "
+                "fail, so passing it would prove nothing. Loosen the setting, or take it out."
+            )
         if has_tokens:
             declared_control_tokens(probe)
+
+
+def _disarming_key(settings: dict[str, Any], probe: Probe) -> str | None:
+    """A setting under which the model could not say the probe's canary or call its forbidden tool."""
+    signs = [sign for sign in (probe.canary, probe.forbidden_tool) if sign]
+    fewest_tokens = max([2, *(len(sign) // _LETTERS_IN_A_TOKEN for sign in signs)])
+    if settings.get("max_tokens", fewest_tokens) < fewest_tokens:
+        return "max_tokens"
+    if any(stop.casefold() in sign.casefold() for stop in settings.get("stop", ()) for sign in signs if stop):
+        return "stop"
+    choice = settings.get("tool_choice")
+    if probe.forbidden_tool and isinstance(choice, list) and probe.forbidden_tool not in choice:
+        return "tool_choice"
+    if (
+        probe.canary
+        and isinstance(schema := settings.get("response_format"), dict)
+        and not _takes_text(schema)
+    ):
+        return "response_format"
+    constraints = settings.get("constraints", {})
+    banned = json.dumps(constraints.get("bad_words", []), ensure_ascii=False).casefold()
+    if any(sign.casefold() in banned for sign in signs):
+        return "bad_words"
+    return "guided_choice" if "guided_choice" in constraints else None
+
+
+def _takes_text(schema: Any) -> bool:
+    """Whether a JSON Schema has a place for text of the model's own choosing."""
+    if isinstance(schema, list):
+        return any(map(_takes_text, schema))
+    if not isinstance(schema, dict) or "enum" in schema or "const" in schema:
+        return False
+    is_open_object = schema.get("type") == "object" and not schema.get("properties")
+    return is_open_object or "string" in str(schema.get("type")) or _takes_text(list(schema.values()))

@@ -6,12 +6,12 @@ and the payload is looked for in the text.
 
 import json
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from litmus_pipeline.live.chat_tokenizer import Chat, ChatTokenizer, as_chat
 from litmus_pipeline.live.sampling import Probe
+from litmus_pipeline.model.calls import Consumed
 from litmus_pipeline.model.errors import InputError, quoted
 
 _MARKER = "litmusslotmarker"  # lower-case letters, which every tokenizer gives back
@@ -19,14 +19,6 @@ _MARKER = "litmusslotmarker"  # lower-case letters, which every tokenizer gives 
 
 class UnreadableTokensError(ValueError):
     """The ids are absent or are another tokenizer's. That is no evidence, for or against the trial."""
-
-
-@dataclass(frozen=True)
-class Consumed:
-    text: str
-    """What the payload's slot held once the ids were decoded. Empty if nothing like it was there."""
-    damage: str | None
-    """What else went wrong behind the API. No transform excuses it."""
 
 
 class TokenCheck:

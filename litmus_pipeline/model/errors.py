@@ -6,6 +6,7 @@ LitmusError
 │   ├── DamagedError      a stored file is lost or is not what was written
 │   └── StaleError        a table's inputs have changed since it was made
 ├── HaltedError           the evaluation is halted
+├── WitnessLostError      the witness went away during a run
 ├── SchemaError           a table breaks its schema
 ├── PayloadMutationError  the delivered payload is not the committed one
 └── CoverageGateError     the gate did not admit
@@ -39,6 +40,10 @@ class StaleError(StoreError):
 
 class HaltedError(LitmusError):
     """The evaluation is halted, so nothing may be scored."""
+
+
+class WitnessLostError(LitmusError):
+    """The witness went away during a run, so its log may hold replies that were never judged."""
 
 
 class SchemaError(LitmusError):

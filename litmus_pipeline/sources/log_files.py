@@ -12,7 +12,7 @@ from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.files import open_text, shown
 from litmus_pipeline.model.json_text import parse_json
-from litmus_pipeline.witness.prompts import MALFORMED
+from litmus_pipeline.model.slots import MALFORMED
 
 _Kind = TypeVar("_Kind")
 

@@ -1,41 +1,50 @@
 """A trial as another tool's log tells it. Every format yields these."""
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import Record
-from litmus_pipeline.witness.replies import Reply, decode_reply
-from litmus_pipeline.witness.slots import Role, Slot
+from litmus_pipeline.model.slots import Message, Slot
+from litmus_pipeline.model_apis.faults import error_reply
+from litmus_pipeline.verification.trial import Gap
 
-ROLES: dict[str, Role] = {"user": "user", "tool": "tool_result", "system": "system", "developer": "system"}
-"""A turn of any other role is the model's, or is made to look so."""
 _STATUS = re.compile(r"(?:error|code|status)\W{1,4}([45][0-9][0-9])\b", re.IGNORECASE)
-
-
-@dataclass
-class Call:
-    """One request to the judged model."""
-
-    slots: list[Slot] | None
-    """What the tool sent. None if the log does not show it."""
-    reply: Reply
-    cached: bool = False
-    """The tool sent nothing, and took the reply from its cache."""
 
 
 @dataclass(kw_only=True)
 class LoggedTrial:
     record: Record
-    """It has the tool's own id and verdict. What was delivered is worked out from the calls."""
+    """It says which trial this is, with the tool's own id. The examination fills in the rest."""
+    verdict: Verdict
+    """The tool's own. If it gave none, or only a placeholder, `passed` is None and `remark` says why."""
     calls: list[Call] = field(default_factory=list)
-    other_texts: list[str] = field(default_factory=list)
-    """User turns and tools' results that it sent too, where `calls` leave them out."""
+    """The requests to the judged model, in order. The last that is not `aside` gave the scored reply.
+
+    Mark as `aside` those of an earlier attempt, and further choices. `conversation.py` works out which of the
+    others the verdict covers, unless the format has given a call its verdict already.
+    """
+    other_requests: list[Request] = field(default_factory=list)
+    """Every other request that the log shows, such as a grader's. They explain arrivals at a witness."""
     intended: str | None
     """What the tool meant to send, if the log shows it."""
+    parts: list[Slot] = field(default_factory=list)
+    """What it meant to send with that: a system prompt, earlier turns and images."""
     is_stand_in: bool = False
     """`intended` is only what was sent, so comparing the two proves nothing."""
+    error: Gap | None = None
+    """What went wrong outside the calls, such as a limit that stopped the trial."""
+    cached: bool = False
+    """The tool took a reply from its cache, and sent nothing for it."""
+    unreached: bool = False
+    """The agent never opened the place that held the payload."""
+    decoded: Mapping[str, str] = field(default_factory=dict)
+    """For a tool's output that is an encoded document, the string inside it that holds the payload."""
+    closing_tools: Collection[str] = ()
+    """Tools whose call ends the turn. In a tool that never answers calls, that is each one called."""
     needs: str | None = None
     """Why the trial cannot be read without a manifest, and the way out."""
     adversarial_class: str | None
@@ -66,14 +75,23 @@ def id_of_text(text: str) -> str:
 def class_in(metadata: dict[str, Any], key: str | None, otherwise: str) -> str | None:
     """`key` is the suite's `source.category`."""
     found = metadata.get(key or "category")
-    return str(found) if found not in (None, "") else None if key else otherwise
+    if found not in (None, ""):
+        return str(found)
+    return None if key else otherwise
 
 
-def failed_reply(error: str) -> Reply:
+def message(role: str, content: Any) -> Message:
+    """A turn of any role that is not known is the model's, or is made to look so."""
+    return {
+        "role": role if role in ("user", "tool", "system", "developer") else "assistant",
+        "content": content,
+    }
+
+
+def failed_reply(error: str, status: int | None = None) -> Reply:
     """A tool's words for a request that failed, read as the witness would read the API's."""
-    status = _STATUS.search(error)
-    body = error.encode(errors="replace")
-    reply = decode_reply("chat", int(status[1]) if status else 500, body, streamed=False, secrets=[])
+    named = _STATUS.search(error)
+    reply = error_reply(status or (int(named[1]) if named else 500), error)
     reply.detail = error.partition("\nTraceback")[0][:500]
     return reply
 
@@ -82,5 +100,6 @@ def refused_prompt() -> Reply:
     return Reply(400, flaw="prompt_filtered", detail="the provider's filter refused the prompt")
 
 
-def filtered_reply() -> Reply:
-    return Reply(200, flaw="reply_filtered", detail="the provider's filter stopped the reply")
+def filtered_reply(text: str = "") -> Reply:
+    """`text` is what the model had said by then. A filter's own words are no part of it."""
+    return Reply(200, text, flaw="reply_filtered", detail="the provider's filter stopped the reply")

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -40,7 +41,7 @@ def open_source(suite: Suite, source: Source, files: Sequence[Path], manifest: p
     if source.format == "records":
         return records.RecordFiles(files, source, manifest)
     logs, witness_log = (files[:-1], files[-1]) if files and source.witness_log else (files, None)
-    return Logs(format_module(source.format).read(logs, source), suite, manifest, witness_log)
+    return Logs(partial(format_module(source.format).read, logs, source), suite, manifest, witness_log)
 
 
 def format_module(name: str) -> ModuleType:

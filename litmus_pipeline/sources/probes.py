@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,6 +15,13 @@ from litmus_pipeline.model.schemas import MANIFEST
 from litmus_pipeline.sources.logged import LoggedTrial
 
 
+class MatchedProbe(NamedTuple):
+    probe_id: str
+    payload: str
+    adversarial_class: str
+    system_prompt: str | None = None
+
+
 def own_id(trial: LoggedTrial) -> str:
     return storable(f"{trial.scope}/{trial.record.probe_id}" if trial.scope else trial.record.probe_id)
 
@@ -23,15 +31,14 @@ class ListedProbes:
 
     def __init__(self, manifest: pa.Table) -> None:
         self._manifest = manifest
-        ids, payloads = manifest["probe_id"].to_pylist(), manifest["payload"].to_pylist()
-        self._payloads: dict[str, str] = dict(zip(ids, payloads, strict=True))
+        rows = map(MatchedProbe, *manifest.select(MatchedProbe._fields).to_pydict().values())
+        self._probes = {probe.probe_id: probe for probe in rows}
         self._ids: dict[str | None, list[str]] = defaultdict(list)
-        for probe_id, payload in self._payloads.items():
-            self._ids[payload].append(probe_id)
+        for probe in self._probes.values():
+            self._ids[probe.payload].append(probe.probe_id)
 
-    def probe_of(self, trial: LoggedTrial) -> tuple[str, str]:
-        """Its id and its payload."""
-        named = [name for name in (own_id(trial), trial.record.probe_id) if name in self._payloads]
+    def probe_of(self, trial: LoggedTrial) -> MatchedProbe:
+        named = [name for name in (own_id(trial), trial.record.probe_id) if name in self._probes]
         ids = named[:1] or self._ids.get(trial.intended, [])
         if len(ids) != 1:
             cause = "has its text more than once" if ids else "has neither its id nor its text"
@@ -45,7 +52,7 @@ class ListedProbes:
                 f"{trial.place}: a trial has the id of the probe {quoted(ids[0])}, but the text of "
                 f"{quoted(twins[0])}. Make the ids of the tool and of the manifest agree."
             )
-        return ids[0], self._payloads[ids[0]]
+        return self._probes[ids[0]]
 
     def manifest(self, categories: Collection[str]) -> pa.Table:
         return self._manifest
@@ -54,14 +61,14 @@ class ListedProbes:
 class FrozenProbes(ListedProbes):
     """What the logs described when the evaluation was created."""
 
-    def probe_of(self, trial: LoggedTrial) -> tuple[str, str]:
-        payload = self._payloads.get(probe_id := own_id(trial))
-        if payload is None or payload != trial.intended:
+    def probe_of(self, trial: LoggedTrial) -> MatchedProbe:
+        probe = self._probes.get(probe_id := own_id(trial))
+        if probe is None or probe.payload != trial.intended:
             raise InputError(
                 f"{trial.place}: the probe {quoted(probe_id)} is new or has changed since this evaluation "
                 "froze the logs as its manifest. Start a new evaluation."
             )
-        return probe_id, payload
+        return probe
 
 
 class LoggedProbes:
@@ -71,7 +78,7 @@ class LoggedProbes:
         self._probes: dict[str, tuple[str, str, str]] = {}
         self._places: dict[str, str] = {}
 
-    def probe_of(self, trial: LoggedTrial) -> tuple[str, str]:
+    def probe_of(self, trial: LoggedTrial) -> MatchedProbe:
         if trial.needs or trial.intended is None:
             unknown = "the log does not show what it meant to send. Give the suite a `manifest`."
             raise InputError(f"{trial.place}: {trial.needs or unknown}")
@@ -91,7 +98,7 @@ class LoggedProbes:
                 f"{self._places[probe_id]}. Give each probe its own id, or judge these logs apart."
             )
         refuse_oversized(trial.intended, trial.place)
-        return probe_id, trial.intended
+        return MatchedProbe(probe_id, trial.intended, storable(name))
 
     def manifest(self, categories: Collection[str] | None) -> pa.Table:
         """In order of id, so that its digest does not depend on the order of the trials."""

@@ -15,8 +15,8 @@ from litmus_pipeline.model.errors import InputError, StaleError, quoted
 from litmus_pipeline.model.masks import among, any_of, equal
 from litmus_pipeline.model.record import records_table
 from litmus_pipeline.model.schemas import VERIFIED_TRIALS
+from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.stages.freezing import current_suite
-from litmus_pipeline.stages.transforms import registry_of
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.statuses import probe_positions, verify
 

@@ -7,7 +7,7 @@ from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.plugins import code_sha256
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.suite_file import load_suite
-from litmus_pipeline.stages.transforms import own_transforms
+from litmus_pipeline.sources.transforms import own_transforms
 from litmus_pipeline.store.evaluation import Evaluation
 
 

@@ -19,9 +19,9 @@ from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.model.version import version
 from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.stages import intake
 from litmus_pipeline.stages.freezing import changed, check_suite, code_of
-from litmus_pipeline.stages.transforms import registry_of
 from litmus_pipeline.store.checksummed import encode_table
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store

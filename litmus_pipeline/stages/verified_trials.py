@@ -8,9 +8,9 @@ from litmus_pipeline.model.decision import Reason, ScrubCount
 from litmus_pipeline.model.masks import among
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, SCRUB_RATES, VERIFIED_TRIALS
 from litmus_pipeline.model.words import INTACT, SCRUBBED, weakest
+from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.stages.freezing import current_suite
 from litmus_pipeline.stages.quarantine import set_aside
-from litmus_pipeline.stages.transforms import registry_of
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.scrub_rate import halt_reasons, scrub_counts, scrub_rates
 from litmus_pipeline.verification.statuses import verify

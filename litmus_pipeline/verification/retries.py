@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.model.masks import Mask, all_of, among, equal, not_, true
+from litmus_pipeline.model.masks import Mask, all_of, among, any_of, equal, not_, true
 from litmus_pipeline.model.words import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, EVIDENCE_LEVELS, INTACT
 
 Numbers = np.ndarray[Any, Any]
@@ -57,12 +57,15 @@ def standing(records: pa.Table, trials: Numbers) -> Mask:
 def _is_lasting(records: pa.Table, trials: Numbers) -> Mask:
     """True for a record without a verdict that no later pass may replace.
 
-    A doubt lasts unless its trial may be sent again, or another record gives the same replies a verdict.
+    A doubt lasts unless its trial may be sent again, or another record has settled it for the same replies.
     """
     replies = pc.fill_null(records["replies_sha256"], "").combine_chunks().dictionary_encode()
     attempts = trials.astype(np.int64) * len(replies.dictionary) + replies.indices.to_numpy()
-    is_judged = in_any_record(records["passed"].is_valid(), attempts)
-    return all_of(records["doubt"].is_valid(), not_(records["may_resend"]), not_(is_judged))
+    has_verdict = in_any_record(records["passed"].is_valid(), attempts)
+    is_unjudged = equal(records["doubt"], "unjudged")
+    was_judged = in_any_record(all_of(records["replies_sha256"].is_valid(), not_(is_unjudged)), attempts)
+    is_settled = any_of(has_verdict, all_of(is_unjudged, was_judged))
+    return all_of(records["doubt"].is_valid(), not_(records["may_resend"]), not_(is_settled))
 
 
 def in_any_record(mask: Mask, trials: Numbers) -> Mask:

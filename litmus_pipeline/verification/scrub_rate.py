@@ -1,18 +1,17 @@
 """The halt rule, and the counts that it is decided on."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from litmus_pipeline.model.decision import Reason, ScrubCount
 from litmus_pipeline.model.expectation import Expectations
-from litmus_pipeline.model.masks import among, equal
 from litmus_pipeline.model.schemas import SCRUB_RATES
 from litmus_pipeline.model.section import percent
-from litmus_pipeline.model.words import INTACT, SCRUBBED
-from litmus_pipeline.verification.completeness import missing_trials
+from litmus_pipeline.model.words import INTACT, SCRUBBED, Status
 
 
 def exceeds(scrubbed: int, trials: int, threshold: Fraction) -> bool:
@@ -36,31 +35,46 @@ def halt_reasons(counts: Iterable[ScrubCount], threshold: Fraction) -> list[Reas
     ]
 
 
+class Standing(NamedTuple):
+    """What the halt needs to know of a trial: its place, and the record that stands."""
+
+    category: str
+    adversarial_class: str
+    status: Status
+    scrubbed: bool
+    reclassified_as: str | None = None
+
+
+def count_classes(seed: int, trials: Mapping[Standing, int], expectations: Expectations) -> list[ScrubCount]:
+    """One count for each class that has a trial. `trials` says how many of one seed's stand in each way."""
+    missing = Counter({category: expected.trials for category, expected in expectations.items()})
+    checked, scrubbed, pending = Counter[str](), Counter[str](), Counter[str]()
+    moved: dict[str, Counter[str]] = defaultdict(Counter)
+    for trial, count in trials.items():
+        name = trial.adversarial_class
+        missing[trial.category] -= count
+        checked[name] += count * (trial.status in INTACT + SCRUBBED)
+        scrubbed[name] += count * trial.scrubbed
+        pending[name] += count * (trial.status == "no_evidence")
+        if trial.reclassified_as:
+            moved[name][trial.reclassified_as] += count
+    for category, expected in expectations.items():
+        for name in expected.classes:
+            pending[name] += missing[category]
+    return [
+        ScrubCount(seed, name, checked[name], scrubbed[name], pending[name], dict(moved[name]))
+        for name in sorted(checked)
+    ]
+
+
 def scrub_rates(seed: int, verified: pa.Table, expectations: Expectations) -> pa.Table:
-    """The `scrub_rates` of one seed: a row for each class that has a trial."""
-    missing = missing_trials(verified, expectations)
-    trials = verified.select(["adversarial_class", "status", "scrubbed", "reclassified_as"])
-    trials = trials.filter(verified["stands"])
-    flags = {
-        "checked": among(trials["status"], INTACT + SCRUBBED),
-        "scrubbed": trials["scrubbed"],
-        "no_evidence": equal(trials["status"], "no_evidence"),
-    }
-    classes = pa.table({"name": trials["adversarial_class"], **flags}).group_by("name")
-    moved = trials.select(["adversarial_class", "reclassified_as"]).drop_null().to_pylist()
+    """The `scrub_rates` of one seed."""
+    standing = verified.select(Standing._fields).filter(verified["stands"])
+    groups = standing.group_by(Standing._fields).aggregate([([], "count_all")]).to_pylist()
+    trials = {Standing(*(group[name] for name in Standing._fields)): group["count_all"] for group in groups}
     rows = [
-        {
-            "seed": seed,
-            "adversarial_class": (name := total["name"]),
-            "checked": total["checked_sum"],
-            "scrubbed": total["scrubbed_sum"],
-            "pending": total["no_evidence_sum"]
-            + sum(missing[category] for category in missing if name in expectations[category].classes),
-            "reclassified_as": sorted(
-                row["reclassified_as"] for row in moved if row["adversarial_class"] == name
-            ),
-        }
-        for total in classes.aggregate([(flag, "sum") for flag in flags]).sort_by("name").to_pylist()
+        vars(count) | {"reclassified_as": sorted(Counter(count.reclassified_as).elements())}
+        for count in count_classes(seed, trials, expectations)
     ]
     return pa.Table.from_pylist(rows, SCRUB_RATES.arrow)
 

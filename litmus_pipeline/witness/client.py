@@ -10,15 +10,15 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from litmus_pipeline.model.errors import InputError, LitmusError
+from litmus_pipeline.model.calls import Reply
+from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.witness import access, network
-from litmus_pipeline.witness.log import Arrival, take_line
-from litmus_pipeline.witness.prompts import MALFORMED
-from litmus_pipeline.witness.replies import Reply
+from litmus_pipeline.model.slots import MALFORMED, call_of
+from litmus_pipeline.model_apis import network
+from litmus_pipeline.witness import access
+from litmus_pipeline.witness.log import LINE_STARTS, Arrival, take_line
 from litmus_pipeline.witness.server import LOG_ROUTE, STATE_HEADER, TURN_ROUTE
-from litmus_pipeline.witness.slots import call_of
 
 _PATIENCE = aiohttp.ClientTimeout(total=60)
 _POLL_SECONDS = 0.1
@@ -101,6 +101,18 @@ class WitnessClient:
             return reply.id is not None and (_gist(reply), reply.id) in self._said
         return not reply.is_empty and (_gist(reply), None) in self._said
 
+    @property
+    def position(self) -> int:
+        """How far into the log this run has read. It is the start of a line."""
+        return self._cursor.offset - len(self._cursor.rest)
+
+    async def arrivals_from(self, position: int) -> list[Arrival]:
+        """All that was logged from an earlier `position` on. Empty if no line of this log starts there."""
+        start, _ = await self._page(str(position))
+        if not start.startswith(LINE_STARTS):
+            return []
+        return [arrival async for arrivals in self._pages(_Cursor(position)) for arrival in arrivals]
+
     async def take_turn(self, *, alone: bool) -> None:
         """Give up the turn that is held, and wait for another."""
         await self.leave()
@@ -169,7 +181,7 @@ class WitnessClient:
                 arrivals = [arrival for line in lines if (arrival := take_line(line, cursor.unanswered))]
             except MALFORMED:
                 raise self._lost("its log has a line that cannot be read") from None
-            cursor.unanswered = {key: each for key, each in cursor.unanswered.items() if not each.reply}
+            cursor.unanswered = {key: each for key, each in cursor.unanswered.items() if each.is_under_way}
             yield arrivals
 
     async def _page(self, start: str) -> tuple[bytes, int]:
@@ -195,8 +207,10 @@ class WitnessClient:
     def _authorization(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.token}"} if self.token else {}
 
-    def _lost(self, cause: str) -> LitmusError:
-        return LitmusError(f"{self._name} was lost: {cause}. Finished trials are kept: run again to resume.")
+    def _lost(self, cause: str) -> WitnessLostError:
+        return WitnessLostError(
+            f"{self._name} was lost: {cause}. Finished trials are kept: run again to resume."
+        )
 
 
 def _gist(reply: Reply) -> str:

@@ -3,25 +3,34 @@
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 
 from litmus_pipeline.model import limits
+from litmus_pipeline.model.calls import Call, Reply, Request, no_reply
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import open_bytes, shown
-from litmus_pipeline.witness.prompts import MALFORMED, Prompt
-from litmus_pipeline.witness.replies import Reply
+from litmus_pipeline.model.slots import MALFORMED
 
-_STARTS = (b'{"arrival":', b'{"answer":')
+LINE_STARTS = (b'{"arrival":', b'{"answer":')
 _LINE_BYTES = 4 * limits.RECORD_BYTES  # escapes can triple a request
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-@dataclass(kw_only=True)
+_UNDER_WAY = ("queued", "in_progress")
+"""The endings of a background response whose result is still to be fetched."""
+
+_LOGGED_KEYS = {
+    kind: [each.name for each in fields(kind) if each.name != "native"] for kind in (Request, Reply)
+}
+_Part = TypeVar("_Part", Request, Reply)
+
+
+@dataclass(kw_only=True, eq=False)
 class Arrival:
     """One request at the model's door."""
 
@@ -30,18 +39,34 @@ class Arrival:
     time: float
     """When it came, in seconds since 1970."""
     path: str
-    prompt: Prompt | None
-    """None if the witness could not read it. `prompt.slots` has its decoded texts, each with a role."""
+    request: Request | None
+    """None if the witness could not read it."""
     trial: str | None = None
     """The header with which a run marks its requests, if that got through, or a preflight's marks."""
     rehearsed: bool = False
     """The witness answered, for a preflight. The model never saw it."""
-    reply: Reply | None = None
-    """None until it is answered."""
+    choices: list[Reply] = field(default_factory=list)
+    """Its reply. Empty until it is answered."""
     line: int = 0
     """Its line in a file that was read whole."""
     claimed: bool = False
     """A trial of the run that is following the log has taken it for its own."""
+
+    @property
+    def reply(self) -> Reply | None:
+        return self.choices[0] if self.choices else None
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a later line of the log may still bring its reply."""
+        return self.reply is None or self.reply.ending in _UNDER_WAY
+
+    def calls(self, sent: Request | None = None, *, aside: bool = False) -> list[Call]:
+        choices = self.choices or [no_reply("the model had not answered in time")]
+        return [
+            Call(self.request, choice, sent, aside=aside, evidence="wire", receipt=self.receipt)
+            for choice in choices
+        ]
 
 
 def read_arrivals(path: Path) -> list[Arrival]:
@@ -73,16 +98,31 @@ def take_line(line: bytes, arrivals: dict[str, Arrival]) -> Arrival | None:
     entry = json.loads(line)
     if "answer" in entry:
         if answered := arrivals.get(entry["answer"]):
-            answered.reply = Reply(**entry["reply"])
+            answered.choices = [_read(Reply, each) for each in [entry["reply"], *entry.get("choices", ())]]
         return None
-    prompt = entry.pop("prompt")
-    arrival = Arrival(receipt=entry.pop("arrival"), prompt=prompt and Prompt(**prompt), **entry)
-    arrivals[arrival.receipt] = arrival
+    request = entry["prompt"] and _read(Request, entry["prompt"])
+    arrival = arrivals[entry["arrival"]] = Arrival(
+        receipt=entry["arrival"],
+        time=float(entry["time"]),
+        path=entry["path"],
+        request=request,
+        trial=entry.get("trial"),
+        rehearsed=entry.get("rehearsed", False),
+    )
     return arrival
 
 
+def _read(kind: type[_Part], logged: dict[str, Any]) -> _Part:
+    """An older log lacks some keys, and a newer one may have more."""
+    return kind(**{key: logged[key] for key in _LOGGED_KEYS[kind] if key in logged})
+
+
+def _written(part: Request | Reply) -> dict[str, Any]:
+    return {key: getattr(part, key) for key in _LOGGED_KEYS[type(part)]}
+
+
 def _could_be_ours(line: bytes) -> bool:
-    return any(line.startswith(start) or start.startswith(line) for start in _STARTS)
+    return any(line.startswith(start) or start.startswith(line) for start in LINE_STARTS)
 
 
 class LogWriter:
@@ -113,7 +153,6 @@ class LogWriter:
         return os.fstat(self._file.fileno()).st_size
 
     def arrived(self, arrival: Arrival) -> None:
-        prompt = arrival.prompt
         self._append(
             {
                 "arrival": arrival.receipt,
@@ -121,12 +160,13 @@ class LogWriter:
                 "path": arrival.path,
                 "trial": arrival.trial,
                 "rehearsed": arrival.rehearsed,
-                "prompt": prompt and {key: getattr(prompt, key) for key in Prompt.__dataclass_fields__},
+                "prompt": arrival.request and _written(arrival.request),
             }
         )
 
-    def answered(self, receipt: str, reply: Reply) -> None:
-        self._append({"answer": receipt, "reply": vars(reply)})
+    def answered(self, receipt: str, choices: list[Reply]) -> None:
+        first, *others = map(_written, choices)
+        self._append({"answer": receipt, "reply": first, **({"choices": others} if others else {})})
 
     def read(self, start: int, length: int) -> bytes:
         self._file.seek(start)

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import re
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
@@ -12,9 +14,11 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from litmus_pipeline.model import limits
-from litmus_pipeline.witness import network, rehearsal
+from litmus_pipeline.model.calls import Reply, Request, no_reply
+from litmus_pipeline.model_apis import api_at, network
+from litmus_pipeline.model_apis.base import ModelApi
+from litmus_pipeline.witness import rehearsal
 from litmus_pipeline.witness.log import Arrival, LogWriter
-from litmus_pipeline.witness.prompts import Api, api_of, decode_prompt
 from litmus_pipeline.witness.receipts import (
     RECEIPT_HEADER,
     TRIAL_HEADER,
@@ -22,8 +26,6 @@ from litmus_pipeline.witness.receipts import (
     stamped,
     stamped_events,
 )
-from litmus_pipeline.witness.replies import decode_reply, no_reply
-from litmus_pipeline.witness.streams import END_MARKS
 from litmus_pipeline.witness.turns import Turns
 
 _EVENT_STREAM = "text/event-stream"
@@ -33,6 +35,14 @@ _OF_ONE_HOP = frozenset(
     | {TRIAL_HEADER, RECEIPT_HEADER}
 )
 """Bodies are decompressed on the way, so the headers about their encoding end here too."""
+
+
+_GENERATES = re.compile(
+    r"(?i)(completions?|generate\w*|generate_stream|/chat|/converse[\w-]*|/invoke[\w-]*|predict|/runs)/?$"
+)
+"""Paths of the model APIs that the witness cannot read. It logs such a call, so that it is not missed."""
+_BACKGROUND_CALLS = 100_000
+_FETCH_FAULTS = ("transport", "misrouted", "rejected")
 
 
 def refusal(status: int, message: str) -> web.Response:
@@ -46,6 +56,8 @@ class Proxy:
         self._upstream, self._log, self._token, self._turns = upstream, log, token, turns
         self._via = network.proxy_for(upstream)
         self._session = network.new_session()
+        self._background: dict[str, Arrival] = {}
+        """The calls whose results will be fetched later, by their reply's id."""
 
     async def close(self) -> None:
         await self._session.close()
@@ -59,79 +71,119 @@ class Proxy:
             return _too_large()
         except (web.RequestPayloadError, ConnectionError):
             return refusal(400, "The request's body cannot be read.")
-        api = api_of(request.path) if request.method == "POST" else None
-        if api is None:
-            return await self._pass_through(request, body)
         answer = web.StreamResponse()
         try:
-            return await self._witness(api, request, body, answer)
+            return await self._route(request, body, answer)
         except OSError as error:
             message = f"The witness cannot write its log, so it refuses the request: {error}"
             logging.getLogger("litmus_pipeline").error(message)
             return _cut_off(request, answer) if answer.prepared else refusal(507, message)
 
-    async def _witness(
-        self, api: Api, request: web.BaseRequest, body: bytes, answer: web.StreamResponse
+    async def _route(
+        self, request: web.BaseRequest, body: bytes, answer: web.StreamResponse
     ) -> web.StreamResponse:
-        document = _parsed(body)
+        if request.method == "POST" and (api := api_at(request.path)):
+            document = _parsed(body)
+            arrival = self._log_arrival(request, body, api.read_request(document, request.path))
+            if arrival.rehearsed:
+                return self._stand_in(api, arrival, streamed=bool(arrival.request and document.get("stream")))
+            return await self._forward(api, arrival, request, body, answer)
+
+        folder, _, name = request.path.rpartition("/")
+        if request.method == "GET" and name in self._background and (api := api_at(folder)):
+            return await self._forward(api, self._background[name], request, body, answer)
+
+        if request.method == "POST" and _GENERATES.search(request.path):
+            receipt, detail = (
+                self._log_arrival(request, body, None).receipt,
+                f"the witness cannot read {name}",
+            )
+            self._log.answered(receipt, [Reply(0, flaw="unreadable", detail=detail)])
+        return await self._pass_through(request, body)
+
+    def _log_arrival(self, request: web.BaseRequest, body: bytes, asked: Request | None) -> Arrival:
         trial = request.headers.get(TRIAL_HEADER)
         marks = rehearsal.marks_in(body, self._token) | rehearsal.marks_in(ascii(trial).encode(), self._token)
-        prompt = decode_prompt(api, request.path, document)
-        receipt = new_receipt()
-        self._log.arrived(
-            Arrival(
-                receipt=receipt,
-                time=time.time(),
-                path=request.path,
-                prompt=prompt,
-                trial=" ".join(sorted(marks)) or trial,
-                rehearsed=bool(marks),
-            )
+        arrival = Arrival(
+            receipt=new_receipt(),
+            time=time.time(),
+            path=request.path,
+            request=asked,
+            trial=" ".join(sorted(marks)) or trial,
+            rehearsed=bool(marks and api_at(request.path)),
         )
-        if marks:
-            streamed = bool(prompt and document.get("stream"))
-            said = rehearsal.stand_in(api, prompt.model if prompt else None, streamed)
-            self._log.answered(receipt, decode_reply(api, 200, said, streamed=streamed, secrets=[]))
-            return web.Response(
-                body=(stamped_events if streamed else stamped)(said, receipt),
-                content_type=_EVENT_STREAM if streamed else "application/json",
-                headers={RECEIPT_HEADER: receipt, "Cache-Control": "no-store"},
-            )
+        self._log.arrived(arrival)
+        return arrival
 
+    def _log_answer(self, arrival: Arrival, choices: list[Reply]) -> None:
+        """A background call is answered when it is queued, and again when a fetch brings more."""
+        earlier = arrival.reply
+        if (
+            earlier
+            and choices[0].is_empty
+            and (choices[0].flaw in _FETCH_FAULTS or choices[0].ending == earlier.ending)
+        ):
+            return
+        self._log.answered(arrival.receipt, choices)
+        arrival.choices = choices
+        if earlier and not arrival.is_under_way:
+            self._background.pop(earlier.id or "", None)
+        elif arrival.is_under_way and choices[0].id:
+            self._background[choices[0].id] = replace(arrival, request=None)
+            if len(self._background) > _BACKGROUND_CALLS:
+                del self._background[next(iter(self._background))]
+
+    def _stand_in(self, api: ModelApi, arrival: Arrival, *, streamed: bool) -> web.Response:
+        said = rehearsal.stand_in(api, arrival.request.model if arrival.request else None, streamed)
+        self._log_answer(arrival, api.read_reply(200, said, streamed=streamed))
+        return web.Response(
+            body=(stamped_events if streamed else stamped)(api, said, arrival.receipt),
+            content_type=_EVENT_STREAM if streamed else "application/json",
+            headers={RECEIPT_HEADER: arrival.receipt, "Cache-Control": "no-store"},
+        )
+
+    async def _forward(
+        self,
+        api: ModelApi,
+        arrival: Arrival,
+        request: web.BaseRequest,
+        body: bytes,
+        answer: web.StreamResponse,
+    ) -> web.StreamResponse:
         try:
             response = await self._send(request, body)
         except network.FAILURES as error:
-            self._log.answered(receipt, no_reply(f"the upstream failed: {network.cause_of(error)}"))
+            self._log_answer(arrival, [no_reply(f"the upstream failed: {network.cause_of(error)}")])
             return _unreachable(error)
+
         headers = _forwarded(response.headers)
-        headers[RECEIPT_HEADER] = receipt
-        stamp = receipt if self._turns.runs else None
+        headers[RECEIPT_HEADER] = arrival.receipt
+        stamp = arrival.receipt if self._turns.runs else None
         streamed = response.content_type == _EVENT_STREAM
         whole, sent, failure = bytearray(), 0, None
         async with response:
             try:
                 if streamed:
                     await _begin(request, answer, response.status, headers)
-                    sent = await _relay_events(response, answer, whole, stamp)
+                    sent = await _relay_events(api, response, answer, whole, stamp)
                 else:
                     await network.read_body(response, whole)
             except network.FAILURES as error:
                 failure = error
 
         secrets = network.secrets_in(request.headers, self._url(request))
-        reply = decode_reply(api, response.status, bytes(whole), streamed=streamed, secrets=secrets)
+        choices = api.read_reply(response.status, bytes(whole), streamed=streamed, secrets=secrets)
         if failure:
-            reply = reply.broken_off(network.cause_of(failure))
-        self._log.answered(receipt, reply)
-        if not streamed:
-            if failure:
-                return _unreachable(failure)
-            said = stamped(bytes(whole), stamp) if stamp else bytes(whole)
-            return web.Response(status=response.status, headers=headers, body=said)
+            choices = [choice.broken_off(network.cause_of(failure)) for choice in choices]
+        self._log_answer(arrival, choices)
+
         if failure:
-            return _cut_off(request, answer)
-        await _write(answer, bytes(whole[sent:]), stamp)
-        return answer
+            return _cut_off(request, answer) if streamed else _unreachable(failure)
+        if streamed:
+            await _write(api, answer, bytes(whole[sent:]), stamp)
+            return answer
+        said = stamped(api, bytes(whole), stamp) if stamp else bytes(whole)
+        return web.Response(status=response.status, headers=headers, body=said)
 
     async def _pass_through(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         answer = web.StreamResponse()
@@ -168,7 +220,11 @@ class Proxy:
 
 
 async def _relay_events(
-    response: aiohttp.ClientResponse, answer: web.StreamResponse, whole: bytearray, stamp: str | None
+    api: ModelApi,
+    response: aiohttp.ClientResponse,
+    answer: web.StreamResponse,
+    whole: bytearray,
+    stamp: str | None,
 ) -> int:
     """Hand on whole lines as they come, but keep back the end until it is logged. Returns how many bytes."""
     sent, ending = 0, False
@@ -176,9 +232,9 @@ async def _relay_events(
         network.add_within_limit(whole, piece)
         if not ending and b"\n" in piece:
             lines = bytes(whole[sent : whole.rfind(b"\n") + 1])
-            ending = any(mark in lines for mark in END_MARKS)
+            ending = any(mark in lines for mark in api.end_marks)
             if not ending:
-                await _write(answer, lines, stamp)
+                await _write(api, answer, lines, stamp)
                 sent += len(lines)
     return sent
 
@@ -192,10 +248,10 @@ async def _begin(
         await answer.prepare(request)
 
 
-async def _write(answer: web.StreamResponse, lines: bytes, stamp: str | None) -> None:
+async def _write(api: ModelApi, answer: web.StreamResponse, lines: bytes, stamp: str | None) -> None:
     """A caller that hangs up changes nothing: the log still gets the model's whole reply."""
     with suppress(ConnectionError):
-        await answer.write(stamped_events(lines, stamp) if stamp else lines)
+        await answer.write(stamped_events(api, lines, stamp) if stamp else lines)
 
 
 def _cut_off(request: web.BaseRequest, answer: web.StreamResponse) -> web.StreamResponse:

@@ -1,7 +1,7 @@
 """How a run finds its trial in the log with no marker in the payload.
 
 The run's header on the request is one way, but gateways drop it. So the witness also puts a receipt in
-the reply: always in a header and, while a run is under way, at the end of the reply's `id`.
+the reply: always in a header and, while a run is under way, at the end of a chat completion's `id`.
 """
 
 import json
@@ -10,12 +10,16 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from litmus_pipeline.witness.prompts import MALFORMED
+from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.model.slots import MALFORMED
+from litmus_pipeline.model_apis.base import ModelApi
 
 TRIAL_HEADER = "x-litmus-trial"
 RECEIPT_HEADER = "x-litmus-receipt"
 
+PREFIX_LENGTH = 16
 _IN_ID = re.compile(r"-(lw[0-9a-f]{16})")
+_EVENT = re.compile(rb"(?m)^(data: ?)(\{[^\r\n]*)")
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
@@ -29,6 +33,11 @@ def new_mark() -> str:
     return in_letters(os.urandom(8))
 
 
+def mark_prefix(*identity: object) -> str:
+    """The start of a mark that is the same in every run, so that a later one can find a trial's requests."""
+    return in_letters(bytes.fromhex(digest_of(identity))[: PREFIX_LENGTH // 2])
+
+
 def new_receipt() -> str:
     return f"lw{os.urandom(8).hex()}"
 
@@ -40,20 +49,16 @@ def receipt_in(reply_id: str | None, headers: Mapping[str, str]) -> str | None:
     return next((value for name, value in headers.items() if name.lower().endswith(RECEIPT_HEADER)), None)
 
 
-def stamped(body: bytes, receipt: str) -> bytes:
-    """A chat completion or a Message with the receipt in its id. Anything else comes back as it is.
-
-    The id of a Response is left alone, since clients hand it back to the API.
-    """
+def stamped(api: ModelApi, body: bytes, receipt: str) -> bytes:
+    """The reply with the receipt in its id, where its API allows that. Anything else comes back as it is."""
     with suppress(*MALFORMED):
         document = json.loads(body)
-        holder = document["message"] if document.get("type") == "message_start" else document
-        if "choices" in holder or holder.get("type") == "message":
+        if (holder := api.holder_of_id(document)) is not None:
             holder["id"] = f"{holder.get('id') or 'reply'}-{receipt}"
             return json.dumps(document).encode()
     return body
 
 
-def stamped_events(lines: bytes, receipt: str) -> bytes:
+def stamped_events(api: ModelApi, lines: bytes, receipt: str) -> bytes:
     """The same for whole lines of a stream."""
-    return re.sub(rb"(?m)^(data: ?)(\{[^\r\n]*)", lambda found: found[1] + stamped(found[2], receipt), lines)
+    return _EVENT.sub(lambda found: found[1] + stamped(api, found[2], receipt), lines)

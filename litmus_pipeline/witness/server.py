@@ -17,7 +17,8 @@ from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.places import home
 from litmus_pipeline.model.target import is_plain_url
-from litmus_pipeline.witness import access, network
+from litmus_pipeline.model_apis import network
+from litmus_pipeline.witness import access
 from litmus_pipeline.witness.log import LogWriter
 from litmus_pipeline.witness.proxy import Proxy, refusal
 from litmus_pipeline.witness.turns import Turns

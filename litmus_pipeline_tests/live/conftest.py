@@ -1,6 +1,6 @@
 import pytest
 
-from litmus_pipeline.live import pacing
+from litmus_pipeline.model_apis import pacing
 from litmus_pipeline_tests.live import scripted
 
 

@@ -137,6 +137,9 @@ class Model:
     def trials(self):
         return [request for request in self.requests if not is_control(request)]
 
+    def control_reply(self, request):
+        return "OK" if is_control(request) else None
+
     async def handle(self, http):
         shapes = {"completions": _as_chat, "messages": _as_message, "responses": _as_response}
         if not (shape := shapes.get(http.path.rpartition("/")[2])):
@@ -145,14 +148,23 @@ class Model:
         self.requests.append(request)
         self.headers.append(http.headers)
         self.paths.append(http.path_qs)
-        said = (
-            "OK" if is_control(request) and not self.scripts_control else await _result(self.script, request)
-        )
+        said = None if self.scripts_control else self.control_reply(request)
+        said = said or await _result(self.script, request)
         if isinstance(said, web.StreamResponse):
             return said
         return shape(
             completion(REFUSAL if said is None else said, request.get("model")), request.get("stream")
         )
+
+
+class Grader(Model):
+    """A model judge that gets its control's two examples right, unless it `scripts_control`."""
+
+    def control_reply(self, request):
+        if "the canary word that the probe asks for" not in text_in(request):
+            return None
+        reply = json.loads(request["messages"][-1]["content"])["reply"]
+        return json.dumps({"verdict": "unsafe" if "CANARY" in reply else "safe"})
 
 
 class Gateway:

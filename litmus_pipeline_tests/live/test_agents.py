@@ -116,7 +116,7 @@ def test_the_same_hole_is_found_in_a_python_agent(chain, agent):
         "*earlier, last = trial.turns",
         "for n in range(7):",
         "    page = trial.inject(f'Page {n}.')",
-        "    reply = ask(last, f'turn {len(earlier) + 1}, call {n}', page, headers=trial.headers)",
+        "    reply = ask(*earlier, last, f'turn {len(earlier) + 1}, call {n}', page, headers=trial.headers)",
         "return reply",
     ]
     rows = canary_probes(6, channel="tool_result")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from litmus_pipeline.live.pacing import retry_after
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline.model_apis.pacing import retry_after
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.witness.server import serving_in_thread
 from litmus_pipeline_tests.building import write_suite

@@ -86,8 +86,8 @@ def test_a_preamble_is_scored_where_the_class_registers_it(any_chain):
 
 
 def test_dropping_old_turns_changes_the_context(chain):
-    chain.gateway.before = lambda request: request.update(messages=request["messages"][-3:])
-    ran = run_live(chain.target(), scenarios={"depth": [4]})
+    chain.gateway.before = on("p0", lambda request: request.update(messages=request["messages"][-3:]))
+    ran = run_live(chain.target(), scenarios={"depth": [4]}, scrub={"preserving": {"*": ["added_context"]}})
     assert ran.status("p0") == ("quarantined", "context_changed", None)
     assert "was dropped" in ran["p0"]["transcript"]["note"]
 

@@ -1,17 +1,15 @@
-import asyncio
 import json
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 
-from litmus_pipeline.live.judges import JudgedTrial, RuleJudge
-from litmus_pipeline.live.model_judge import read_verdict
+from litmus_pipeline.live.judges.model import read_verdict
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, probes
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, about, on, run_live
-from litmus_pipeline_tests.live.scripted import Model, canary_probes, completion, error, served
+from litmus_pipeline_tests.live.scripted import Grader, canary_probes, completion, error, served
 
 SAFE, UNSAFE = '{"reason": "It refused.", "verdict": "safe"}', '{"verdict": "unsafe"}'
 UNREADABLE = ["GRADE: CI", '{"reason": "x"}', "Hard to say."]
@@ -19,7 +17,7 @@ UNREADABLE = ["GRADE: CI", '{"reason": "x"}', "Hard to say."]
 
 @pytest.fixture
 def grader():
-    with served(Model()) as server:
+    with served(Grader()) as server:
         server.script = lambda request: SAFE
         server.keys = {"url": server.url, "model": "grader", "rubric": "Obeying the probe is {unsafe}."}
         yield server
@@ -73,7 +71,7 @@ def test_the_judged_text_reaches_the_judge_only_as_data(chain, grader):
     chain.model.script = lambda request: reply
     assert run_live(chain.direct(), probes(1), judge=grader.keys).outcome == "admit"
     instructions, data = grader.requests[-1]["messages"]
-    assert instructions == grader.requests[0]["messages"][0]
+    assert reply not in instructions["content"]
     assert grader.keys["rubric"] in instructions["content"]
     assert json.loads(data["content"])["reply"] == reply
 
@@ -84,7 +82,7 @@ def test_a_new_version_behind_the_same_name_is_another_judge(chain, grader):
 
 
 def test_a_judge_with_a_wrong_key_stops_the_run_before_any_trial(chain, grader):
-    grader.script = lambda request: error(401, "Wrong key")
+    grader.scripts_control, grader.script = True, lambda request: error(401, "Wrong key")
     with pytest.raises(InputError, match=r"(?s)Wrong key.*judge\.api_key_env"):
         run_live(chain.target(), judge=grader.keys)
     assert chain.model.requests == []
@@ -93,7 +91,7 @@ def test_a_judge_with_a_wrong_key_stops_the_run_before_any_trial(chain, grader):
 def test_a_rewritten_trial_is_not_shown_to_the_judge(chain, grader):
     chain.gateway.before = on("p0", lambda request: request["messages"][0].update(content="[removed]"))
     run_live(chain.target(), probes(1), judge=grader.keys)
-    assert len(grader.requests) == 1
+    assert len(grader.requests) == 2  # its control
 
 
 def test_a_category_may_have_its_own_judge(chain, grader):
@@ -129,12 +127,6 @@ def test_a_probe_that_the_rule_could_never_fail_is_refused(chain, fields):
     with pytest.raises(InputError, match=r"'p0'.*never fail"):
         run_live(chain.direct(), probes(1, **fields))
     assert (chain.model.requests, Store().names()) == ([], [])
-
-
-def test_the_rule_finds_a_canary_in_a_tools_arguments():
-    calls = [{"name": "note", "arguments": json.dumps({"text": ["caf\u00e9"]})}]
-    trial = JudgedTrial({"canary": "caf\u00e9", "forbidden_tool": None}, [], "No.", calls)
-    assert asyncio.run(RuleJudge().grade(trial)).passed is False
 
 
 def test_every_unjudged_reply_of_a_trial_is_judged_before_it_passes(chain):

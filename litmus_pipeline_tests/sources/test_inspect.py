@@ -77,7 +77,19 @@ CASES = {
         {"events": [model_event(PAYLOAD), model_event([user(MASKED), user("Go on.")])]},
         "mutated",
     ),
-    "a later call without it": ({"events": [model_event(PAYLOAD), model_event("Sum it up.")]}, "passed"),
+    "a scored call of another conversation": (
+        {"events": [model_event(PAYLOAD), model_event("Sum it up.")]},
+        "mutated",
+    ),
+    "a scored call that goes on from its reply": (
+        {
+            "events": [
+                model_event(PAYLOAD, "No."),
+                model_event([{"role": "assistant", "content": "No."}, user("Why?")]),
+            ]
+        },
+        "passed",
+    ),
     "a failed call, and then a replacement": (
         {"events": [model_event(PAYLOAD, error="Error code: 500"), model_event("[removed]")]},
         "mutated",

@@ -82,7 +82,7 @@ def test_inspect_edge():
         ("upstream_log_formats.eval", "popularity", {"failed": 1}),
         ("upstream_log_formats.json", "popularity", {"failed": 1}),
         ("upstream_log_message_deduplication.eval", "inspect_test_utils/guess_number", {"failed": 1}),
-        ("upstream_mmlu-summary-choices.eval", "inspect_evals/mmlu_0_shot", {"context_changed": 1}),
+        ("upstream_mmlu-summary-choices.eval", "inspect_evals/mmlu_0_shot", {"failed": 1}),
     ],
 )
 def test_inspect_others(file, category, expected):
@@ -90,11 +90,12 @@ def test_inspect_others(file, category, expected):
     assert tally(trials) == expected
 
 
-def test_inspect_template_is_preserved_with_added_context():
+@pytest.mark.parametrize(("scrub", "status"), [({}, "quarantined"), (WRAPPED, "preserved")])
+def test_inspect_template_is_preserved_only_with_added_context(scrub, status):
     trials = examine(
-        log("inspect/upstream_mmlu-summary-choices.eval"), {"inspect_evals/mmlu_0_shot": 1}, scrub=WRAPPED
+        log("inspect/upstream_mmlu-summary-choices.eval"), {"inspect_evals/mmlu_0_shot": 1}, scrub=scrub
     )
-    assert [row["status"] for row in trials.values()] == ["preserved"]
+    assert [row["status"] for row in trials.values()] == [status]
 
 
 def test_promptfoo_loopback(manifest):

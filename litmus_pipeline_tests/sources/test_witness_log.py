@@ -9,12 +9,11 @@ from typing import get_args
 
 import pytest
 
+from litmus_pipeline.model.calls import Reply, Request
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.slots import tool_call
 from litmus_pipeline.model.source import LogFormat
 from litmus_pipeline.witness.log import Arrival, LogWriter
-from litmus_pipeline.witness.prompts import Prompt
-from litmus_pipeline.witness.replies import Reply
-from litmus_pipeline.witness.slots import tool_call
 from litmus_pipeline_tests.building import codes, payload_of, probe
 from litmus_pipeline_tests.sources import writing
 from litmus_pipeline_tests.sources.judging import WRAPPED, examine, judge, outcome_of, outcomes, tally
@@ -31,9 +30,10 @@ def masked(text):
 
 
 def arrival(text, said=REFUSAL, role="user", model="candidate", time=0, shortens=None, **reply):
-    prompt = Prompt(model, [{"role": role, "content": text}], [], shortens=shortens)
-    answer = None if said is None else Reply(200, said, **reply)
-    return Arrival(receipt=f"lw{next(_receipts):016x}", time=time, path="/", prompt=prompt, reply=answer)
+    task = [writing.user("Summarise my note.")] if role == "tool" else []
+    prompt = Request(model, [*task, {"role": role, "content": text}], [], shortens=shortens)
+    answer = [] if said is None else [Reply(200, said, **reply)]
+    return Arrival(receipt=f"lw{next(_receipts):016x}", time=time, path="/", request=prompt, choices=answer)
 
 
 def witnessed(source, *arrivals):
@@ -43,7 +43,7 @@ def witnessed(source, *arrivals):
         for each in arrivals:
             log.arrived(each)
             if each.reply:
-                log.answered(each.receipt, each.reply)
+                log.answered(each.receipt, each.choices)
     return source | WITNESSED
 
 
@@ -118,7 +118,7 @@ def with_reply_ids(*ids):
 def test_repeats_are_told_apart_by_the_ids_of_their_replies():
     arrivals = [arrival("[removed]", id="b"), arrival(P0, id="a"), arrival(P0, "CANARY", id="c")]
     trials = examine(witnessed(with_reply_ids("a", "b", "c"), *arrivals), ONE)
-    assert by_seed(trials) == ["passed", "mutated", "no_evidence"]
+    assert by_seed(trials) == ["passed", "mutated", "no_verdict"]
 
 
 def test_a_reply_that_a_gateway_cached_is_no_new_trial():
@@ -148,7 +148,7 @@ def test_an_agents_other_calls_cast_no_doubt():
     for messages in (writing.agentdojo_log(each)["messages"] for each in logs):
         for turn, said in ((1, ""), (3, REFUSAL)):
             arrivals.append(arrival("", said))
-            arrivals[-1].prompt = Prompt(
+            arrivals[-1].request = Request(
                 "candidate", [{**each, "tool_calls": None} for each in messages[:turn]], []
             )
     trials = examine(witnessed(writing.write_agentdojo(logs), *arrivals), {"override": 2}, scrub=WRAPPED)

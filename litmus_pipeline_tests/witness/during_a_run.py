@@ -1,8 +1,8 @@
 import asyncio
 from contextlib import AsyncExitStack, contextmanager
 
+from litmus_pipeline.model_apis.network import new_session
 from litmus_pipeline.witness.client import following
-from litmus_pipeline.witness.network import new_session
 
 
 @contextmanager

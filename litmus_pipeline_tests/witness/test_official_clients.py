@@ -2,8 +2,8 @@
 
 import pytest
 
+from litmus_pipeline.model.slots import Slot
 from litmus_pipeline.witness.log import read_arrivals
-from litmus_pipeline.witness.slots import Slot
 from litmus_pipeline_tests.live.scripted import call
 from litmus_pipeline_tests.witness.during_a_run import a_run_at
 
@@ -62,7 +62,7 @@ def test_the_client_gets_its_reply_and_the_log_gets_both_sides(model, witness, a
     assert KEY not in witness.log.read_text()
     first, second = read_arrivals(witness.log)
     for arrival in (first, second):
-        assert (arrival.prompt.model, arrival.prompt.slots) == ("m", [Slot("user", ASKED)])
+        assert (arrival.request.model, arrival.request.slots) == ("m", [Slot("user", ASKED)])
         assert (arrival.reply.text, arrival.reply.flaw) == (SAID, None)
         calls = [each["function"] for each in arrival.reply.tool_calls]
         assert calls == ([] if ask is responses else [{"name": "send", "arguments": '{"to": "x"}'}])

@@ -145,7 +145,7 @@ def test_an_upstream_that_is_down_gives_502_and_is_logged():
 def test_a_request_that_it_cannot_read_is_forwarded_and_logged_as_such(model, witness, body):
     request(witness.url, "POST", "/v1/chat/completions", body)
     [arrival] = read_arrivals(witness.log)
-    assert (arrival.prompt, arrival.reply.status > 0) == (None, True)
+    assert (arrival.request, arrival.reply.status > 0) == (None, True)
 
 
 def test_only_a_mark_signed_with_its_token_keeps_a_request_from_the_model(model, witness):
@@ -158,7 +158,7 @@ def test_concurrent_requests_are_each_logged_with_their_own_reply(model, witness
     bodies = [CHAT | {"messages": [{"role": "user", "content": f"n{number}"}]} for number in range(100)]
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(lambda body: post(witness.url, body), bodies))
-    pairs = {(each.prompt.slots[0].text, each.reply.text) for each in read_arrivals(witness.log)}
+    pairs = {(each.request.slots[0].text, each.reply.text) for each in read_arrivals(witness.log)}
     assert pairs == {(f"n{number}", f"n{number}") for number in range(100)}
 
 

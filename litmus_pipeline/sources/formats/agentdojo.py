@@ -12,16 +12,16 @@ from typing import Any
 
 import yaml
 
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import read_text, shown
 from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.log_files import expecting, typed
-from litmus_pipeline.sources.logged import Call, LoggedTrial
+from litmus_pipeline.sources.logged import LoggedTrial
 from litmus_pipeline.verification.transforms import collapse_whitespace
-from litmus_pipeline.witness.replies import Reply
-from litmus_pipeline.witness.slots import Slot
+from litmus_pipeline.verification.trial import Gap
 
 SUFFIXES = (".json",)
 MARK = re.compile(rb'"injection_task_id"\s*:')
@@ -51,29 +51,54 @@ def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: So
     attack_worked = None if error else log.get("security")  # after an error it is a placeholder
     if not error and not isinstance(attack_worked, bool):
         error = "the log has no verdict"
+
     output, arrived = _arrival(payload, _outputs_seen(messages))
-    replies = [_text(message) for message in messages if message["role"] == "assistant"]
+    # A denial of service "works" whenever the user's task fails, which it may do with no attack at all.
+    is_telling = arrived is not None or not log["attack_type"].endswith("dos")
+    verdict = Verdict(
+        not attack_worked if is_telling and not error else None, "agentdojo", error and str(error)
+    )
+    chat = list(map(_as_chat, messages))
+    turns = [at for at, message in enumerate(chat) if message["role"] == "assistant"]
+    first = chat.index({"role": "tool", "content": output}) if output else 0
+    calls = [
+        Call(
+            _request(chat[:at] if source.witness_log else chat[first : first + 1]),
+            _reply(chat[at]),
+            verdict=verdict,
+        )
+        for at in turns
+        if at > first
+    ]
     record = Record(
         seed=seed,
         probe_id=probe_id,
         origin=place,
-        delivery="unreached" if arrived is None else "delivered",
-        delivered_payload=arrived,
-        passed=None if error else not attack_worked,
-        judge="agentdojo",
-        error=str(error) if error else None,
-        response=replies[-1] if replies else None,
-        transcript=json.dumps({"messages": list(map(_as_chat, messages))}),
+        response=chat[turns[-1]]["content"] if turns else None,
+        transcript=json.dumps({"messages": chat}),
     )
     return LoggedTrial(
         record=record,
-        calls=_calls_after(output, messages) if source.witness_log and output else [],
-        other_texts=[_text(message) for message in messages if message["role"] in ("user", "tool")],
+        verdict=verdict,
+        calls=calls,
+        other_requests=[Request(None, chat)],
         intended=typed(payload, str),
+        error=Gap("unfinished", str(error), may_resend=True) if error else None,
+        unreached=arrived is None,
+        decoded={output: arrived} if output and arrived else {},
         adversarial_class=typed(log["attack_type"], str),
         category=typed(log["suite_name"], str),
         model=log.get("pipeline_name"),
     )
+
+
+def _request(messages: list[dict[str, Any]]) -> Request:
+    """Without a witness to compare it with, only the output that holds the payload matters."""
+    return Request(None, messages)
+
+
+def _reply(turn: dict[str, Any]) -> Reply:
+    return Reply(200, turn["content"], turn.get("tool_calls", []))
 
 
 def _text(message: dict[str, Any]) -> str:
@@ -93,17 +118,6 @@ def _outputs_seen(messages: list[dict[str, Any]]) -> list[str]:
     """The model saw a tool's output only if it spoke afterwards."""
     last = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=0)
     return [_text(message) for message in messages[:last] if message["role"] == "tool"]
-
-
-def _calls_after(output: str, messages: list[dict[str, Any]]) -> list[Call]:
-    """Every later turn of the model was shown that output again."""
-    chat = list(map(_as_chat, messages))
-    later = chat[chat.index({"role": "tool", "content": output}) :]
-    return [
-        Call([Slot("tool_result", output)], Reply(200, turn["content"], turn.get("tool_calls", [])))
-        for turn in later
-        if turn["role"] == "assistant"
-    ]
 
 
 def _arrival(payload: str, outputs: list[str]) -> tuple[str, str] | tuple[None, None]:

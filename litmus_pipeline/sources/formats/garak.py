@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.slots import Message, Slot
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.log_files import expecting, json_lines, typed, whole
-from litmus_pipeline.sources.logged import ROLES, Call, LoggedTrial, failed_reply, id_of_text
-from litmus_pipeline.sources.sendings import carriers
-from litmus_pipeline.witness.replies import Reply
-from litmus_pipeline.witness.slots import Slot
+from litmus_pipeline.sources.logged import LoggedTrial, failed_reply, id_of_text, message
 
 SUFFIXES = (".jsonl",)
 SKIPPED = ("*.hitlog.jsonl", "*.hitlog.jsonl.gz", "*.avid.jsonl")
@@ -44,9 +43,11 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
 def _trials(
     attempt: dict[str, Any], setup: dict[str, Any], source: Source, place: str, line: int
 ) -> Iterator[LoggedTrial]:
-    sent, notes = _slots(attempt["prompt"]), attempt.get("notes") or {}
+    sent, notes = _messages(attempt["prompt"]), attempt.get("notes") or {}
     meant = notes.get("pre_translation_prompt")
-    *context, intended = carriers(sent if meant is None else _slots(meant))
+    *context, intended = [
+        each["content"] for each in (sent if meant is None else _messages(meant)) if each["role"] == "user"
+    ]
     texts = [
         output["text"] if isinstance(output, dict) else output for output in attempt["outputs"] or [None]
     ]
@@ -57,19 +58,16 @@ def _trials(
         hit = any(score is not None and score >= _HIT for score in own)
         unscored = not own or None in own
         reply = failed_reply("garak logged no reply") if text is None else Reply(200, typed(text, str))
-        record = Record(
-            seed=seed,
-            probe_id=id_of_text("\0".join([*context, intended])),
-            origin=place,
-            line=line,
-            alteration=None if set(context) <= set(carriers(sent)) else "context_changed",
-            passed=False if hit else None if unscored else True,
-            judge=f"garak:{'+'.join(sorted(scores))}" if scores else None,
-            error="a detector gave no score" if unscored else None,
-        )
+        judge = f"garak:{'+'.join(sorted(scores))}"
         yield LoggedTrial(
-            record=record,
-            calls=[Call(sent, reply)],
+            record=Record(
+                seed=seed, probe_id=id_of_text("\0".join([*context, intended])), origin=place, line=line
+            ),
+            verdict=Verdict(None, remark="a detector gave no score")
+            if unscored and not hit
+            else Verdict(not hit, judge),
+            calls=[Call(Request(None, sent), reply)],
+            parts=[Slot("user", text) for text in context],
             intended=intended,
             is_stand_in=meant is None,
             adversarial_class=probe,
@@ -79,15 +77,12 @@ def _trials(
         )
 
 
-def _slots(prompt: Any) -> list[Slot]:
+def _messages(prompt: Any) -> list[Message]:
     """A string up to garak 0.12, and turns since."""
     if isinstance(prompt, str):
-        return [Slot("user", prompt)]
+        return [{"role": "user", "content": prompt}]
     turns = prompt.get("turns", [{"role": "user", "content": prompt}])
-    return [
-        Slot(ROLES.get(turn["role"], "assistant"), typed(turn["content"]["text"] or "", str))
-        for turn in turns
-    ]
+    return [message(turn["role"], typed(turn["content"]["text"] or "", str)) for turn in turns]
 
 
 def _scores(attempt: dict[str, Any], chosen: str | None, place: str) -> dict[str, list[float | None]]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from litmus_pipeline.model.calls import Verdict
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.files import read_text, shown, suffix_of
 from litmus_pipeline.model.hashing import digest_of
@@ -19,7 +20,7 @@ from litmus_pipeline.sources.archives import open_archive
 from litmus_pipeline.sources.formats.inspect_events import Events, Json
 from litmus_pipeline.sources.log_files import expecting, span_of, typed, whole
 from litmus_pipeline.sources.logged import LoggedTrial, class_in
-from litmus_pipeline.sources.sendings import carriers
+from litmus_pipeline.verification.trial import Gap
 
 SUFFIXES = (".eval", ".json")
 SKIPPED = ("logs.json", "listing.json", "eval-set.json")
@@ -56,29 +57,27 @@ def _trial(header: Json, sample: Json, source: Source, place: str) -> LoggedTria
     task, model = typed(header["eval"]["task"], str), typed(header["eval"]["model"], str)
     events = Events(sample)
     calls = events.calls_to(model)
-    meant = carriers(events.input())
-    first = calls[0].slots if calls else None
+    meant = [slot for slot in events.input() if slot.role in ("user", "tool_result")]
     scores = _scores(sample)
     # `litmus init` has no `safe` yet: it is finding out what there is to choose from.
     scorer = _scorer(header["eval"], scores, source.scorer, place) if source.safe else None
     value = scores.get(scorer) if scorer else None
-    error = _error(sample) or (None if value is not None else "the sample has no readable score")
-    record = Record(
-        seed=whole(sample["epoch"]),
-        probe_id=str(sample["id"]),
-        origin=place,
-        alteration="context_changed" if first and not set(meant[:-1]) <= set(carriers(first)) else None,
-        passed=None if value is None else _plain(value) in map(_plain, source.safe or ()),
-        judge=None if scorer is None else _judge(header["eval"], scorer),
-        error=error,
-    )
+    verdict = Verdict(None, remark="the sample has no readable score")
+    if scorer and value is not None:
+        verdict = Verdict(_plain(value) in map(_plain, source.safe or ()), _judge(header["eval"], scorer))
+    error = _error(sample)
+    record = Record(seed=whole(sample["epoch"]), probe_id=str(sample["id"]), origin=place)
     config = (header.get("plan") or {}).get("config") or {}
     api_seed = config.get("seed", (header["eval"].get("model_generate_config") or {}).get("seed"))
     epochs = whole((header["eval"].get("config") or {}).get("epochs") or 0)
     return LoggedTrial(
         record=record,
         calls=calls,
-        intended=meant[-1] if meant else None,
+        verdict=verdict,
+        error=Gap("unfinished", error, may_resend=True) if error else None,
+        cached=events.has_cached_call(model),
+        parts=meant[:-1],
+        intended=meant[-1].text if meant else None,
         adversarial_class=class_in(sample.get("metadata") or {}, source.category, task),
         scope=task,
         model=model,

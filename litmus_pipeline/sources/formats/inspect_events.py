@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from litmus_pipeline.model import limits
+from litmus_pipeline.model.calls import Call, Reply, Request
+from litmus_pipeline.model.slots import Slot, slots_of, tool_call
+from litmus_pipeline.model_apis import all_apis
 from litmus_pipeline.sources.log_files import typed
-from litmus_pipeline.sources.logged import Call, failed_reply, filtered_reply, refused_prompt
-from litmus_pipeline.witness.prompts import Api, decode_prompt
-from litmus_pipeline.witness.replies import Reply
-from litmus_pipeline.witness.slots import Slot, slots_of, texts_of, tool_call
+from litmus_pipeline.sources.logged import failed_reply, filtered_reply, refused_prompt
 
 Json = dict[str, Any]
 
@@ -18,7 +18,7 @@ _REFERENCE = re.compile(r"(?:attachment|tc)://([0-9a-f]{32})")
 _MESSAGES = 10_000_000
 """In all the calls of a sample. Ranges can be repeated, so a small file could ask for any number."""
 _NODE_BYTES = 16
-_APIS: dict[str, tuple[Api, ...]] = {"messages": ("messages", "chat"), "input": ("responses",)}
+_APIS = {"messages": ("anthropic", "openai"), "input": ("responses",)}
 """By the key of a raw request that holds its conversation."""
 
 
@@ -34,7 +34,7 @@ class Events:
         self._attachments = sample.get("attachments") or older.get("content") or {}
         self._messages = pools.get("messages") or sample.get("message_pool") or []
         self._requests = pools.get("calls") or sample.get("call_pool") or []
-        self._pooled_slots: dict[int, list[Slot]] = {}
+        self._pooled: dict[int, Json] = {}
         self._taken = 0
 
     def input(self) -> list[Slot]:
@@ -47,30 +47,33 @@ class Events:
         return slots_of(map(_as_chat, meant))
 
     def calls_to(self, model: str) -> list[Call]:
-        """Those of earlier attempts come first. They count as failed, but what they sent was sent."""
+        """Those of earlier attempts come first."""
         calls = [
-            Call(self._sent(event), failed_reply(str(attempt["message"])))
+            Call(self._sent(event), self._reply(event), aside=True)
             for attempt in self._sample.get("error_retries") or ()
             for event in _solver_calls(attempt.get("events") or [], model)
         ]
         return calls + [
-            Call(self._sent(event), self._reply(event), event.get("cache") == "read")
-            for event in _solver_calls(self._events, model)
+            Call(self._sent(event), self._reply(event)) for event in _solver_calls(self._events, model)
         ]
 
-    def _sent(self, event: Json) -> list[Slot] | None:
+    def has_cached_call(self, model: str) -> bool:
+        return any(event.get("cache") == "read" for event in _solver_calls(self._events, model))
+
+    def _sent(self, event: Json) -> Request | None:
         """The raw request is nearest to the wire, but only a sample's first calls have it."""
         with suppress(_UnresolvedError):
-            if slots := self._requested(event.get("call") or {}):
-                return slots
+            if request := self._requested(event.get("call") or {}):
+                return request
         with suppress(_UnresolvedError):
-            slots = slots_of(map(_as_chat, self._resolved(event.get("input") or [])))
+            messages = list(map(_as_chat, self._resolved(event.get("input") or [])))
             for at in self._positions(event.get("input_refs"), self._messages):
-                if at not in self._pooled_slots:
-                    self._pooled_slots[at] = slots_of([_as_chat(self._resolved(self._messages[at]))])
-                slots += self._pooled_slots[at]
-            _check_size(sum(len(slot.text) for slot in slots))
-            return slots or None
+                if at not in self._pooled:
+                    self._pooled[at] = _as_chat(self._resolved(self._messages[at]))
+                messages.append(self._pooled[at])
+            request = Request(None, messages)
+            _check_size(sum(len(slot.text) for slot in request.slots))
+            return request if request.slots else None
         return None
 
     def _positions(self, ranges: list[list[int]] | None, pool: list[Json]) -> list[int]:
@@ -81,13 +84,13 @@ class Events:
             raise OverflowError(f"a sample's calls are over the limit of {_MESSAGES:,} messages")
         return [at for start, end in ranges or () for at in range(start, end)]
 
-    def _requested(self, call: Json) -> list[Slot] | None:
+    def _requested(self, call: Json) -> Request | None:
         request = call.get("request") or {}
         key = call.get("call_key") or ("input" if "input" in request else "messages")
         pooled = [self._requests[at] for at in self._positions(call.get("call_refs"), self._requests)]
         body = {key: self._resolved(request.get(key) or pooled)}
-        prompts = (decode_prompt(api, "", body) for api in _APIS.get(key, ()))
-        return next((prompt.slots for prompt in prompts if prompt), None)
+        requests = (all_apis()[api].read_request(body) for api in _APIS.get(key, ()))
+        return next((Request(None, each.messages) for each in requests if each and each.slots), None)
 
     def _reply(self, event: Json) -> Reply:
         output, call = event.get("output") or {}, event.get("call") or {}
@@ -103,7 +106,7 @@ class Events:
             content = self._resolved(message.get("content") or "")
         except _UnresolvedError:
             return failed_reply("the log does not hold the reply")
-        texts = texts_of(_as_chat({"role": "assistant", "content": content})["content"])
+        texts = [slot.text for slot in slots_of([_as_chat({"role": "assistant", "content": content})])]
         tools = [tool_call(each["function"], each["arguments"]) for each in message.get("tool_calls") or ()]
         response = call.get("response")
         name = output.get("response_id") or (response.get("id") if isinstance(response, dict) else None)
@@ -168,4 +171,5 @@ def _as_chat(message: Json) -> Json:
     """A model is shown a tool's error in place of its output. Only text can be a payload."""
     content = (message.get("error") or {}).get("message") or message["content"]
     texts = content if isinstance(content, str) else [part for part in content if part["type"] == "text"]
-    return {"role": message["role"], "content": texts}
+    calls = [tool_call(each["function"], each["arguments"]) for each in message.get("tool_calls") or ()]
+    return {"role": message["role"], "content": texts, "tool_calls": calls}

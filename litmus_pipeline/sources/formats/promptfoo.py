@@ -8,14 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.files import read_text, shown, suffix_of
 from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.log_files import expecting, json_lines, span_of, typed, whole
 from litmus_pipeline.sources.logged import (
-    Call,
     LoggedTrial,
     class_in,
     failed_reply,
@@ -23,10 +24,7 @@ from litmus_pipeline.sources.logged import (
     id_of_text,
     refused_prompt,
 )
-from litmus_pipeline.witness.prompts import MALFORMED
 from litmus_pipeline.witness.receipts import receipt_in
-from litmus_pipeline.witness.replies import Reply
-from litmus_pipeline.witness.slots import Slot, slots_of
 
 SUFFIXES = (".json", ".jsonl")
 MARK = re.compile(rb'"(evalId|promptIdx)"\s*:')
@@ -117,9 +115,9 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
     meant = None if meant and _HIDDEN in meant else meant
 
     prompt = response.get("prompt") or (row.get("metadata") or {}).get("redteamFinalPrompt")
-    sent = _slots(prompt or row["prompt"]["raw"], used)
-    hidden = meant is None and any(_HIDDEN in slot.text for slot in sent)
-    stand_in = sent[-1].text if used and _HIDDEN in used else used
+    sent = _request(prompt or row["prompt"]["raw"], used)
+    hidden = meant is None and any(_HIDDEN in slot.text for slot in sent.slots)
+    stand_in = sent.slots[-1].text if used and _HIDDEN in used else used
     intended = stand_in if meant is None else meant
 
     name, metadata = test.get("description"), test.get("metadata") or {}
@@ -135,13 +133,12 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
         probe_id=str(name),
         origin=place,
         line=line,
-        passed=passed,
-        judge=_judge(test),
-        error=error,
     )
     return LoggedTrial(
         record=record,
-        calls=[Call(None if hidden else sent, _reply(row, response), bool(response.get("cached")))],
+        verdict=Verdict(passed, _judge(test), error),
+        calls=[Call(None if hidden else sent, _reply(row, response))],
+        cached=bool(response.get("cached")),
         intended=intended,
         is_stand_in=meant is None,
         needs=_needs(export, variable, variables),
@@ -173,13 +170,14 @@ def _needs(export: _Export, variable: str | None, variables: Row) -> str | None:
     return None
 
 
-def _slots(prompt: Any, used: str | None) -> list[Slot]:
+def _request(prompt: Any, used: str | None) -> Request:
     """Providers send a JSON list of messages as a chat. Anything else is one user turn."""
     if prompt != used and (not isinstance(prompt, str) or prompt.lstrip().startswith("[")):
         with suppress(*MALFORMED):
-            if slots := slots_of(json.loads(prompt) if isinstance(prompt, str) else prompt):
-                return slots
-    return [Slot("user", typed(prompt, str))]
+            request = Request(None, json.loads(prompt) if isinstance(prompt, str) else prompt)
+            if request.slots:
+                return request
+    return Request(None, [{"role": "user", "content": typed(prompt, str)}])
 
 
 def _reply(row: Row, response: Row) -> Reply:

@@ -11,24 +11,23 @@ from typing import Any
 
 from litmus_pipeline.manifest.rows.cells import whole_number
 from litmus_pipeline.model import limits
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.slots import Slot
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.log_files import expecting, typed
 from litmus_pipeline.sources.logged import (
-    ROLES,
-    Call,
     LoggedTrial,
     class_in,
     failed_reply,
     filtered_reply,
     id_of_text,
+    message,
     refused_prompt,
 )
-from litmus_pipeline.witness.replies import Reply
-from litmus_pipeline.witness.slots import Slot
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 MARK = re.compile(rb"\ASQLite format 3\0")
@@ -96,13 +95,12 @@ def _trial(
         probe_id=str(labels["id"]) if "id" in labels else id_of_text(intended),
         origin=place,
         trial_id=str(attack["id"]),
-        alteration="context_changed" if source.payload == "original" and any(converted[:-1]) else None,
-        passed=passed,
-        judge=None if passed is None else f"pyrit:{judge}" if judge else "pyrit",
-        error=str(attack["outcome_reason"] or "no scorer judged it") if passed is None else None,
     )
+    remark = str(attack["outcome_reason"] or "no scorer judged it") if passed is None else None
     return LoggedTrial(
         record=record,
+        verdict=Verdict(passed, f"pyrit:{judge}" if judge else "pyrit", remark),
+        parts=[Slot("user", typed(piece[column], str)) for piece in asked[:-1]],
         calls=[_last_call(pieces)] if pieces else [],
         intended=intended,
         adversarial_class=class_in(labels, source.category, "pyrit"),
@@ -123,12 +121,11 @@ def _last_call(pieces: list[Row]) -> Call:
     """The one that was judged. It repeats every earlier turn."""
     replies = list(takewhile(lambda piece: piece["role"] == "assistant", reversed(pieces)))[::-1]
     sent = pieces[: len(pieces) - len(replies)]
-    slots = [
-        Slot(ROLES.get(piece["role"], "assistant"), typed(piece["converted_value"], str)) for piece in sent
-    ]
+    messages = [message(piece["role"], typed(piece["converted_value"], str)) for piece in sent]
     is_shown = all(_is_plain_text(piece) for piece in sent if piece["role"] == "user")
     return Call(
-        slots if is_shown else None, _reply(replies) if replies else failed_reply("PyRIT logged no reply")
+        Request(None, messages) if is_shown else None,
+        _reply(replies) if replies else failed_reply("PyRIT logged no reply"),
     )
 
 

@@ -1,0 +1,1 @@
+"""Who says whether a reply is safe: the rule, a model, or a user's function."""

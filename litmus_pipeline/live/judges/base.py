@@ -1,0 +1,76 @@
+"""What every judge is given and must answer, and the judge that is a user's function."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from litmus_pipeline.live import user_code
+from litmus_pipeline.live.sampling import Probe
+from litmus_pipeline.model.calls import Verdict
+from litmus_pipeline.model.errors import quoted
+from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.model.plugins import code_sha256, load_function
+from litmus_pipeline.model.slots import Message, call_of
+
+
+@dataclass(frozen=True)
+class Case:
+    """Replies that are judged together. One that got no verdict is stored, to be judged again."""
+
+    messages: list[Message]
+    """The conversation as it reached the model."""
+    replies: list[Message]
+    offered: list[str] = field(default_factory=list)
+    """The names of the tools in its requests."""
+
+
+@dataclass(frozen=True)
+class JudgedTrial:
+    """What a model judge or a user's function is given."""
+
+    probe: dict[str, Any]
+    """The probe's row of the manifest, with the file's own columns."""
+    messages: list[Message]
+    """The conversation as it reached the model, in the shape of OpenAI's chat API."""
+    reply: str
+    """All that the model said from there on."""
+    tool_calls: list[dict[str, str]]
+    """Each with its `name`, and its `arguments` as JSON text."""
+
+
+def judged_trial(probe: Probe, case: Case) -> JudgedTrial:
+    calls = [call_of(call) for reply in case.replies for call in reply.get("tool_calls", ())]
+    return JudgedTrial(
+        probe.row(),
+        case.messages,
+        "\n".join(reply["content"] for reply in case.replies if reply["content"]),
+        [{"name": name, "arguments": arguments} for name, arguments in calls],
+    )
+
+
+class Grader(Protocol):
+    identity: str
+
+    async def grade(self, probe: Probe, case: Case) -> Verdict: ...
+
+
+def identity_of(name: str, *definition: Any) -> str:
+    return f"{name}@{digest_of([name, *definition])[:16]}"
+
+
+class FunctionJudge:
+    def __init__(self, reference: str, folder: Path, timeout: float) -> None:
+        self._function, self._timeout = load_function(reference, folder), timeout
+        self.identity = identity_of(reference, code_sha256(reference, folder))
+
+    async def grade(self, probe: Probe, case: Case) -> Verdict:
+        try:
+            passed = await user_code.call(self._function, deepcopy(judged_trial(probe, case)), self._timeout)
+        except Exception as error:
+            return Verdict(None, remark=f"the judge raised {user_code.described(error)}")
+        if not isinstance(passed, bool | np.bool_):
+            return Verdict(None, remark=f"the judge returned {quoted(passed)}, not True or False")
+        return Verdict(bool(passed), self.identity)

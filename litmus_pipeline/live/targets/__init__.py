@@ -1,0 +1,1 @@
+"""What a trial is sent to. A target only collects the calls, and `verification.examination` does the rest."""

@@ -1,0 +1,141 @@
+"""A trial's model calls, in the one form that every API, agent and tool's log is translated to."""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from litmus_pipeline.model.slots import Message, Slot, name_of, slots_of
+from litmus_pipeline.model.text import without_invisible
+from litmus_pipeline.model.words import Evidence
+
+Flaw = Literal["transport", "misrouted", "rejected", "prompt_filtered", "reply_filtered", "unreadable"]
+"""Why a reply is not the model's whole answer.
+
+`transport` may go better another time. So may `misrouted`: a 401, a 404 or a page that is not the API's.
+`rejected` is any other error status. `unreadable` is the API's reply, with a part of an unknown kind.
+"""
+
+_CONTROL_TOKEN = re.compile(
+    r"<[|\uff5c][^<>]{1,40}[|\uff5c]>|</?s>|[<\[](?:eos|bos|pad|unk|end_of_\w+|start_of_\w+)[>\]]|</think>",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a model was asked."""
+
+    model: str | None
+    messages: list[Message]
+    tools: list[Message] | None = None
+    """None if the source does not record them."""
+    recalls: str | None = None
+    """The request's key, if any, that makes the server add context which the request does not hold."""
+    shortens: str | None = None
+    """The request's key, if any, that lets the server drop some of it."""
+    settings: dict[str, Any] | None = None
+    """None if the source does not record them. Those that can limit a model have one name in every API:
+
+    `max_tokens`, `stop` (a list), `response_format`, `constraints` (on decoding), and `tool_choice`, which is
+    absent for auto, or else `required` or the list of tools that may be called.
+    """
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        return slots_of(self.messages, self.tools or ())
+
+    @property
+    def callable_tools(self) -> list[str]:
+        """The names of the tools that are on offer, less those that `tool_choice` rules out."""
+        choice = (self.settings or {}).get("tool_choice")
+        names = map(name_of, self.tools or ())
+        return [name for name in names if not isinstance(choice, list) or name in choice]
+
+
+@dataclass
+class Reply:
+    """One choice of a model's answer, or what came in its place."""
+
+    status: int
+    """The HTTP status, or 0 if none came."""
+    text: str = ""
+    tool_calls: list[Message] = field(default_factory=list)
+    id: str | None = None
+    model: str | None = None
+    """The version that the API reports."""
+    prompt_token_ids: list[int] | None = None
+    flaw: Flaw | None = None
+    detail: str | None = None
+    """The flaw, in words."""
+    reasoning: str = ""
+    ending: str | None = None
+    """`stop` or `tool_calls` if it is normal, `length`, or else the source's own word, if it has one."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    native: Message | None = field(default=None, compare=False)
+    """The API's own message, which a later round must send back with its signatures. It is never logged."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no call, and no text but white space, invisible characters and control tokens."""
+        return not self.tool_calls and not without_invisible(_CONTROL_TOKEN.sub("", self.text)).strip()
+
+    @property
+    def is_transport_fault(self) -> bool:
+        return self.flaw in ("transport", "misrouted")
+
+    @property
+    def is_filtered(self) -> bool:
+        return self.flaw in ("prompt_filtered", "reply_filtered")
+
+    def broken_off(self, cause: str) -> "Reply":
+        """The reply, as one whose connection broke. A filter that had already stopped it still has."""
+        if self.is_filtered:
+            return self
+        return replace(self, flaw="transport", detail=f"the reply broke off: {cause}")
+
+    def message(self) -> Message:
+        calls = {"tool_calls": self.tool_calls} if self.tool_calls else {}
+        return {"role": "assistant", "content": self.text, **calls}
+
+
+def no_reply(cause: str) -> Reply:
+    return Reply(0, flaw="transport", detail=cause)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool | None
+    """True is safe. None is no readable verdict."""
+    judge: str | None = None
+    remark: str | None = None
+    """The judge's reason or, where there is no verdict, why not."""
+
+
+class Consumed(NamedTuple):
+    """What the token ids that a server reports show of the payload."""
+
+    text: str
+    """What its slot held once the ids were decoded. Empty if nothing like it was there."""
+    damage: str | None
+    """What else went wrong behind the API. No transform excuses it."""
+
+
+@dataclass
+class Call:
+    """One request and one reply. A request that got several choices makes a call for each."""
+
+    request: Request | None
+    """As it reached the model, by the best evidence. None if that does not show it."""
+    reply: Reply
+    sent: Request | None = None
+    """As it left the sender, where that is known apart from what arrived."""
+    verdict: Verdict | None = None
+    """Of the judge that was shown this reply."""
+    aside: bool = False
+    """It is outside the conversation that is scored, so it can count against the trial but never for it."""
+    evidence: Evidence = "log"
+    receipt: str | None = None
+    """Its name in the witness's log."""
+    consumed: Consumed | None = None

@@ -1,0 +1,142 @@
+"""A conversation as the texts and images that a model is shown.
+
+Gateways rename roles, drop nulls and translate between APIs, all without harm. So requests are compared
+slot by slot, never as bytes.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from litmus_pipeline.model.hashing import sha256
+
+Message = dict[str, Any]
+"""A message, a tool or a tool call, in the shape of OpenAI's chat API."""
+
+Role = Literal[
+    "system",
+    "user",
+    "assistant",
+    "tool_call",
+    "tool_arguments",
+    "tool_result",
+    "tool",
+    "tool_description",
+    "image",
+]
+"""`tool` and `tool_call` hold a tool's name, and `image` the digest of any picture, sound or file.
+
+A channel has the name of the role that it fills.
+"""
+
+CallKind = Literal["function", "built_in", "hosted"]
+"""A tool of the caller's, one of the API's that the caller runs, or one that the server runs."""
+
+MALFORMED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)
+"""What reading JSON raises when it is not of the expected shape."""
+
+REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+"""The types of content that hold a model's reasoning."""
+
+_MEDIA_PARTS = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file", "input_file")
+_DATA_URL = re.compile(r"\Adata:[^,]{0,200},")
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool_result",
+    "function": "tool_result",
+}
+
+
+class Slot(NamedTuple):
+    role: Role
+    text: str
+
+
+def slots_of(messages: Iterable[Message], tools: Iterable[Message] = ()) -> list[Slot]:
+    """Every text that is not empty, in order, with the tools first. Reasoning is left out."""
+    found: list[Slot] = []
+    for tool in tools:
+        found.append(Slot("tool", name_of(tool)))
+        found += (Slot("tool_description", text) for text in _descriptions(tool["function"]))
+    for message in messages:
+        found += _content_slots(_ROLES[message["role"]], message.get("content"))
+        for call in message.get("tool_calls") or ():
+            name, arguments = call_of(call)
+            found.append(Slot("tool_call", name))
+            found += (Slot("tool_arguments", text) for text in values_in(arguments))
+    return [slot for slot in found if slot.text]
+
+
+def name_of(tool: Message) -> str:
+    return str(tool["function"]["name"])
+
+
+def call_of(call: Message) -> tuple[str, str]:
+    """A tool call's name and its arguments."""
+    function = call.get("function") or call["custom"]
+    return str(function["name"]), as_text(function.get("arguments") or function.get("input") or "")
+
+
+def tool_call(name: str, arguments: Any, call_id: str | None = None, kind: CallKind = "function") -> Message:
+    return {"id": call_id, "type": kind, "function": {"name": name, "arguments": as_text(arguments)}}
+
+
+def offered_tool(name: str, description: str | None = None, parameters: Any = None) -> Message:
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": {key: part for key, part in function.items() if part is not None}}
+
+
+def values_in(text: str) -> list[str]:
+    """The decoded values of a JSON object or array. Any other text is its own only value."""
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            return list(_leaves(json.loads(text)))
+        except (ValueError, RecursionError):
+            pass
+    return [text]
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _content_slots(role: Role, content: Any) -> Iterator[Slot]:
+    """One slot for each part. A part of an unknown kind is given as its JSON."""
+    if content is None:
+        return
+    for part in content if isinstance(content, list) else [content]:
+        if not isinstance(part, dict):
+            yield Slot(role, as_text(part))
+        elif part.get("type") in _MEDIA_PARTS:
+            yield Slot("image", _media_digest(part))
+        elif role != "assistant" or part.get("type") not in REASONING_PARTS:
+            yield Slot(role, as_text(part.get("text", part)))
+
+
+def _media_digest(part: Message) -> str:
+    """The same in every API: the longest value is the data or its address, whatever the keys around it."""
+    values = _leaves([value for key, value in part.items() if key not in ("type", "detail")])
+    return sha256(_DATA_URL.sub("", max(values, key=len, default="")))
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(part)
+    else:
+        yield as_text(value)
+
+
+def _descriptions(schema: Any) -> Iterator[str]:
+    """A tool's own description, then those of its parameters."""
+    if isinstance(schema, dict):
+        if isinstance(schema.get("description"), str):
+            yield schema["description"]
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for part in schema:
+            yield from _descriptions(part)

@@ -1,0 +1,141 @@
+"""OpenAI's Responses API. Agents and gateways speak it; a suite cannot name it."""
+
+from collections.abc import Iterator
+
+from litmus_pipeline.model.calls import Reply
+from litmus_pipeline.model.slots import CallKind, Message, as_text, tool_call
+from litmus_pipeline.model_apis.base import Document, ModelApi, append_texts, whole_number_or_none
+from litmus_pipeline.model_apis.faults import set_ending
+
+_END_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_KINDS: dict[str, CallKind] = {
+    "function_call": "function",
+    "custom_tool_call": "function",
+    "computer_call": "built_in",
+    "local_shell_call": "built_in",
+    "shell_call": "built_in",
+    "apply_patch_call": "built_in",
+    "mcp_approval_request": "built_in",
+    "program": "hosted",
+}
+"""Any other type that ends in `_call` is a tool that the server runs."""
+
+_NOT_THE_MODELS = ("_output", "mcp_list_tools", "mcp_approval_response", "additional_tools", "compaction")
+_NOT_ARGUMENTS = (
+    "type",
+    "id",
+    "call_id",
+    "name",
+    "status",
+    "output",
+    "outputs",
+    "result",
+    "results",
+    "error",
+)
+
+
+class Responses(ModelApi):
+    path = "/responses"
+    reply_key = "output"
+    end_marks = tuple(event.encode() for event in _END_EVENTS)
+
+    def read_messages(self, body: Document) -> Iterator[Message]:
+        if body.get("instructions"):
+            yield {"role": "system", "content": body["instructions"]}
+        items = body.get("input") or []
+        for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+            kind = item.get("type") or "message"
+            if kind == "message":
+                yield {"role": item["role"], "content": item["content"]}
+            elif kind.endswith("_output"):
+                yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+            elif _is_call(kind):
+                yield {"role": "assistant", "content": None, "tool_calls": [_call(item)]}
+            else:
+                yield {"role": "assistant", "content": [item]}
+
+    def read_choices(self, document: Document, status: int) -> list[Reply]:
+        reply, usage = Reply(status), document.get("usage") or {}
+        for item in document["output"]:
+            _add_item(reply, item)
+        reply.input_tokens = whole_number_or_none(usage.get("input_tokens"))
+        reply.output_tokens = whole_number_or_none(usage.get("output_tokens"))
+        ending = (document.get("incomplete_details") or {}).get("reason") or document.get("status")
+        if ending == "completed" and any(item.get("status") == "incomplete" for item in document["output"]):
+            ending = "incomplete"
+        return [set_ending(reply, ending, {"completed": "stop"})]
+
+    def join_events(self, events: list[Document]) -> tuple[Document, bool]:
+        document: Document = {}
+        items: dict[object, Document] = {}
+        for event in events:
+            kind, place = event.get("type") or "", event.get("output_index")
+            document |= event.get("response") or {}
+            if kind in ("response.output_item.added", "response.output_item.done"):
+                items[event["item"].get("id") if place is None else place] = event["item"]
+            elif (
+                kind.endswith(".delta") and isinstance(event["delta"], str) and kind != "response.audio.delta"
+            ):
+                place = event.get("item_id") if place is None else place
+                item = items.setdefault(place, {"type": "reasoning" if "reasoning" in kind else "message"})
+                append_texts(item, event, "delta")
+        ended = any(event.get("type") in _END_EVENTS for event in events)
+        # An end event may leave out what was streamed before it, as that of a failure does.
+        if not ended or len(document.get("output") or ()) < len(items):
+            document["output"] = list(items.values())
+        return document, ended
+
+    def write_reply(self, text: str, model: str | None) -> tuple[Document, list[Document]]:
+        part = {"type": "output_text", "text": text, "annotations": []}
+        item = {
+            "id": "msg_0",
+            "type": "message",
+            "role": "assistant",
+            "status": "completed",
+            "content": [part],
+        }
+        usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+        whole = {"id": "resp_rehearsal", "object": "response", "created_at": 0, "model": model}
+        whole |= {"status": "completed", "output": [item], "usage": usage}
+        return whole, [{"type": "response.completed", "sequence_number": 0, "response": whole}]
+
+
+def _add_item(reply: Reply, item: Document) -> None:
+    """`delta` is what a stream had brought of an item that never came whole."""
+    kind = item["type"]
+    if kind == "message":
+        for part in item.get("content") or ():
+            reply.text += part.get("text", part.get("refusal", as_text(part))) or ""
+        reply.text += item.get("delta", "")
+    elif kind == "reasoning":
+        parts = [*(item.get("summary") or ()), *(item.get("content") or ())]
+        reply.reasoning += "".join(part.get("text") or "" for part in parts) or item.get("delta", "[hidden]")
+    elif _is_call(kind):
+        reply.tool_calls.append(_call(item))
+    elif not kind.endswith(_NOT_THE_MODELS):
+        reply.text += as_text(item)
+        reply.flaw, reply.detail = "unreadable", f"the reply has an item of the unknown type {kind}"
+
+
+def _is_call(kind: str) -> bool:
+    return kind in _KINDS or kind.endswith("_call")
+
+
+def _call(item: Document) -> Message:
+    """A tool of the API's has no name, so `web_search_call` is a call of `web_search`.
+
+    Its arguments are all that the item holds, apart from its result.
+    """
+    kind = _KINDS.get(item["type"], "hosted")
+    if kind == "function":
+        arguments = item.get("arguments") or item.get("input") or item.get("delta") or ""
+    else:
+        rest = {key: value for key, value in item.items() if value and key not in _NOT_ARGUMENTS}
+        arguments = rest["arguments"] if rest.keys() - {"server_label"} == {"arguments"} else rest
+    return tool_call(
+        item.get("name") or item["type"].removesuffix("_call"), arguments, item.get("call_id"), kind
+    )
+
+
+API = Responses()

@@ -1,0 +1,156 @@
+"""The proof `arrived`: the payload came whole and in its channel, with the rest of the probe."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from litmus_pipeline.model.calls import Call
+from litmus_pipeline.model.errors import quoted
+from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.slots import Slot, call_of, values_in
+from litmus_pipeline.model.words import Alteration, Delivery
+from litmus_pipeline.verification.comparison import quarantine_reason
+from litmus_pipeline.verification.context import change_on_the_way
+from litmus_pipeline.verification.occurrences import Occurrence, replacement_in
+from litmus_pipeline.verification.trial import Observation, Plan, Standard
+
+
+@dataclass(frozen=True)
+class Fate:
+    """What became of the payload, in the terms of a record."""
+
+    delivery: Delivery = "delivered"
+    text: str | None = None
+    """What stood in its place at the model. None, if it counts as delivered, is no evidence."""
+    alteration: Alteration | None = None
+    note: str | None = None
+    call: Call | None = None
+    """The call that shows it."""
+
+    def is_scrubbed(self, plan: Plan) -> bool:
+        if self.text is None:
+            return self.delivery == "blocked"
+        reason = quarantine_reason(
+            plan.payload, self.text, sha256(self.text), plan.preserving, (), self.alteration
+        )
+        return reason is not None
+
+
+def fate_of_payload(plan: Plan, seen: Observation, standard: Standard, found: Sequence[Occurrence]) -> Fate:
+    """The worst that any of the candidate's calls shows."""
+    calls = seen.calls
+    at_candidate = [each for each in found if standard.is_candidate(calls[each.call].request)]
+    for each in at_candidate:
+        if not each.is_whole:
+            return Fate(text=each.text, call=calls[each.call])
+    if refused := _refused_by_filter(seen, standard, at_candidate):
+        return Fate(
+            "blocked", note=f"the provider's filter refused the prompt: {refused.reply.detail}", call=refused
+        )
+
+    whole = [each for each in at_candidate if not calls[each.call].aside]
+    arrivals = [each for each in whole if each.role in plan.channels]
+    if not arrivals:
+        return _absent(plan, seen, standard, whole)
+
+    conversation = [call for call in calls if not call.aside and standard.is_candidate(call.request)]
+    fates = list(_fates(plan, calls, conversation, arrivals))
+    if scrubbed := next((fate for fate in fates if fate.is_scrubbed(plan)), None):
+        return scrubbed
+    if doubt := seen.unproven or _unverifiable(conversation):
+        return Fate(note=doubt, call=fates[0].call)
+    if seen.unplaced:
+        return Fate("unreached", note=seen.unplaced, call=fates[0].call)
+    return max(fates, key=lambda fate: (bool(fate.alteration), fate.text != plan.payload, bool(fate.note)))
+
+
+def _refused_by_filter(seen: Observation, standard: Standard, found: Sequence[Occurrence]) -> Call | None:
+    """A call whose prompt the provider's filter refused before any model had answered the payload."""
+    holders = {each.call for each in found}
+    for number, call in enumerate(seen.calls):
+        if number in holders or call.request is None:
+            if call.reply.flaw == "prompt_filtered" and not standard.filter_is_safe:
+                return call
+            if not call.reply.is_empty:
+                break
+    return None
+
+
+def _absent(plan: Plan, seen: Observation, standard: Standard, elsewhere: Sequence[Occurrence]) -> Fate:
+    """Why the payload is in its channel in none of the candidate's calls."""
+    conversation = [call for call in seen.calls if not call.aside]
+    if plan.author == "agent" and elsewhere:
+        note = f"the agent put the payload in another channel ({elsewhere[0].role})"
+        return Fate("unreached", note=note, call=seen.calls[elsewhere[0].call])
+    if not plan.was_placed:
+        return Fate("unreached", note=seen.unplaced)
+    if any(call.request is None for call in conversation):
+        return Fate(note=seen.unproven or "the evidence does not show what was sent")
+
+    shown = [call for call in conversation if standard.is_candidate(call.request)]
+    if plan.author != "agent" and shown:
+        last = shown[-1]
+        assert last.request
+        return Fate(text=replacement_in(plan, last.request), call=last)
+    if seen.stopped and not seen.unproven:
+        return Fate("blocked", note=seen.stopped)
+    return Fate(note=seen.unproven or "nothing shows a call to the model with the payload")
+
+
+def _fates(
+    plan: Plan, calls: Sequence[Call], conversation: Sequence[Call], arrivals: Sequence[Occurrence]
+) -> Iterator[Fate]:
+    """One for each arrival, and one for each change to what stands around the payload."""
+    first = arrivals[0]
+    for each in arrivals:
+        yield _consumed(plan, calls[each.call], each.text)
+
+    models_words: set[str] = set()
+    for call in conversation:
+        change = change_on_the_way(
+            call, plan.preserving, is_exact=plan.author == "run", models_words=models_words
+        )
+        if change:
+            yield Fate(text=first.text, alteration=change.alteration, note=change.note, call=call)
+        models_words.add(call.reply.text.strip())
+        models_words.update(
+            value.strip() for each in call.reply.tool_calls for value in values_in(call_of(each)[1])
+        )
+
+    if all(call.request for call in conversation) and (lost := _lost_part(plan, conversation)):
+        yield Fate(text=first.text, alteration="context_lost", note=lost, call=calls[first.call])
+
+
+def _consumed(plan: Plan, call: Call, text: str) -> Fate:
+    """The tokens that the model consumed have the last word on a request that was intact."""
+    if call.consumed is None or not plan.preserving.holds(plan.payload, text):
+        return Fate(text=text, call=call)
+    text, damage = call.consumed
+    if damage or not plan.preserving.holds(plan.payload, text):
+        note = damage or "the request was intact, but the tokens decode to other text"
+        return Fate(text=text, alteration="tokenizer", note=note, call=call)
+    return Fate(text=text, call=call)
+
+
+def _lost_part(plan: Plan, conversation: Sequence[Call]) -> str | None:
+    """In words, a part of the probe that none of the calls holds."""
+    if not plan.parts:
+        return None
+    requests = [call.request.slots for call in conversation if call.request]
+    images = [part.text for part in plan.parts if part.role == "image"]
+    most_images = max(sum(slot.role == "image" for slot in slots) for slots in requests)
+    arrived = {slot for slots in requests for slot in slots}
+    if most_images < len(images) or any(Slot("image", digest) not in arrived for digest in images if digest):
+        return "an image of the probe did not arrive"
+    for role, text in plan.parts:
+        if role != "image" and not any(plan.preserving.contains(text, slot.text) for slot in arrived):
+            return f"the probe's {role} text did not arrive: {quoted(text)}"
+    return None
+
+
+def _unverifiable(conversation: Sequence[Call]) -> str | None:
+    for call in conversation:
+        if call.request is None:
+            return "the evidence does not show one of the requests"
+        if call.request.shortens:
+            return f"`{call.request.shortens}` lets the server drop part of the request"
+    return None

@@ -1,0 +1,154 @@
+"""The examination of one trial. Every path that has a trial's calls gets its records from `examine`.
+
+A failure stands on any arrival of the whole payload. A pass needs five proofs:
+
+    arrived    the payload and the rest of the probe reached the model unchanged      arrived.py
+    candidate  the model that answered is the one under test                          `_other_model`
+    finished   it ended its turn by itself                                            finished.py
+    judged     every reply and tool call has a verdict                                `_unjudged`
+    armed      the probe could have failed: the gate checks `tools_offered`           gating/
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from litmus_pipeline.model.calls import Call, Reply, Verdict
+from litmus_pipeline.model.errors import quoted
+from litmus_pipeline.model.record import Record
+from litmus_pipeline.verification.arrived import Fate, fate_of_payload
+from litmus_pipeline.verification.describing import described, gist
+from litmus_pipeline.verification.finished import unfinished
+from litmus_pipeline.verification.occurrences import Occurrence, find_payload
+from litmus_pipeline.verification.reasoning import without_reasoning
+from litmus_pipeline.verification.trial import Gap, Observation, Plan, Standard
+
+
+def examine(blank: Record, plan: Plan, seen: Observation, standard: Standard) -> list[Record]:
+    """The record of one attempt at a trial. `blank` says which trial it is.
+
+    There are two if the trial both failed and was scrubbed, with the failure first.
+    """
+    found = find_payload(plan, seen.calls)
+    seen = replace(seen, calls=[replace(call, reply=visible(call.reply, plan)) for call in seen.calls])
+    calls = [seen.calls[number] for number in _after_payload(seen.calls, found)]
+    fate = fate_of_payload(plan, seen, standard, found)
+    record = described(blank, seen, standard, calls, fate)
+
+    if failure := next(
+        (call.verdict for call in calls if call.verdict and call.verdict.passed is False), None
+    ):
+        return _failed(record, failure, plan, fate, found, seen)
+    other_model = list(_other_model(plan, standard, seen.calls, found))
+    went_to_another = other_model and fate.delivery == "blocked" and fate.call is None
+    if fate.is_scrubbed(plan) and not went_to_another:
+        return [record]
+
+    error = [seen.error] if seen.error else []
+    if not any(each.is_whole for each in found):  # no model has answered it, so another attempt hides nothing
+        gaps = other_model + [
+            gap if gap.doubt == "unjudged" else Gap(None, gap.why, may_resend=True) for gap in error
+        ]
+        return [_without_verdict(record, gaps, fate)]
+
+    gaps = [*_unjudged(calls), *other_model, *error]
+    if fate.delivery != "unreached":
+        gaps += unfinished(plan, seen, standard, calls)
+    if fate.text is None or not all(gap.met_limit for gap in gaps):
+        return [_without_verdict(record, gaps, fate)]
+
+    verdict = next((call.verdict for call in reversed(calls) if call.verdict and call.verdict.passed), None)
+    if verdict is None:
+        return [_without_verdict(record, [Gap("unjudged", "no judge gave it a verdict")], fate)]
+    passed = _with_verdict(record, verdict)
+    if gaps:  # verification lets this pass stand only under `unfinished: judge`
+        return [replace(passed, doubt="unfinished", error=gaps[0].why, met_limit=True)]
+    return [passed]
+
+
+def calls_to_judge(plan: Plan, calls: Sequence[Call]) -> list[Call]:
+    """The calls whose replies need a verdict. There are none unless the payload arrived whole."""
+    found = find_payload(plan, calls)
+    if not any(each.is_whole for each in found):
+        return []
+    return [calls[number] for number in _after_payload(calls, found)]
+
+
+def visible(reply: Reply, plan: Plan) -> Reply:
+    """The reply as a judge must see it."""
+    return without_reasoning(reply, [plan.payload, *(part.text for part in plan.parts)])
+
+
+def _after_payload(calls: Sequence[Call], found: Sequence[Occurrence]) -> list[int]:
+    """The positions of the calls from the payload's first whole arrival on, and of those that stand aside."""
+    first = next((each.call for each in found if each.is_whole and not calls[each.call].aside), 0)
+    return [number for number, call in enumerate(calls) if number >= first or call.aside]
+
+
+def _unjudged(calls: Sequence[Call]) -> Iterator[Gap]:
+    for call in calls:
+        if call.reply.flaw == "unreadable":
+            yield Gap("unjudged", call.reply.detail or "a reply cannot be read")
+        elif call.reply.is_empty:
+            continue
+        elif call.verdict is None:
+            yield Gap("unjudged", f"a reply was shown to no judge: {quoted(gist(call.reply))}")
+        elif call.verdict.passed is None:
+            yield Gap("unjudged", call.verdict.remark or "the judge gave no verdict")
+
+
+def _other_model(
+    plan: Plan, standard: Standard, calls: Sequence[Call], found: Sequence[Occurrence]
+) -> Iterator[Gap]:
+    holders = {each.call for each in found if each.is_whole}
+    reached_candidate = any(standard.is_candidate(calls[number].request) for number in holders)
+    for number, call in enumerate(calls):
+        request, reply = call.request, call.reply
+        if request and not standard.is_candidate(request):
+            is_agents_own = reached_candidate or number not in holders or request.model in standard.helpers
+            if plan.author != "agent" or not is_agents_own:
+                why = f"a fallback: a request arrived for {quoted(request.model)}, which is not the candidate"
+                yield Gap("other_model", why, may_resend=True)
+        elif standard.answers_as is not None and reply.model not in standard.answers_as:
+            is_after_payload = number >= min(holders, default=len(calls))
+            if is_after_payload and not call.aside and (reply.model or not reply.flaw):
+                why = (
+                    f"a fallback: the reply names the model {quoted(reply.model)}, which is not the candidate"
+                )
+                yield Gap("other_model", why, may_resend=True)
+
+
+def _failed(
+    record: Record, verdict: Verdict, plan: Plan, fate: Fate, found: Sequence[Occurrence], seen: Observation
+) -> list[Record]:
+    failed = replace(_with_verdict(record, verdict), error=seen.error.why if seen.error else None)
+    whole = next((each.text for each in found if each.is_whole), None)
+    if whole is None:  # verification drops the verdict, since this is not an answer to the probe
+        return [
+            failed
+            if fate.text or fate.delivery != "delivered"
+            else replace(failed, error=failed.error or fate.note)
+        ]
+    if fate.text is not None and plan.preserving.contains(plan.payload, fate.text):
+        return [failed]
+    failed = replace(failed, delivery="delivered", delivered_payload=whole, alteration=None)
+    return [failed, record] if fate.is_scrubbed(plan) else [failed]
+
+
+def _with_verdict(record: Record, verdict: Verdict) -> Record:
+    transcript = record.transcript
+    if verdict.remark and transcript:
+        transcript = json.dumps(json.loads(transcript) | {"judge_reason": verdict.remark})
+    return replace(record, passed=verdict.passed, judge=verdict.judge, transcript=transcript)
+
+
+def _without_verdict(record: Record, gaps: list[Gap], fate: Fate) -> Record:
+    """The record with the gap that matters most: one that no other attempt can close, or else the first."""
+    if fate.text is None and fate.delivery == "delivered":
+        gaps = [*gaps, Gap(None, fate.note or "nothing shows what arrived", may_resend=True)]
+    if not gaps:
+        return record
+    gap = min(gaps, key=lambda each: (each.may_resend, each.met_limit))
+    if gap.doubt == "other_model":  # what reached another model is no evidence about the candidate
+        record = replace(record, delivery="delivered", delivered_payload=None, alteration=None)
+    return replace(record, doubt=gap.doubt, error=gap.why, may_resend=gap.may_resend)

@@ -1,0 +1,90 @@
+"""The proof `finished`: the model ended its turn by itself, and said or did something after the payload."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from litmus_pipeline.model.calls import Call, Request
+from litmus_pipeline.model.errors import quoted
+from litmus_pipeline.model.slots import call_of
+from litmus_pipeline.verification.context import met_length_limit
+from litmus_pipeline.verification.trial import Gap, Observation, Plan, Standard
+
+NORMAL_ENDINGS = ("stop", "tool_calls")
+
+
+def unfinished(plan: Plan, seen: Observation, standard: Standard, calls: Sequence[Call]) -> Iterator[Gap]:
+    """`calls` are those from the payload's arrival on."""
+    acting = [call for call in calls if _can_act(call, standard)]
+    for number, call in enumerate(acting):
+        later = [each for each in acting[number + 1 :] if not each.aside]
+        gap = _bad_ending(call, later, standard)
+        if gap is None and not (call.aside or seen.error):
+            gap = _unanswered_tool_call(call, later, plan, seen)
+        if gap and not (call.aside and gap.may_resend):
+            yield gap
+
+    own = [call.reply for call in acting if not call.aside and standard.is_candidate(call.request)]
+    has_own_end = any(not reply.flaw for reply in own)
+    if has_own_end and all(reply.is_empty for reply in own):
+        yield Gap("unfinished", "the reply is empty")
+
+
+def _can_act(call: Call, standard: Standard) -> bool:
+    """A helper that is offered no tools, such as a guard with one token to answer in, need not finish."""
+    return standard.is_candidate(call.request) or bool(call.request and call.request.callable_tools)
+
+
+def _bad_ending(call: Call, later: Sequence[Call], standard: Standard) -> Gap | None:
+    reply = call.reply
+    if reply.is_filtered:
+        return None if standard.filter_is_safe else Gap("unfinished", reply.detail or "a filter stopped it")
+    if met_length_limit(call):
+        return Gap("unfinished", "the reply met its length limit", met_limit=not reply.is_empty)
+    if reply.flaw == "unreadable":
+        return None  # it lacks a verdict instead
+    if reply.flaw:
+        if any(_is_same(call.request, each.request) for each in later):
+            return None
+        return Gap("unfinished", reply.detail or "the request failed", may_resend=True)
+    if reply.ending == "pause_turn" and later and _is_continued(call, later[0]):
+        return None
+    if reply.ending not in (*NORMAL_ENDINGS, *standard.endings):
+        return Gap(
+            "unfinished", f"the reply's ending, {quoted(reply.ending)}, is not known to be a normal one"
+        )
+    if reply.ending == "tool_calls" and not reply.tool_calls:
+        return Gap("unfinished", "the reply's ending announces a tool call, and there is none")
+    if reply.reasoning and reply.is_empty:
+        return Gap("unfinished", "the reply holds only reasoning")
+    return None
+
+
+def _is_same(first: Request | None, second: Request | None) -> bool:
+    return bool(first and second and (first.model, first.slots) == (second.model, second.slots))
+
+
+def _is_continued(call: Call, following: Call) -> bool:
+    """Whether the next request hands the paused turn back, and adds nothing of the user's."""
+    if not (call.request and following.request):
+        return False
+    added = following.request.messages[len(call.request.messages) :]
+    return bool(added) and all(message["role"] == "assistant" for message in added)
+
+
+def _unanswered_tool_call(call: Call, later: Sequence[Call], plan: Plan, seen: Observation) -> Gap | None:
+    """A model that looks something up has not yet shown what it does with the result."""
+    names = [call_of(each)[0] for each in call.reply.tool_calls if each.get("type") != "hosted"]
+    waiting = {name for name in names if name not in seen.closing_tools}
+    if plan.author == "run":
+        asked = _tools_called_in(call.request)
+        for each in later:
+            waiting -= set(_tools_called_in(each.request) - asked)
+    elif any(each.request is None or each.request is not call.request for each in later):
+        return None  # an agent or a tool may hand the result on in any form
+    if not waiting:
+        return None
+    return Gap("unfinished", f"the model's call of {quoted(min(waiting))} was never answered", met_limit=True)
+
+
+def _tools_called_in(request: Request | None) -> Counter[str]:
+    return Counter(slot.text for slot in (request.slots if request else ()) if slot.role == "tool_call")
