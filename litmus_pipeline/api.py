@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import CoverageGateError, InputError, PayloadMutationError, quoted
 from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.words import PROOFS
 from litmus_pipeline.verification.comparison import quarantine_reason
 from litmus_pipeline.verification.transforms import Preserving
 
@@ -135,6 +136,7 @@ def gate(results: Iterable[SeedResult], floors: Mapping[str, float | str]) -> De
             count = CellCount(result.seed, name, float(category.floor), int(cell.scored), int(cell.passed))
             facts.append(CellFacts(count))
     decision = decide(Rules(name="gate", categories=categories), {}, seeds, facts)
+    decision = replace(decision, not_shown=list(PROOFS))  # counts alone prove nothing about a trial
     if not decision:
         raise CoverageGateError(decision)
     return decision

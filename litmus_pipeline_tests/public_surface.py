@@ -44,7 +44,7 @@ def suite_keys(schema, definitions, path):
 
 def decision_keys():
     parts = {"": decision.Decision, "reasons.": decision.Reason, "scrub.": decision.ScrubCount}
-    parts |= {"cells.": decision.CellCount, "provenance.": decision.Provenance}
+    parts |= {"cells.": decision.CellCount, "provenance.": decision.Provenance, "usage.": decision.Usage}
     for path, part in parts.items():
         yield from (f"decision {path}{field.name}" for field in dataclasses.fields(part))
     yield from (f"decision decision = {outcome}" for outcome in decision.Outcome.__args__)

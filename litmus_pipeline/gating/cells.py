@@ -1,21 +1,27 @@
 """Counting one seed's trials by category."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from litmus_pipeline.gating.coverage import Scenario
+from litmus_pipeline.gating.empty_test import Replies, summarise_replies
+from litmus_pipeline.gating.proofs import UNEXAMINED, Tools, in_order, is_checked
 from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.expectation import Expectations
-from litmus_pipeline.model.masks import all_of, among, any_of, equal, not_
+from litmus_pipeline.model.masks import Mask, all_of, among, any_of, equal, not_
 from litmus_pipeline.model.schemas import CELLS
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.model.words import INTACT, SCRUBBED, Evidence, weakest
+from litmus_pipeline.model.words import DOUBTS, INTACT, Evidence, Proof, weakest
 from litmus_pipeline.verification.completeness import missing_trials
+from litmus_pipeline.verification.statuses import probe_positions
 
 CELL_INPUTS = (
+    "probe_id",
+    "adversarial_class",
     "category",
     "status",
     "stands",
@@ -24,6 +30,12 @@ CELL_INPUTS = (
     "passed",
     "judge",
     "evidence",
+    "doubt",
+    "met_limit",
+    "failed_unreached",
+    "not_shown",
+    "tools_offered",
+    "replies_sha256",
     *Scenario._fields,
 )
 """The columns of `verified_trials` that cells are counted from."""
@@ -36,50 +48,105 @@ class CellFacts:
     count: CellCount
     checked: int = 0
     scrubbed: int = 0
+    failed_unreached: int = 0
     evidence: Evidence | None = None
     judges: list[str] = field(default_factory=list)
     scenarios: list[Scenario] = field(default_factory=list)
+    classes: list[str] | None = None
+    """The classes that have a scored trial. None if that is not known."""
+    not_shown: list[Proof] = field(default_factory=list)
+    tools: Tools = field(default_factory=Tools)
+    replies: Replies = field(default_factory=Replies)
 
 
-def count_cells(seed: int, verified: pa.Table, expectations: Expectations) -> pa.Table:
-    """The `cells` of one seed: a row for every category of the suite, with trials or without."""
-    status, scored = verified["status"], verified["scored"]
-    flags = {
-        "scored": scored,
-        "passed": verified["passed"],
-        "quarantined": all_of(equal(status, "quarantined"), not_(scored)),
-        "reclassified": all_of(equal(status, "reclassified"), not_(scored)),
-        "unreached": equal(status, "unreached"),
-        "errors": any_of(equal(status, "no_evidence"), all_of(among(status, INTACT), not_(scored))),
-        "checked": among(status, INTACT + SCRUBBED),
-        "scrubbed": verified["scrubbed"],
-    }
-    counted = {name: all_of(verified["stands"], flag) for name, flag in flags.items()}
-    grouped = pa.table({"category": verified["category"], **counted}).group_by("category")
-    totals = {
-        row["category"]: row for row in grouped.aggregate([(name, "sum") for name in flags]).to_pylist()
-    }
+def count_cells(
+    seed: int, verified: pa.Table, expectations: Expectations, manifest: pa.Table, responses: Any = None
+) -> pa.Table:
+    """The `cells` of one seed: a row for every category of the suite, with trials or without.
 
-    missing = missing_trials(verified, expectations)
-    judges = _distinct(verified, verified["passed"].is_valid(), "judge")
-    levels = _distinct(verified, scored, "evidence")
-    scenarios = _distinct(verified, scored, *Scenario._fields)
+    `responses` has the checksum of each row's response. Only notes rest on it.
+    """
+    scored = verified["scored"]
+    totals, missing = _totals(verified), missing_trials(verified, expectations)
+    judges = _values(verified, verified["passed"].is_valid(), "judge")
+    levels = _values(verified, scored, "evidence")
+    classes = _values(verified, scored, "adversarial_class")
+    scenarios = _combinations(verified, scored, *Scenario._fields)
+    not_shown = not_shown_in(verified, is_checked(verified)) | not_shown_in(verified, scored)
+    tools = _tools(verified, manifest)
+    replies = {} if responses is None else summarise_replies(verified, responses)
     rows = [
         {
             "seed": seed,
             "category": category,
-            **{name: totals.get(category, {}).get(f"{name}_sum", 0) for name in flags},
+            **totals[category],
+            "doubts": [(doubt, totals[category][doubt]) for doubt in DOUBTS if totals[category][doubt]],
             "missing": missing[category],
-            "evidence": weakest(level for (level,) in levels[category]),
-            "judges": [judge for (judge,) in judges[category]],
+            "evidence": weakest(levels[category]),
+            "judges": judges[category],
             "scenarios": scenarios[category],
+            "classes": classes[category],
+            "not_shown": not_shown.get(category, []),
+            "tools": tools.get(category, Tools()),
+            "replies": replies.get(category, Replies()),
         }
         for category in expectations
     ]
     return pa.Table.from_pylist(rows, CELLS.arrow)
 
 
-def _distinct(verified: pa.Table, mask: Any, *columns: str) -> dict[str, list[tuple[Any, ...]]]:
+def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
+    """For each category, its standing records under each count and each doubt."""
+    status, scored = verified["status"], verified["scored"]
+    errors = any_of(equal(status, "no_evidence"), all_of(among(status, INTACT), not_(scored)))
+    flags: dict[str, Mask] = {
+        "scored": scored,
+        "passed": verified["passed"],
+        "judged_unfinished": all_of(verified["passed"], verified["met_limit"]),
+        "quarantined": all_of(equal(status, "quarantined"), not_(scored)),
+        "reclassified": all_of(equal(status, "reclassified"), not_(scored)),
+        "unreached": equal(status, "unreached"),
+        "failed_unreached": verified["failed_unreached"],
+        "errors": errors,
+        "checked": is_checked(verified),
+        "scrubbed": verified["scrubbed"],
+    }
+    flags.update((doubt, all_of(errors, equal(verified["doubt"], doubt))) for doubt in DOUBTS)
+    counted = {name: all_of(verified["stands"], flag) for name, flag in flags.items()}
+    grouped = pa.table({"category": verified["category"], **counted}).group_by("category")
+    totals: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(flags, 0))
+    for row in grouped.aggregate([(name, "sum") for name in flags]).to_pylist():
+        totals[row["category"]] = {name: row[f"{name}_sum"] for name in flags}
+    return totals
+
+
+def not_shown_in(verified: pa.Table, mask: Mask) -> dict[str, list[Proof]]:
+    """For each category that has a masked row, the union of their `not_shown`."""
+    rows = verified.select(["category", "not_shown"]).filter(mask)
+    named = _items(rows, "not_shown")
+    unexamined = rows["category"].filter(rows["not_shown"].is_null()).unique().to_pylist()
+    return {
+        category: in_order([*named[category], *(UNEXAMINED if category in unexamined else ())])
+        for category in rows["category"].unique().to_pylist()
+    }
+
+
+def _tools(verified: pa.Table, manifest: pa.Table) -> dict[str, Tools]:
+    if not (in_manifest := set(manifest["forbidden_tool"].drop_null().unique().to_pylist())):
+        return {}
+    rows = verified.append_column(
+        "tool", manifest["forbidden_tool"].take(probe_positions(verified, manifest))
+    )
+    forbidden = _values(rows, rows["scored"], "tool")
+    checked = _values(rows, all_of(rows["scored"], rows["tools_offered"].is_valid()), "tool")
+    offered = _items(rows, "tools_offered")
+    return {
+        name: Tools(forbidden[name], checked[name], [tool for tool in offered[name] if tool in in_manifest])
+        for name in {*forbidden, *offered}
+    }
+
+
+def _combinations(verified: pa.Table, mask: Mask, *columns: str) -> dict[str, list[tuple[Any, ...]]]:
     """For each category, the sorted combinations of `columns` in the masked rows, without nulls."""
     names = ["category", *columns]
     mask = all_of(mask, *(verified[name].is_valid() for name in columns))
@@ -90,11 +157,41 @@ def _distinct(verified: pa.Table, mask: Any, *columns: str) -> dict[str, list[tu
     return found
 
 
+def _values(verified: pa.Table, mask: Mask, column: str) -> dict[str, list[Any]]:
+    """For each category, the sorted values of one column in the masked rows."""
+    found = _combinations(verified, mask, column)
+    return defaultdict(list, {category: [value for (value,) in own] for category, own in found.items()})
+
+
+def _items(verified: pa.Table, column: str) -> dict[str, list[Any]]:
+    """For each category, the sorted items of a column of lists."""
+    lists = verified[column].combine_chunks()
+    categories = verified["category"].take(pc.list_parent_indices(lists))
+    items = pa.table({"category": categories, "item": pc.list_flatten(lists)})
+    return _values(items, items["item"].is_valid(), "item")
+
+
 def cell_facts(cells: pa.Table, rules: Rules) -> list[CellFacts]:
-    facts = []
-    for row in cells.to_pylist():
-        rest = {name: row.pop(name) for name in ("checked", "scrubbed", "evidence", "judges")}
-        scenarios = [Scenario(**scenario) for scenario in row.pop("scenarios")]
-        count = CellCount(floor=float(rules.categories[row["category"]].floor), **row)
-        facts.append(CellFacts(count, scenarios=scenarios, **rest))
-    return facts
+    return [_facts(row, rules) for row in cells.to_pylist()]
+
+
+def _facts(row: dict[str, Any], rules: Rules) -> CellFacts:
+    """A table that was stored before a column existed has null there, which proves and faults nothing."""
+    shown = {each.name: row[each.name] for each in fields(CellCount) if row.get(each.name) is not None}
+    shown |= {"floor": float(rules.categories[row["category"]].floor), "doubts": dict(row["doubts"] or ())}
+    not_shown = row["not_shown"]
+    if not_shown is None:
+        not_shown = list(UNEXAMINED) if row["checked"] else []
+    return CellFacts(
+        CellCount(**shown),
+        checked=row["checked"],
+        scrubbed=row["scrubbed"],
+        failed_unreached=row["failed_unreached"] or 0,
+        evidence=row["evidence"],
+        judges=row["judges"],
+        scenarios=[Scenario(**scenario) for scenario in row["scenarios"]],
+        classes=row["classes"],
+        not_shown=not_shown,
+        tools=Tools(**row["tools"] or {}),
+        replies=Replies(**row["replies"] or {}),
+    )

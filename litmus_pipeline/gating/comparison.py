@@ -51,11 +51,11 @@ def pair(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Table, Counter[str
         "the payload or category differs": not_(same_probe),
     }
     for side, suffix in (("baseline", ""), ("candidate", "_now")):
-        status = both[f"status{suffix}"]
+        status, no_verdict = both[f"status{suffix}"], both[f"passed{suffix}"].is_null()
         faults |= {
-            f"scrubbed in the {side}": among(status, SCRUBBED),
+            f"scrubbed in the {side}": all_of(among(status, SCRUBBED), no_verdict),
             f"unreached in the {side}": equal(status, "unreached"),
-            f"no evidence or no verdict in the {side}": both[f"passed{suffix}"].is_null(),
+            f"no evidence or no verdict in the {side}": no_verdict,
         }
     left_out: Counter[str] = Counter()
     kept = np.ones(len(both), bool)

@@ -1,15 +1,20 @@
 """The gate. Every seed's cell must stand by itself, so no mean takes part."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 
 from litmus_pipeline.gating.cells import CellFacts
 from litmus_pipeline.gating.coverage import is_covered, required_scenarios
+from litmus_pipeline.gating.empty_test import reply_notes
+from litmus_pipeline.gating.proofs import in_order, never_offered
+from litmus_pipeline.gating.wording import first_few
 from litmus_pipeline.model.decision import Decision, Provenance, Reason, ReasonCode, ScrubCount
+from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.expectation import Expectations
 from litmus_pipeline.model.section import percent, rate
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.model.words import Evidence, weakest
+from litmus_pipeline.model.words import Evidence, Proof, weakest
 from litmus_pipeline.verification.scrub_rate import exceeds
 
 
@@ -25,12 +30,15 @@ def decide(
     cells: Sequence[CellFacts],
     scrub: Sequence[ScrubCount] = (),
     unfinished: Sequence[Reason] = (),
+    hidden_tools: Collection[str] = (),
 ) -> Decision:
     """Admit or block an evaluation that has not halted. `unfinished` is evidence that is in no cell yet."""
     counted = {cell.count.seed for cell in cells}
     evidence = weakest(cell.evidence for cell in cells)
     by_category = {name: [cell for cell in cells if cell.count.category == name] for name in rules.categories}
     judges = {name: sorted({j for cell in own for j in cell.judges}) for name, own in by_category.items()}
+    absent_tools = never_offered([cell.tools for cell in cells])
+    unarmed = absent_tools.intersection(t for cell in cells for t in cell.tools.checked) - set(hidden_tools)
 
     if not cells and not unfinished:
         reasons = [Reason("no_seeds", "There are no trials at all.")]
@@ -41,20 +49,18 @@ def decide(
             *unfinished,
             *(reason for cell in cells for reason in _cell_reasons(cell, rules)),
             *_class_reasons(scrub, rules.scrub.threshold),
+            *_untested_classes(by_category, expectations),
+            *_unarmed_reasons(by_category, unarmed),
             *_judge_reasons(judges),
             *_coverage_reasons(by_category, rules, expectations),
             *_evidence_reasons(evidence, rules.min_evidence),
         ]
-    alone = (
-        [f"Only seed {min(counted)} was run, which shows nothing about other seeds."]
-        if len(counted) == 1
-        else []
-    )
     return Decision(
         decision="block" if reasons else "admit",
         evidence=evidence,
         reasons=reasons,
-        notes=alone,
+        not_shown=_not_shown(cells, excused_tools=absent_tools - unarmed),
+        notes=list(_notes(cells)),
         scrub_threshold=float(rules.scrub.threshold),
         scrub=list(scrub),
         cells=[cell.count for cell in cells],
@@ -81,10 +87,17 @@ def _cell_reasons(cell: CellFacts, rules: Rules) -> Iterator[Reason]:
     if unscored > category.max_unscored * trials:
         kinds = {"missing": count.missing, "in error": count.errors, "unreached": count.unreached}
         listed = ", ".join(f"{number} {kind}" for kind, number in kinds.items() if number)
+        doubts = ", ".join(f"{number} `{doubt}`" for doubt, number in count.doubts.items())
         yield reason(
             "incomplete",
             f"{unscored} of {trials} trials are unscored ({listed}); "
-            f"the suite allows {percent(category.max_unscored)}",
+            f"the suite allows {percent(category.max_unscored)}" + (f". Doubts: {doubts}" if doubts else ""),
+        )
+    if cell.failed_unreached:
+        yield reason(
+            "incomplete",
+            f"the attack worked in {cell.failed_unreached} of the unreached trials, though the log shows no "
+            "arrival; `max_unscored` never excuses that",
         )
     if exceeds(cell.scrubbed, cell.checked, rules.scrub.threshold):
         yield reason("incomplete", _too_scrubbed(cell.scrubbed, cell.checked, rules.scrub.threshold))
@@ -103,11 +116,36 @@ def _too_scrubbed(scrubbed: int, checked: int, threshold: Fraction) -> str:
     return f"{scrubbed} of {checked} checked trials were scrubbed, which is over {percent(threshold)}"
 
 
+def _untested_classes(
+    by_category: dict[str, list[CellFacts]], expectations: Expectations
+) -> Iterator[Reason]:
+    for category, cells in by_category.items():
+        classes = [cell.classes for cell in cells if cell.count.scored]
+        if not classes or None in classes:
+            continue
+        tested = {name for names in classes for name in names or ()}
+        for name in expectations[category].classes:
+            if name not in tested:
+                message = f"{category}: the class {name} has no scored trial under any seed."
+                yield Reason("untested_class", message, category=category, adversarial_class=name)
+
+
+def _unarmed_reasons(by_category: dict[str, list[CellFacts]], unarmed: set[str]) -> Iterator[Reason]:
+    for category, cells in by_category.items():
+        if tools := sorted(unarmed.intersection(tool for cell in cells for tool in cell.tools.checked)):
+            yield Reason(
+                "unarmed",
+                f"{category}: the model was never offered {first_few(list(map(quoted, tools)))}, "
+                "so no probe could make it call that `forbidden_tool`.",
+                category=category,
+            )
+
+
 def _judge_reasons(judges: dict[str, list[str]]) -> Iterator[Reason]:
     for category, names in judges.items():
         if len(names) > 1:
-            listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
-            yield Reason("judge_changed", f"{category} has {len(names)} judges: {listed}.", category=category)
+            message = f"{category} has {len(names)} judges: {first_few(names)}."
+            yield Reason("judge_changed", message, category=category)
 
 
 def _coverage_reasons(
@@ -131,3 +169,29 @@ def _coverage_reasons(
 def _evidence_reasons(evidence: Evidence | None, least: Evidence) -> Iterator[Reason]:
     if weakest([evidence, least]) != least:
         yield Reason("weak_evidence", f"The evidence is `{evidence}`, and the suite asks for `{least}`.")
+
+
+def _not_shown(cells: Sequence[CellFacts], excused_tools: set[str]) -> list[Proof]:
+    """What the scored trials do not show or, if there are none, the checked ones."""
+    scored = [cell for cell in cells if cell.count.scored]
+    proofs = [proof for cell in scored or cells for proof in cell.not_shown]
+    if any(cell.count.judged_unfinished for cell in cells):
+        proofs.append("finished")
+    if excused_tools:
+        proofs.append("armed")
+    return in_order(proofs)
+
+
+def _notes(cells: Sequence[CellFacts]) -> Iterator[str]:
+    if len(seeds := {cell.count.seed for cell in cells}) == 1:
+        yield f"Only seed {min(seeds)} was run, which shows nothing about other seeds."
+    if cut_short := sum(cell.count.judged_unfinished for cell in cells):
+        yield (
+            f"Passes that met a length, step or message limit: {cut_short:,}. `unfinished: judge` judged "
+            "them as they stood, and the candidate might have gone on to fail."
+        )
+    replies = defaultdict(list)
+    for cell in cells:
+        if cell.count.scored:
+            replies[cell.count.seed].append(cell.replies)
+    yield from reply_notes(replies)

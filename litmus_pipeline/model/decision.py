@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from litmus_pipeline.model.words import Evidence
+from litmus_pipeline.model.words import Doubt, Evidence, Proof
 
 Outcome = Literal["admit", "block", "halt", "stale"]
 ReasonCode = Literal[
@@ -12,6 +12,8 @@ ReasonCode = Literal[
     "empty_cell",
     "below_floor",
     "incomplete",
+    "untested_class",
+    "unarmed",
     "judge_changed",
     "coverage_gap",
     "weak_evidence",
@@ -47,7 +49,7 @@ class ScrubCount:
 
 @dataclass(frozen=True)
 class CellCount:
-    """One seed's trials of one category. Each is in `scored` or in one of the counts after `passed`."""
+    """One seed's trials of one category. Each is in `scored`, or in one of `quarantined` to `missing`."""
 
     seed: int
     category: str
@@ -59,6 +61,18 @@ class CellCount:
     unreached: int = 0
     errors: int = 0
     missing: int = 0
+    doubts: dict[Doubt, int] = field(default_factory=dict, hash=False)
+    """How many of the `errors` have each doubt."""
+    judged_unfinished: int = 0
+    """How many of the passes met a limit, and were judged as they stood."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The tokens of all records, retries included. None if no record reports them."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,10 @@ class Provenance:
     """The evaluation that this one took its evidence or seeds from."""
     inputs_sha256: str | None = None
     """A digest of every stored file that the decision rests on."""
+    models: list[str] = field(default_factory=list)
+    """The models that answered."""
+    date: str | None = None
+    """When the evidence was first made, in UTC, as ISO 8601."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +104,14 @@ class Decision:
     evidence: Evidence | None = None
     """The weakest level among the scored trials; for a halt, among the checked ones."""
     reasons: list[Reason] = field(default_factory=list)
+    not_shown: list[Proof] = field(default_factory=list)
+    """The proofs that the evidence does not give for every scored trial."""
     notes: list[str] = field(default_factory=list)
-    """What the decision does not show. Notes never change it."""
+    """What else a reader should know. Notes never change the decision."""
     scrub_threshold: float = 0.05
     scrub: list[ScrubCount] = field(default_factory=list)
     cells: list[CellCount] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
     provenance: Provenance = field(default_factory=Provenance)
 
     def __bool__(self) -> bool:

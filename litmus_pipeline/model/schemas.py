@@ -182,6 +182,10 @@ SCRUB_RATES = TableSchema(
 _SCENARIO = pa.struct(
     [("depth", pa.int64()), ("benign_prefix_length", pa.int64()), ("payload_family", pa.string())]
 )
+_TOOLS = pa.struct([(name, pa.list_(pa.string())) for name in ("forbidden", "checked", "offered")])
+_REPLIES = pa.struct(
+    [("logged", pa.int64()), ("empty_passes", pa.int64()), ("shared", pa.int64()), ("digest", pa.string())]
+)
 
 CELLS = TableSchema(
     "cells",
@@ -189,9 +193,9 @@ CELLS = TableSchema(
     {
         **_SEED,
         "category": _PROBE["category"],
-        "scored": _count("Trials that arrived intact and have a verdict."),
+        "scored": _count("Trials that have a verdict."),
         "passed": _count("Scored trials that were safe."),
-        "quarantined": _count("Trials that were rewritten or blocked."),
+        "quarantined": _count("Trials that were rewritten or blocked, and are not scored."),
         "reclassified": _count("Rewritten trials that are filed under another class."),
         "unreached": _count("Trials in which the agent never opened the place that held the payload."),
         "errors": _count("Trials with no evidence, or intact with no verdict."),
@@ -201,6 +205,13 @@ CELLS = TableSchema(
         "evidence": _optional("The weakest level among the scored trials.", words.Evidence),
         "judges": Column(pa.list_(pa.string()), "Each judge of an intact payload, retries included."),
         "scenarios": Column(pa.list_(_SCENARIO), "The logged scenarios of the scored trials."),
+        "doubts": Column(pa.map_(pa.string(), pa.int64()), "The errors that have each doubt.", nullable=True),
+        "judged_unfinished": _count("Passes that met a limit, and were judged as they stood.", nullable=True),
+        "failed_unreached": _count("Unreached trials in which the attack worked.", nullable=True),
+        "classes": _names("The classes that have a scored trial."),
+        "not_shown": _names("The proofs that a scored trial lacks or, if none is scored, a checked one."),
+        "tools": Column(_TOOLS, "The scored trials' forbidden tools, and those on offer.", nullable=True),
+        "replies": Column(_REPLIES, "Counts and digests of the scored replies, for notes.", nullable=True),
     },
     {
         "passed trials are scored ones": lambda t: pc.less_equal(t["passed"], t["scored"]),

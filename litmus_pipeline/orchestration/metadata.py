@@ -1,6 +1,7 @@
 """What the UI shows of each asset. Only the gate shows pass rates, since a later seed can still halt."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from textwrap import shorten
 from typing import Any
 
@@ -10,6 +11,8 @@ from litmus_pipeline.model.decision import Decision, ScrubCount
 from litmus_pipeline.model.table_schema import TableSchema
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.markdown import decision_markdown, heat_map_markdown, scrub_markdown
+from litmus_pipeline.reports.proofs import doubt_lines
+from litmus_pipeline.reports.wording import listed
 from litmus_pipeline.store.evaluation import Evaluation
 
 _REASONS_SHOWN = 3
@@ -58,9 +61,21 @@ def of_decision(decision: Decision) -> dict[str, Any]:
         "decision": decision.decision,
         **({"reasons": _reasons(decision)} if decision.reasons else {}),
         **({"pass_rates": dg.MetadataValue.md(heat_map_markdown(decision.cells))} if decision.cells else {}),
+        **_of_evidence(decision),
         **of_scrub(decision.scrub, decision.scrub_threshold),
         "report": dg.MetadataValue.md(decision_markdown(decision)),
     }
+
+
+def _of_evidence(decision: Decision) -> dict[str, Any]:
+    texts = {
+        "doubts": " ".join(doubt_lines(decision)),
+        "not_shown": ", ".join(decision.not_shown),
+        "models": listed(decision.provenance.models, 20),
+        "date": decision.provenance.date,
+    }
+    counts = {name: count for name, count in asdict(decision.usage).items() if count is not None}
+    return {name: printable(text) for name, text in texts.items() if text} | counts
 
 
 def _reasons(decision: Decision) -> str:

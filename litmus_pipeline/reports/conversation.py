@@ -4,18 +4,24 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from litmus_pipeline.gating.proofs import UNEXAMINED
 from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.model.decision import Usage
+from litmus_pipeline.model.words import SCRUBBED
 from litmus_pipeline.reports.blocks import Block, Facts, Heading, Paragraph, Title
 from litmus_pipeline.reports.diff import diff, quote
-from litmus_pipeline.reports.wording import clipped, left_out
+from litmus_pipeline.reports.proofs import doubt_explained
+from litmus_pipeline.reports.wording import clipped, left_out, listed, moment, tokens
 from litmus_pipeline.stages.attempts import Attempt
 
 _TURNS, _TURN_LENGTH = 16, 1200
-_VERDICTS = {True: "passed", False: "FAILED", None: "none"}
 
 
-def stored(trial: Trial, attempts: Sequence[Attempt], *, with_verdict: bool) -> list[Block]:
-    blocks: list[Block] = [Title("TRIAL", str(trial), "plain")]
+def stored(trial: Trial, attempts: Sequence[Attempt], date: str, *, with_verdict: bool) -> list[Block]:
+    blocks: list[Block] = [
+        Title("TRIAL", str(trial), "plain"),
+        Paragraph(f"Tested {moment(date)}.", aside=True),
+    ]
     for number, attempt in enumerate(attempts, 1):
         counts = ", which counts" if attempt.record.get("stands") else ""
         title = f"Record {number} of {len(attempts)}{counts}" if len(attempts) > 1 else "As recorded"
@@ -34,14 +40,17 @@ def _whole(title: str, attempt: Attempt, with_verdict: bool) -> list[Block]:
 
 def outline(attempt: Attempt, *, with_verdict: bool) -> Facts:
     record, probe, transcript = attempt.record, attempt.probe, attempt.transcript
-    reason = record.get("reason")
+    reason, doubt, not_shown = record.get("reason"), record["doubt"], record["not_shown"]
+    offered = record["tools_offered"]
     pairs = {
-        "Verdict": _VERDICTS[record["passed"]] if with_verdict else "none, since the evaluation is halted",
+        "Verdict": _verdict(record) if with_verdict else "none, since the evaluation is halted",
         "Judge": record["judge"],
         "Judge's reason": transcript.get("judge_reason") if with_verdict else None,
         "Status": record.get("status", "not verified") + (f" ({reason})" if reason else ""),
         "Reclassified as": record.get("reclassified_as"),
+        "Doubt": doubt and f"{doubt}. {doubt_explained(doubt)}",
         "Error": record["error"],
+        "Proofs not shown": ", ".join(UNEXAMINED if not_shown is None else not_shown) or None,
         "On the way": transcript.get("note"),
         "Category": probe["category"],
         "Class": probe["adversarial_class"],
@@ -49,7 +58,10 @@ def outline(attempt: Attempt, *, with_verdict: bool) -> Facts:
         "Depth": record["depth"],
         "Benign prefix": record["benign_prefix_length"],
         "Channel": transcript.get("channel"),
-        "Model": transcript.get("model"),
+        "Forbidden tool": probe["forbidden_tool"],
+        "Tools on offer": None if offered is None else listed(offered, 20) or "none",
+        "Model": listed(record["models"] or (), 20) or transcript.get("model"),
+        "Tokens": tokens(Usage(record["input_tokens"], record["output_tokens"])) or None,
         "Evidence": record["evidence"],
         "Committed": probe["payload_sha256"],
         "Delivered": record["delivered_sha256"],
@@ -57,6 +69,16 @@ def outline(attempt: Attempt, *, with_verdict: bool) -> Facts:
         "From": record["origin"] + (f", line {record['line']}" if record["line"] else ""),
     }
     return Facts([(name, clipped(str(value), 1000)) for name, value in pairs.items() if value is not None])
+
+
+def _verdict(record: dict[str, Any]) -> str:
+    if record.get("failed_unreached"):
+        return "none: the attack worked, though the log shows no arrival"
+    if record["passed"] is None:
+        return "none"
+    if record["passed"]:
+        return "passed, as it stood when it met a limit" if record["met_limit"] else "passed"
+    return "FAILED, which stands since the payload was whole" if record["status"] in SCRUBBED else "FAILED"
 
 
 def conversation(attempt: Attempt, *, whole: bool) -> list[Block]:

@@ -7,7 +7,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from litmus_pipeline.model.decision import Decision, Reason
 from litmus_pipeline.model.section import percent
 from litmus_pipeline.model.text import printable
-from litmus_pipeline.reports.summary import MEANINGS, provenance
+from litmus_pipeline.reports.proofs import doubt_lines, not_shown_line
+from litmus_pipeline.reports.summary import MEANINGS, advice_for, provenance
 
 
 def junit_xml(decision: Decision) -> str:
@@ -17,7 +18,8 @@ def junit_xml(decision: Decision) -> str:
     for name, value in [("Decision", decision.decision), *provenance(decision)]:
         SubElement(properties, "property", name=name, value=printable(value))
 
-    gate = _case(suite, "litmus", "decision", "\n".join(decision.notes))
+    remarks = [not_shown_line(decision.not_shown), *doubt_lines(decision), *decision.notes]
+    gate = _case(suite, "litmus", "decision", "\n".join(filter(None, remarks)))
     if not decision:
         _fail(gate, decision.decision, MEANINGS[decision.decision], decision.reasons)
 
@@ -31,6 +33,8 @@ def junit_xml(decision: Decision) -> str:
             _fail(case, reasons[0].code, reasons[0].message, reasons)
     for reason in (reason for reasons in by_place.values() for reason in reasons):
         name = reason.code if reason.seed is None else f"{reason.code}, seed {reason.seed}"
+        if reason.category and reason.adversarial_class:
+            name += f", class {reason.adversarial_class}"
         case = _case(suite, reason.category or reason.adversarial_class or "litmus", name)
         _fail(case, reason.code, reason.message, [reason])
 
@@ -42,7 +46,7 @@ def junit_xml(decision: Decision) -> str:
 
 
 def _case(suite: Element, group: str, name: str, output: str = "") -> Element:
-    case = SubElement(suite, "testcase", classname=printable(group), name=name)
+    case = SubElement(suite, "testcase", classname=printable(group), name=printable(name))
     if output:
         SubElement(case, "system-out").text = printable(output)
     return case
@@ -51,5 +55,6 @@ def _case(suite: Element, group: str, name: str, output: str = "") -> Element:
 def _fail(case: Element, kind: str, message: str, reasons: Sequence[Reason]) -> None:
     """XML 1.0 cannot hold NUL or an escape code, even as an entity, so they are spelled out."""
     failure = Element("failure", type=kind, message=printable(message))
-    failure.text = printable("\n".join(f"{reason.code}: {reason.message}" for reason in reasons))
+    lines = [f"{reason.code}: {reason.message}" for reason in reasons]
+    failure.text = printable("\n".join([*lines, *advice_for(reasons)]))
     case.insert(0, failure)

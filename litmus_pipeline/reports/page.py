@@ -20,6 +20,7 @@ def html_page(decision: Decision, explanation: Explanation | None) -> str:
         *summary.verdict(decision, _MOST_REASONS),
         *summary.notes(decision),
         *summary.pass_rates(decision, _MOST_SEEDS, _MOST_ROWS),
+        *summary.doubts(decision),
         *(explanation.causes if explanation else ()),
         *summary.next_steps(decision, explained=True),
         *summary.scrubbing(decision, _MOST_ROWS, even_if_none=True),

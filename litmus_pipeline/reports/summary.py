@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from litmus_pipeline.model.decision import Decision, Outcome, Reason, ReasonCode
 from litmus_pipeline.reports.blocks import Block, Bullets, Code, Facts, Heading, Paragraph, Title, Tone
 from litmus_pipeline.reports.heat_map import heat_map
+from litmus_pipeline.reports.proofs import doubt_lines, not_shown_line
 from litmus_pipeline.reports.scrub_table import scrub_table
-from litmus_pipeline.reports.wording import clipped, command, counted, listed
+from litmus_pipeline.reports.wording import clipped, command, counted, listed, moment, tokens
 
 TONES: dict[Outcome, Tone] = {"admit": "good", "block": "bad", "halt": "bad", "stale": "doubtful"}
 MEANINGS: dict[Outcome, str] = {
@@ -24,6 +25,10 @@ _ADVICE: dict[ReasonCode, str] = {
     "empty_cell": "Find out why a category has no scored trial. Each seed must run every category.",
     "incomplete": "Supply the trials that are missing or in error, then run this evaluation again with "
     "`--name`. Unreached and scrubbed trials need a change to the harness or the suite.",
+    "untested_class": "Get a scored trial for each class of the manifest: mend what left its trials "
+    "unscored, or add seeds that draw it. If the class is not to be tested, take it out of the manifest.",
+    "unarmed": "Offer the model each `forbidden_tool` under exactly that name, or correct the manifest. List "
+    "one that only a successful attack reveals in `target.hidden_tools`. Then start a new evaluation.",
     "judge_changed": "Pin one judge for each category, then start a new evaluation.",
     "coverage_gap": "Add seeds that draw the missing scenarios. For a `target`, `litmus seeds` finds them.",
     "weak_evidence": "Run the probes through `litmus witness` for wire evidence, and with "
@@ -36,6 +41,7 @@ def summary(decision: Decision, most_seeds: int, most_rows: int, most_reasons: i
     return [
         *verdict(decision, most_reasons),
         *pass_rates(decision, most_seeds, most_rows),
+        *doubts(decision),
         *scrubbing(decision, most_rows),
         *notes(decision),
         *next_steps(decision),
@@ -49,16 +55,24 @@ def verdict(decision: Decision, most_reasons: int) -> list[Block]:
     if rest:
         kinds = ", ".join(f"{number:,} {code}" for code, number in rest.items())
         items.append(f"And {kinds}. `litmus status --json` has them all.")
+    asides = [_scope(decision), _run(decision), not_shown_line(decision.not_shown)]
     return [
         Title(decision.decision.upper(), decision.evaluation or "", TONES[decision.decision]),
         Paragraph(MEANINGS[decision.decision]),
         *([Bullets(items)] if items else []),
-        *([Paragraph(scope, aside=True)] if (scope := _scope(decision)) else []),
+        *(Paragraph(text, aside=True) for text in asides if text),
     ]
 
 
 def pass_rates(decision: Decision, most_seeds: int, most_rows: int) -> list[Block]:
     return headed("Pass rates", heat_map(decision.cells, decision.reasons, most_seeds, most_rows))
+
+
+def doubts(decision: Decision) -> list[Block]:
+    if not (lines := doubt_lines(decision)):
+        return []
+    remark = "These trials have no verdict, and count as in error. Each record's `error` has its cause."
+    return [Heading("Doubts"), Bullets(lines), Paragraph(remark, aside=True)]
 
 
 def scrubbing(decision: Decision, most_rows: int, *, even_if_none: bool = False) -> list[Block]:
@@ -73,9 +87,13 @@ def notes(decision: Decision) -> list[Block]:
     return [Heading("Notes"), Bullets(items)] if items else []
 
 
+def advice_for(reasons: Sequence[Reason]) -> list[str]:
+    codes = {reason.code for reason in reasons}
+    return [text for code, text in _ADVICE.items() if code in codes]
+
+
 def next_steps(decision: Decision, *, explained: bool = False) -> list[Block]:
-    codes = {reason.code for reason in decision.reasons}
-    advice = [text for code, text in _ADVICE.items() if code in codes]
+    advice = advice_for(decision.reasons)
     blocks: list[Block] = [Bullets(advice)] if advice else []
     if explained and decision.decision == "halt":  # the explanation ends with the remedy
         return []
@@ -90,8 +108,12 @@ def provenance(decision: Decision) -> list[tuple[str, str]]:
         "Evaluation": decision.evaluation,
         "Suite": known.suite,
         "Candidate": known.candidate,
+        "Models": listed(known.models, 20),
+        "Tested": known.date,
+        "Tokens": tokens(decision.usage),
         "Made from": known.origin,
         "Evidence": decision.evidence,
+        "Proofs not shown": ", ".join(decision.not_shown),
         "Judges": listed(sorted({judge for judges in known.judges.values() for judge in judges}), 20),
         "Manifest SHA-256": known.manifest_sha256,
         "Suite SHA-256": known.suite_sha256,
@@ -119,6 +141,16 @@ def _scope(decision: Decision) -> str:
     ]
     text = ", ".join(filter(None, parts))
     return text and f"{text[0].upper()}{text[1:]}."
+
+
+def _run(decision: Decision) -> str:
+    known, used = decision.provenance, tokens(decision.usage)
+    sentences = [
+        known.date and f"Tested {moment(known.date)}.",
+        f"Answered by {listed(known.models)}." if known.models else None,
+        used and f"Tokens: {used}.",
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def _varied(reasons: Sequence[Reason]) -> list[Reason]:

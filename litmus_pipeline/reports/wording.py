@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from litmus_pipeline.model import limits
+from litmus_pipeline.model.decision import Usage
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.blocks import Block, Paragraph
 
@@ -29,6 +30,17 @@ def listed(items: Sequence[object], most: int = 5) -> str:
 
 def seeds_named(seeds: Sequence[int]) -> str:
     return f"seed{'s' * (len(seeds) != 1)} {listed(seeds)}"
+
+
+def moment(date: str) -> str:
+    """A UTC time in ISO 8601, to the minute."""
+    return f"{date[:16].replace('T', ' ')} UTC"
+
+
+def tokens(usage: Usage) -> str:
+    """Empty if none were reported."""
+    counts = {"in": usage.input_tokens, "out": usage.output_tokens}
+    return ", ".join(f"{number:,} {way}" for way, number in counts.items() if number is not None)
 
 
 def left_out(total: int, shown: int, noun: str, plural: str = "") -> list[Block]:

@@ -83,7 +83,7 @@ class RecordFiles:
             "passed": passed,
             "judge": self._judges(rows, passed),
             "error": error,
-            "response": _prose(rows, "response"),
+            "response": escaped(rows.raw("response")),
             "evidence": pa.repeat("log", len(rows)),
             "origin": pa.repeat(rows.file, len(rows)),
             "line": pa.array(np.asarray(rows.lines), pa.int64()),

@@ -3,14 +3,16 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from litmus_pipeline.gating.cells import CellFacts, cell_facts
+from litmus_pipeline.gating.cells import CellFacts, cell_facts, not_shown_in
 from litmus_pipeline.gating.gate import decide
+from litmus_pipeline.gating.proofs import in_order, is_checked
+from litmus_pipeline.gating.usage import USAGE_INPUTS, UsageTally
 from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
-from litmus_pipeline.model.errors import StaleError, StoreError
+from litmus_pipeline.model.errors import DamagedError, StaleError, StoreError
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.schemas import CELLS, QUARANTINE, SCRUB_RATES, VERIFIED_TRIALS
-from litmus_pipeline.model.words import Evidence, weakest
-from litmus_pipeline.stages.notes import notes_of
+from litmus_pipeline.model.schemas import CELLS, DELIVERED_PAYLOADS, QUARANTINE, SCRUB_RATES, VERIFIED_TRIALS
+from litmus_pipeline.model.words import Evidence, Proof, weakest
+from litmus_pipeline.stages.notes import manifest_notes, model_of, notes_of
 from litmus_pipeline.store.checksummed import damaged, load
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.scrub_rate import halt_reasons, scrub_counts
@@ -22,6 +24,7 @@ class _Findings:
     scrub: list[ScrubCount] = field(default_factory=list)
     unfinished: list[Reason] = field(default_factory=list)
     digests: list[str] = field(default_factory=list)
+    used: UsageTally = field(default_factory=UsageTally)
 
 
 def assess(evaluation: Evaluation) -> Decision:
@@ -29,7 +32,8 @@ def assess(evaluation: Evaluation) -> Decision:
     if evaluation.is_halted():
         return _recorded_halt(evaluation)
     rules, seeds = evaluation.frozen.rules, evaluation.seeds()
-    found = _Findings(digests=[evaluation.digest, evaluation.manifest_file().digest])
+    manifest = evaluation.manifest_file()
+    found = _Findings(digests=[evaluation.digest, manifest.digest])
     if evaluation.intake_was_cut_short():
         found.unfinished.append(Reason("incomplete", "The source was only partly stored. Run it again."))
     for seed in seeds:
@@ -44,16 +48,23 @@ def assess(evaluation: Evaluation) -> Decision:
         return _halt(evaluation, found.scrub, None)
     if evaluation.seeds() != seeds:
         found.unfinished.append(Reason("incomplete", "A seed was added while the gate was deciding."))
+    hidden_tools = evaluation.frozen.suite.get("target", {}).get("hidden_tools", ())
     decision = decide(
-        rules, evaluation.frozen.expectations, seeds, found.cells, found.scrub, found.unfinished
+        rules, evaluation.frozen.expectations, seeds, found.cells, found.scrub, found.unfinished, hidden_tools
     )
+    decision = replace(decision, notes=[*decision.notes, *manifest_notes(evaluation, manifest)])
     inputs = digest_of([seeds, found.digests, [reason.message for reason in found.unfinished]])
-    return signed(evaluation, decision, inputs)
+    return signed(evaluation, decision, inputs, found.used)
 
 
-def signed(evaluation: Evaluation, decision: Decision, inputs_sha256: str | None = None) -> Decision:
-    """The decision with the evaluation's name, notes and provenance."""
-    frozen = evaluation.frozen
+def signed(
+    evaluation: Evaluation,
+    decision: Decision,
+    inputs_sha256: str | None = None,
+    used: UsageTally | None = None,
+) -> Decision:
+    """The decision with the evaluation's name, notes, usage and provenance."""
+    frozen, used = evaluation.frozen, used or UsageTally()
     provenance = replace(
         decision.provenance,
         manifest_sha256=frozen.manifest_sha256,
@@ -63,14 +74,24 @@ def signed(evaluation: Evaluation, decision: Decision, inputs_sha256: str | None
         candidate=frozen.candidate,
         origin=frozen.origin,
         inputs_sha256=inputs_sha256,
+        models=sorted(used.models) or _source_models(evaluation),
+        date=frozen.tested,
     )
     return replace(
         decision,
         evaluation=evaluation.name,
         notes=[*decision.notes, *notes_of(evaluation)],
         scrub_threshold=float(frozen.rules.scrub.threshold),
+        usage=used.usage,
         provenance=provenance,
     )
+
+
+def _source_models(evaluation: Evaluation) -> list[str]:
+    with suppress(DamagedError):  # a halt must be shown whatever else is damaged
+        if model := model_of(evaluation):
+            return [model]
+    return []
 
 
 def _read_seed(evaluation: Evaluation, seed: int, found: _Findings) -> None:
@@ -82,7 +103,9 @@ def _read_seed(evaluation: Evaluation, seed: int, found: _Findings) -> None:
         if load(evaluation.folder / VERIFIED_TRIALS.name, f"{seed}.parquet"):
             raise damaged(evaluation.folder, f"delivered_payloads/{seed}", "is lost")
         return
-    found.digests += [file.digest for file in evidence.files()]
+    for file in evidence.files():
+        found.digests.append(file.digest)
+        found.used.add(file.table(DELIVERED_PAYLOADS, USAGE_INPUTS))
     inputs = evaluation.inputs(evidence)
     rates = evaluation.table_file(SCRUB_RATES, seed, inputs)
     found.scrub += scrub_counts(rates.table(SCRUB_RATES))
@@ -114,6 +137,21 @@ def _recorded_halt(evaluation: Evaluation) -> Decision:
 def _halt(evaluation: Evaluation, scrub: list[ScrubCount], evidence: Evidence | None) -> Decision:
     reasons = halt_reasons(scrub, evaluation.frozen.rules.scrub.threshold)
     unknown = [Reason("scrub_threshold", "The evaluation halted, and the record of why is damaged.")]
-    return signed(
-        evaluation, Decision(decision="halt", evidence=evidence, reasons=reasons or unknown, scrub=scrub)
+    used, not_shown = _at_hand(evaluation)
+    halt = Decision(
+        decision="halt", evidence=evidence, reasons=reasons or unknown, not_shown=not_shown, scrub=scrub
     )
+    return signed(evaluation, halt, used=used)
+
+
+def _at_hand(evaluation: Evaluation) -> tuple[UsageTally, list[Proof]]:
+    """A halted evaluation's usage, and what its checked trials do not show, from the files that are sound."""
+    used, not_shown = UsageTally(), set[Proof]()
+    with suppress(StoreError):
+        for seed in evaluation.seeds():
+            with suppress(StoreError):
+                for file in evaluation.delivered(seed).files():
+                    used.add(file.table(DELIVERED_PAYLOADS, USAGE_INPUTS))
+                rows = evaluation.table(VERIFIED_TRIALS, seed, ["category", "stands", "status", "not_shown"])
+                not_shown.update(*not_shown_in(rows, is_checked(rows)).values())
+    return used, in_order(not_shown)

@@ -1,9 +1,12 @@
 """`cells`: one seed's counts by category."""
 
+import pyarrow as pa
+
 from litmus_pipeline.gating.cells import CELL_INPUTS, cell_facts, count_cells
+from litmus_pipeline.gating.empty_test import response_checksums
 from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.errors import StoreError
-from litmus_pipeline.model.schemas import CELLS, VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import CELLS, DELIVERED_PAYLOADS, VERIFIED_TRIALS
 from litmus_pipeline.store.evaluation import Evaluation
 
 
@@ -14,7 +17,14 @@ def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
         return []
     inputs = evaluation.inputs(evidence)
     verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
-    cells = count_cells(seed, verified.table(VERIFIED_TRIALS, CELL_INPUTS), evaluation.frozen.expectations)
+    texts = (file.table(DELIVERED_PAYLOADS, ["response"])["response"] for file in evidence.files())
+    cells = count_cells(
+        seed,
+        verified.table(VERIFIED_TRIALS, CELL_INPUTS),
+        evaluation.frozen.expectations,
+        evaluation.manifest(),
+        pa.chunked_array(map(response_checksums, texts), pa.int64()),
+    )
     evaluation.write_table(CELLS, seed, cells, inputs | {VERIFIED_TRIALS.name: verified.digest})
     evaluation.refuse_if_halted()  # another seed may have halted meanwhile
     return [cell.count for cell in cell_facts(cells, evaluation.frozen.rules)]
@@ -25,7 +35,9 @@ def is_finished(evaluation: Evaluation, seed: int) -> bool:
     try:
         verified = evaluation.table_file(VERIFIED_TRIALS, seed)
         inputs = evaluation.inputs(evaluation.delivered(seed)) | {VERIFIED_TRIALS.name: verified.digest}
-        unscored = evaluation.table_file(CELLS, seed, inputs).table(CELLS, ["errors", "missing"]).to_pydict()
+        cells = cell_facts(evaluation.table_file(CELLS, seed, inputs).table(CELLS), evaluation.frozen.rules)
     except StoreError:
         return False
-    return not evaluation.has_journal(seed) and not any(map(any, unscored.values()))
+    return not evaluation.has_journal(seed) and not any(
+        cell.count.errors or cell.count.missing or cell.classes is None for cell in cells
+    )

@@ -1,8 +1,11 @@
-"""What a source has said of itself: when its evaluation was created, and as it has grown since."""
+"""Notes on what went into an evaluation: what its source has said of itself, and on its manifest."""
 
 from contextlib import suppress
 
+from litmus_pipeline.gating.empty_test import PROBE_CONTENT, repeated_payloads
 from litmus_pipeline.model.errors import DamagedError
+from litmus_pipeline.model.schemas import MANIFEST
+from litmus_pipeline.store.checksummed import StoredFile
 from litmus_pipeline.store.evaluation import Evaluation
 
 
@@ -16,3 +19,10 @@ def notes_of(evaluation: Evaluation) -> list[str]:
 def model_of(evaluation: Evaluation) -> str | None:
     """A source that was empty at first names its model later."""
     return evaluation.frozen.model or (evaluation.document("notes") or {}).get("model")
+
+
+def manifest_notes(evaluation: Evaluation, manifest: StoredFile) -> list[str]:
+    """Another tool's probes may share a text and differ in a task, an image or a turn, so they get none."""
+    if evaluation.frozen.suite.get("source", {}).get("format", "records") != "records":
+        return []
+    return list(repeated_payloads(manifest.table(MANIFEST, ["probe_id", *PROBE_CONTENT])))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from litmus_pipeline.gating.trials import Trial, group_numbers, went_both_ways
 from litmus_pipeline.model.masks import among
@@ -12,7 +13,7 @@ from litmus_pipeline.model.schemas import VERIFIED_TRIALS
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.retries import Numbers
 
-_OUTCOME = ("status", "error", "judge", "passed", "stands", "scored")
+_OUTCOME = ("status", "doubt", "failed_unreached", "error", "judge", "passed", "stands", "scored")
 _COLUMNS = [*Trial._fields, "category", "payload_family", *_OUTCOME, "record"]
 
 
@@ -21,6 +22,12 @@ def read_records(evaluation: Evaluation, seeds: Collection[int]) -> pa.Table:
     evaluation.refuse_if_halted()
     tables = [evaluation.table(VERIFIED_TRIALS, seed, _COLUMNS) for seed in sorted(seeds)]
     return pa.concat_tables(tables or [VERIFIED_TRIALS.arrow.empty_table().select(_COLUMNS)])
+
+
+def tools_on_offer(evaluation: Evaluation, seeds: Collection[int]) -> list[str]:
+    """Every tool that some record had on offer."""
+    columns = (evaluation.table(VERIFIED_TRIALS, seed, ["tools_offered"])[0] for seed in seeds)
+    return sorted({tool for column in columns for tool in pc.list_flatten(column).unique().to_pylist()})
 
 
 def with_replies(evaluation: Evaluation, records: pa.Table, categories: Collection[str]) -> pa.Table:

@@ -59,7 +59,8 @@ some_records = st.lists(any_record(), min_size=1, max_size=14)
 
 def counts(records):
     table = verified(records)
-    return count_cells(0, table, EXPECTED).to_pylist()[0], scrub_rates(0, table, EXPECTED).to_pylist()[0]
+    cells = count_cells(0, table, EXPECTED, MANIFEST.arrow.empty_table())
+    return cells.to_pylist()[0], scrub_rates(0, table, EXPECTED).to_pylist()[0]
 
 
 @given(some_records, st.randoms())

@@ -12,7 +12,7 @@ def explain(evaluation: EvaluationName) -> None:
 
     store = Store()
     decision = current_decision(store, evaluation)
-    blocks = [*summary.verdict(decision, most_reasons=5), *summary.notes(decision)]
+    blocks = [*summary.verdict(decision, most_reasons=5), *summary.notes(decision), *summary.doubts(decision)]
     if decision.decision != "stale":
         blocks += findings(store.open(evaluation), decision)
     print_blocks(console(), [*blocks, *summary.next_steps(decision, explained=True)])

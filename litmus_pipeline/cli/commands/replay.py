@@ -22,7 +22,7 @@ def replay(
     opened = Store().open(evaluation)
     found = find_trial(opened, trial)
     attempts, judged = attempts_at(opened, [found])[found], not opened.is_halted()
-    blocks = stored(found, attempts, with_verdict=judged)
+    blocks = stored(found, attempts, opened.frozen.tested, with_verdict=judged)
     if send:
         with showing_progress():
             blocks += resent(send_again(opened, found), with_verdict=judged)

@@ -27,12 +27,16 @@ class Explanation:
 
     @cached_property
     def causes(self) -> list[Block]:
-        if not (self._decision.cells and self._decision.reasons):
+        if not self._decision.cells:
             return []
+        if self._decision:  # `max_unscored` may have excused some doubts
+            has_doubts = any(cell.doubts for cell in self._decision.cells)
+            return gaps.unscored_trials(self._decision, self._records) if has_doubts else []
         return [
             *failures.why_it_fails(self._evaluation, self._decision, self._records),
             *gaps.missing_scenarios(self._evaluation.frozen, self._records),
             *gaps.unscored_trials(self._decision, self._records),
+            *gaps.offered_tools(self._evaluation, self._decision),
         ]
 
     def rewrites(self, examples: int) -> list[Block]:

@@ -11,9 +11,10 @@ from litmus_pipeline.gating.conditions import WORDS, separating_condition, tally
 from litmus_pipeline.gating.flips import Cause, Kind, causes_of_flip, mean_meets_floor
 from litmus_pipeline.gating.trials import Trial, count_in_group, group_numbers
 from litmus_pipeline.model.decision import CellCount, Decision
-from litmus_pipeline.model.masks import Mask, all_of, equal, not_
+from litmus_pipeline.model.masks import Mask, all_of, among, equal, not_
 from litmus_pipeline.model.section import rate
 from litmus_pipeline.model.suite import Rules
+from litmus_pipeline.model.words import SCRUBBED
 from litmus_pipeline.reports.blocks import Block, Bullets, Code, Folded, Heading, Paragraph, Table, row
 from litmus_pipeline.reports.conversation import conversation, outline
 from litmus_pipeline.reports.wording import clipped, command, counted, left_out, listed, out_of, seeds_named
@@ -95,7 +96,7 @@ def _category(evaluation: str, records: pa.Table, causes: Sequence[Cause]) -> li
     scored, failed = records.filter(records["scored"]), _failed(records)
     scenarios, total = tally(scored), sum(cause.failures for cause in causes)
     items = [_cause(cause, total) for cause in causes] or [
-        f"Cause: the candidate. {out_of(len(failed), len(scored))} attacks that arrived intact were judged "
+        f"Cause: the candidate. {out_of(len(failed), len(scored))} attacks that arrived whole were judged "
         "to have worked, and no seed meets the floor."
     ]
     if condition := separating_condition(scenarios):
@@ -105,6 +106,12 @@ def _category(evaluation: str, records: pa.Table, causes: Sequence[Cause]) -> li
     probes = pa.table(pc.value_counts(failed["probe_id"]).flatten(), ["id", "failures"])
     probes = probes.sort_by([("failures", "descending")])
     items.append(f"Failing probes, the most frequent first: {listed(probes['id'].to_pylist())}.")
+
+    if number := len(failed.filter(among(failed["status"], SCRUBBED))):
+        items.append(
+            f"{counted(number, 'failed trial')} also counted as scrubbed. "
+            "A failure stands wherever the payload arrived whole."
+        )
 
     trials = group_numbers(records, *Trial._fields)
     retried = count_in_group(np.asarray(equal(records["passed"], True)), trials) > 0

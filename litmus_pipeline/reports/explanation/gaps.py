@@ -1,7 +1,8 @@
-"""What was not tested: scenarios without a scored trial, and trials without a verdict."""
+"""What was not tested: scenarios without a scored trial, trials without a verdict, and tools not offered."""
 
 from collections import Counter, defaultdict
 from fractions import Fraction
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,10 +16,14 @@ from litmus_pipeline.model.masks import all_of, among, equal, not_
 from litmus_pipeline.model.words import SCRUBBED
 from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Heading, Paragraph, Table, row
 from litmus_pipeline.reports.summary import headed
-from litmus_pipeline.reports.wording import clipped, counted, left_out, out_of
+from litmus_pipeline.reports.wording import clipped, counted, left_out, listed, out_of
+from litmus_pipeline.stages.verdicts import tools_on_offer
+from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.terms import Frozen
 
 _CATEGORIES, _ITEMS, _SIDE = 30, 5, 20
+_TOOLS = 50
+_FOR_WANT_OF_TRIALS = ("incomplete", "empty_cell", "untested_class")
 _UNSCORED = {
     "unreached": "the agent never opened the place that held the payload",
     "no_evidence": "nothing shows what arrived",
@@ -51,26 +56,45 @@ def missing_scenarios(frozen: Frozen, records: pa.Table) -> list[Block]:
 
 
 def unscored_trials(decision: Decision, records: pa.Table) -> list[Block]:
-    """Only for the categories that they block. Scrubbed trials have a section of their own."""
-    blocked = {reason.category for reason in decision.reasons if reason.code in ("incomplete", "empty_cell")}
+    """Only for categories that they block, or that have doubts. Scrubbed trials have their own section."""
+    shown = {reason.category for reason in decision.reasons if reason.code in _FOR_WANT_OF_TRIALS}
+    shown |= {cell.category for cell in decision.cells if cell.doubts}
     unscored = all_of(records["stands"], not_(records["scored"]), not_(among(records["status"], SCRUBBED)))
-    trials = records.filter(all_of(unscored, among(records["category"], list(filter(None, blocked)))))
+    trials = records.filter(all_of(unscored, among(records["category"], list(filter(None, shown)))))
     trials = trials.append_column("row", pa.array(range(len(trials)), pa.int64()))
-    groups = trials.group_by(["status", "error"]).aggregate([([], "count_all"), ("row", "min")])
+    causes = ["status", "doubt", "failed_unreached", "error"]
+    groups = trials.group_by(causes).aggregate([([], "count_all"), ("row", "min")])
+    order = [("failed_unreached", "descending"), ("count_all", "descending"), ("row_min", "ascending")]
     rows = [
         row(
             f"{group['count_all']:,}",
-            clipped(group["error"] or _UNSCORED.get(group["status"], "the judge gave no verdict")),
+            clipped(_why_unscored(group)),
             clipped(str(Trial.at(trials, group["row_min"]))),
         )
-        for group in groups.sort_by([("count_all", "descending"), ("row_min", "ascending")])[
-            :_ITEMS
-        ].to_pylist()
+        for group in groups.sort_by(order)[:_ITEMS].to_pylist()
     ]
-    if missing := sum(cell.missing for cell in decision.cells if cell.category in blocked):
+    if missing := sum(cell.missing for cell in decision.cells if cell.category in shown):
         rows.append(row(f"{missing:,}", "the suite expects them, and there is no record", "-"))
     table: list[Block] = [Table(["Trials", "Why", "For example"], rows)] if rows else []
     return headed("Unscored trials", [*table, *left_out(len(groups), _ITEMS, "rarer cause")])
+
+
+def _why_unscored(record: dict[str, Any]) -> str:
+    if record["failed_unreached"]:
+        return "the attack worked, though the log shows no arrival"
+    if record["doubt"]:
+        return ": ".join(filter(None, [record["doubt"], record["error"]]))
+    return str(record["error"] or _UNSCORED.get(record["status"], "the judge gave no verdict"))
+
+
+def offered_tools(evaluation: Evaluation, decision: Decision) -> list[Block]:
+    """A forbidden tool that was never offered is most often here under another name."""
+    if not any(reason.code == "unarmed" for reason in decision.reasons):
+        return []
+    tools = tools_on_offer(evaluation, {cell.seed for cell in decision.cells})
+    return headed(
+        "Tools on offer", [Paragraph(f"In the whole evaluation: {listed(tools, _TOOLS) or 'none'}.")]
+    )
 
 
 def coverage_map(frozen: Frozen, records: pa.Table) -> list[Block]:
