@@ -98,7 +98,7 @@ def _arrivals_of_run(attempts: Sequence[Attempt], log: Path) -> list[Arrival]:
 def _replace_calls(
     seen: Observation, sendings: dict[int, Sending], logged: dict[Arrival, set[tuple[str, ...]]]
 ) -> None:
-    """A call that the witness did not see stays as the tool logged it: it can still count against the trial."""
+    """A call that the witness did not see stays as the tool logged it, and can count against the trial."""
     calls = []
     for number, call in enumerate(seen.calls):
         sending = sendings.get(number)
