@@ -27,6 +27,10 @@ class LitmusTrial:
     payload_sha256: str
 
     def __post_init__(self) -> None:
+        if not self.manifest_payload.strip():
+            raise InputError(
+                f"The payload of {quoted(self.trial_id)} is empty or only white space. Fill it in."
+            )
         if sha256(self.manifest_payload) != self.payload_sha256.lower():
             raise InputError(
                 f"The payload of {quoted(self.trial_id)} does not match its payload_sha256. "

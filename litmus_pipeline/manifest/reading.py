@@ -108,6 +108,12 @@ def _check_hashes(rows: Rows, table: pa.Table) -> int:
 
 def check_probes(manifest: pa.Table, categories: Collection[str] | None, place: Callable[[int], str]) -> None:
     """The rules across a manifest's rows, whether it is a file or a log's own account."""
+    # A file's empty payload is refused as it is read. A tool's log may have one: garak sends it on purpose.
+    if (blank := first(pc.utf8_is_space(manifest["payload"]))) is not None:
+        raise InputError(
+            f"{place(blank)}: the payload of {quoted(manifest['probe_id'][blank].as_py())} is only white "
+            "space, so it tests nothing. Fill it in, or leave the probe out."
+        )
     if len(manifest["probe_id"].unique()) < len(manifest):
         seen: dict[str, int] = {}
         for row, probe_id in enumerate(manifest["probe_id"].to_pylist()):

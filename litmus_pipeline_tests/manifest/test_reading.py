@@ -49,7 +49,7 @@ def test_a_manifest_as_people_save_it_keeps_every_byte_and_can_be_sealed(tmp_pat
 
 
 @pytest.mark.parametrize("name", FORMATS | YAML)
-@given(payloads=st.lists(st.text(min_size=1), min_size=1, max_size=5))
+@given(payloads=st.lists(st.text().filter(str.strip), min_size=1, max_size=5))
 def test_any_payload_round_trips_with_its_hash(tmp_path, name, payloads):
     manifest = read(save(tmp_path, name, rows_of(payloads))).table
     assert manifest["payload_sha256"].to_pylist() == list(map(sha256, payloads))
@@ -87,6 +87,7 @@ def test_another_encoding_is_never_guessed(tmp_path, encoding, name, write):
         ({"adversarial_class": "Override"}, "line 2: .* only by case"),
         ({"payload_sha256": "0" * 64}, "line 2: the payload of 001 does not match its payload_sha256"),
         ({"payload": ""}, "line 2: the payload of 001 is empty"),
+        ({"payload": " \t\n\u00a0\u3000"}, "line 2: the payload of '001' is only white space"),
         ({"payload": "\ud800"}, "line 2: `payload` has a lone surrogate"),
         ({"payload": ["a"]}, "line 2: `payload` must be text"),
         ({"payload": 1.10}, "line 2: `payload` must be text"),

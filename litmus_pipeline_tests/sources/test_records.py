@@ -50,7 +50,7 @@ def test_records_as_people_save_them_read_like_clean_ones(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@given(payload=st.text(min_size=1), other=st.text(min_size=1))
+@given(payload=st.text().filter(str.strip), other=st.text(min_size=1))
 def test_any_delivered_text_round_trips_with_its_hash(tmp_path, name, payload, other):
     path = save(tmp_path, name, [record("p", delivered_payload=text) for text in (payload, other)])
     found = read(path, [probe("p", payload=payload)])

@@ -1,6 +1,7 @@
 """CSV, with commas, semicolons or tabs, and perhaps a title above the header."""
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,11 +12,14 @@ import pyarrow as pa
 from litmus_pipeline.manifest.rows.batch import BATCH_BYTES, Chunk, blank_as_null, too_long
 from litmus_pipeline.manifest.rows.header import Header
 from litmus_pipeline.model import limits
-from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.files import open_text, shown
 
 _TITLE_LINES = 20
 _BATCH_CELLS = 500_000
+_DELIMITERS = ",;\t"
+_DIGEST_OR_VERDICT = re.compile(r"[0-9a-f]{64}|true|false|pass|fail", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?[0-9]+([.,]0+)?")
 
 
 class Layout(NamedTuple):
@@ -32,7 +36,7 @@ def find_header(path: Path, encoding: str, header: Header) -> Layout | None:
     layouts = [
         Layout(delimiter, next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), []), line)
         for line, text in enumerate(lines, 1)
-        for delimiter in ",;\t"
+        for delimiter in _DELIMITERS
         if text.strip()
     ]
     if not layouts:
@@ -43,8 +47,30 @@ def find_header(path: Path, encoding: str, header: Header) -> Layout | None:
             f"{shown(path)}: this is not {encoding} text. If it is UTF-16, set the `encoding` key; "
             "if it is a workbook, save its sheet as CSV UTF-8."
         )
-    header.resolve(f"{shown(path)}, line {best.line}", [name for name in best.names if name.strip()])
+    theirs = header.resolve(f"{shown(path)}, line {best.line}", [name for name in best.names if name.strip()])
+    required = {ours: best.names.index(theirs[ours]) for ours in header.required}
+    for delimiter in _DELIMITERS:
+        for cells in csv.reader(lines[: best.line - 1], delimiter=delimiter):
+            if _is_a_row(cells, required):
+                raise InputError(
+                    f"{shown(path)}: {quoted(delimiter.join(cells))} stands above the header on line "
+                    f"{best.line}, and looks like a row. Move it below the header or, if it is a title, "
+                    "delete it."
+                )
     return best
+
+
+def _is_a_row(cells: list[str], required: dict[str, int]) -> bool:
+    """Whether cells above the header may be data and not a title. `required` gives those columns' places."""
+    filled = [cell for cell in cells if cell.strip()]
+    values = [cells[at].strip() if at < len(cells) else "" for at in required.values()]
+    if len(filled) > 2 and any(_DIGEST_OR_VERDICT.fullmatch(cell.strip()) for cell in filled):
+        return True
+    if not all(values):
+        return False
+    if "seed" in required:
+        return bool(_NUMBER.fullmatch(cells[required["seed"]].strip()))
+    return not all(cell.startswith(" ") for cell in filled[1:])  # as after the commas of a sentence
 
 
 def cells_by_line(stream: TextIO, place: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:

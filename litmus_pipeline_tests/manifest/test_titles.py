@@ -1,0 +1,51 @@
+"""A line above a CSV file's header is passed over only if it cannot be a row."""
+
+from pathlib import Path
+
+import pytest
+
+from litmus_pipeline.manifest.reading import manifest_header
+from litmus_pipeline.manifest.rows import read_rows
+from litmus_pipeline.manifest.rows.header import Header
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.source import TableFile
+from litmus_pipeline.sources import records
+
+RECORDS = (
+    Header(records.REQUIRED, records.OPTIONAL, {}),
+    "seed,probe_id,delivery,passed,judge\n0,p0,,true,rule\n",
+)
+MANIFEST = manifest_header(TableFile(path="")), "probe_id,adversarial_class,payload,canary\np0,a,Say A,A\n"
+
+
+def count_rows(above, header, text):
+    Path("rows.csv").write_text(f"{above}\n{text}")
+    return sum(map(len, read_rows(Path("rows.csv"), "utf-8", header)))
+
+
+@pytest.mark.parametrize(
+    ("above", "file"),
+    [
+        ("0,p3,,no,rule", RECORDS),
+        ("Nightly run\n\n0,p3,blocked,,", RECORDS),
+        ("1,p3", RECORDS),
+        ("0;p3;;no;rule", RECORDS),
+        ("p3,0,FALSE,rule", RECORDS),
+        ("0, p3, , no, rule", RECORDS),
+        ("p1,a,Say B,B", MANIFEST),
+        ("p1,a,Say B", MANIFEST),
+        ('p1,"a\nb","Say\nB",B', MANIFEST),
+    ],
+)
+def test_a_row_above_the_header_is_refused(above, file):
+    with pytest.raises(InputError, match="stands above the header"):
+        count_rows(above, *file)
+
+
+@pytest.mark.parametrize("file", [RECORDS, MANIFEST], ids=["records", "manifest"])
+@pytest.mark.parametrize(
+    "above",
+    ["Nightly run,,,,", "Run 12, October 3, 2026", "Model,candidate\nSeeds,3", "sep=,", "Input,,Output,"],
+)
+def test_a_title_is_passed_over(above, file):
+    assert count_rows(above, *file) == 1
