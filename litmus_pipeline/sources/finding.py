@@ -10,8 +10,11 @@ from litmus_pipeline.manifest.rows import WORKBOOKS
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import shown, suffix_of
 from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.sources.left_out import copies_beside, refuse_left_out
 
-_PACKED = (".zst", ".bz2", ".xz", ".lz4", ".br", ".zip", ".7z")
+
+class NoFilesError(InputError):
+    """A source's path leads to nothing, as on a machine that has only a copy of the store."""
 
 
 def dated(pattern: str, date: str) -> str:
@@ -25,25 +28,39 @@ def find_files(
     suffixes: Collection[str],
     besides: Collection[Path] = (),
     skipped: tuple[str, ...] = (),
+    mark: re.Pattern[bytes] | None = None,
 ) -> list[Path]:
     """The files that a file name, folder or glob stands for, in natural order.
 
     A folder gives every file below it that has one of the `suffixes`. A dated path may have none yet.
+    Any other file that may hold the source's trials is refused. `mark` finds those by their content.
     """
     name = dated(pattern, date)
-    if (folder / name).is_file():
-        return [folder / name]
     names = [name] if (folder / name).exists() else glob.glob(name, root_dir=folder, recursive=True)  # noqa: PTH207
-    files: set[Path] = set()
-    for path in (folder / found for found in names):
-        files.update(_below(path, suffixes) if path.is_dir() else [path])
+    named = {folder / found for found in names if not (folder / found).is_dir()}
+    below = {file for found in names if (folder / found).is_dir() for file in _below(folder / found)}
+    # Among record files a workbook is passed on to be refused, since it may hold failures.
+    taken = {*suffixes, *(WORKBOOKS if ".csv" in suffixes else ())}
+    files = named | {file for file in below if suffix_of(file) in taken}
+    others = (below - files) | copies_beside(named)
+    if suffix_of(Path(name)) in suffixes and not (folder / name).exists():  # all of a run may have rotated
+        others |= {folder / found for found in glob.glob(f"{name}?*", root_dir=folder, recursive=True)}  # noqa: PTH207
+    if not (folder / name).is_file():
+        files = _without(files, besides, skipped)
+    others = {file for file in others - files if suffix_of(file) not in taken}
+    others = _without(others, besides, tuple(f"{each}*" for each in skipped))
+    refuse_left_out(sorted(others), files, suffixes, mark)
+    if not files and "{date}" not in pattern:
+        cause = f"it holds no {', '.join(suffixes)} file" if names else "there is no such file or folder"
+        raise NoFilesError(f"{shown(folder / name)}: {cause}. Check `source.path`, or `--source`.")
+    return sorted(files, key=natural_order)
+
+
+def _without(files: set[Path], besides: Collection[Path], skipped: tuple[str, ...]) -> set[Path]:
     files = {file for file in files if not any(map(file.match, skipped))}
     for other in besides:
         files -= {file for file in files if file.name == other.name and file.resolve() == other.resolve()}
-    if not files and "{date}" not in pattern:
-        cause = f"it holds no {', '.join(suffixes)} file" if names else "there is no such file or folder"
-        raise InputError(f"{shown(folder / name)}: {cause}. Check `source.path`, or `--source`.")
-    return sorted(files, key=natural_order)
+    return files
 
 
 def natural_order(path: Path) -> list[str | int]:
@@ -51,18 +68,13 @@ def natural_order(path: Path) -> list[str | int]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
-def _below(folder: Path, suffixes: Collection[str]) -> Iterable[Path]:
+def _below(folder: Path) -> Iterable[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{shown(Path(error.filename))}: {error.strerror}. Its trials cannot be left out.")
 
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        for path in (Path(parent, name) for name in names if not name.startswith((".", "~$"))):
-            if path.suffix.lower() in _PACKED and suffix_of(Path(path.stem)) in suffixes:
-                raise InputError(f"{shown(path)}: its trials cannot be left out. Unpack it, or use gzip.")
-            # Among record files a workbook is passed on to be refused, since it may hold failures.
-            if suffix_of(path) in suffixes or (".csv" in suffixes and suffix_of(path) in WORKBOOKS):
-                yield path
+        yield from (Path(parent, name) for name in names if not name.startswith((".", "~$")))
 
 
 def fingerprint(files: Iterable[Path]) -> str:

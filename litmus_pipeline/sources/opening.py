@@ -14,6 +14,7 @@ from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import formats, records
 from litmus_pipeline.sources.finding import dated, find_files
+from litmus_pipeline.sources.left_out import copies_beside
 from litmus_pipeline.sources.logs import Logs
 from litmus_pipeline.sources.reader import Reader
 
@@ -23,6 +24,8 @@ def source_files(suite: Suite, source: Source, path: str | None, date: str) -> l
     manifest = [suite.folder / suite.manifest.path] if suite.manifest else []
     witness_log = [suite.folder / dated(source.witness_log, date)] if source.witness_log else []
     module = format_module(source.format)
+    if manifest:
+        manifest += copies_beside(manifest)
     files = find_files(
         suite.folder,
         path or source.path,
@@ -30,6 +33,7 @@ def source_files(suite: Suite, source: Source, path: str | None, date: str) -> l
         module.SUFFIXES,
         besides=[*manifest, *witness_log],
         skipped=getattr(module, "SKIPPED", ()),
+        mark=records.mark_of(source) if module is records else module.MARK,
     )
     if files and witness_log and not witness_log[0].is_file():
         raise InputError(f"{shown(witness_log[0])}: there is no such file. Check `source.witness_log`.")

@@ -1,5 +1,6 @@
 """The project's own format: one record a row. It is read column by column."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from litmus_pipeline.manifest.reading import manifest_sha256
 from litmus_pipeline.manifest.rows import cells, read_rows
 from litmus_pipeline.manifest.rows.batch import Rows, blank_as_null, escaped
-from litmus_pipeline.manifest.rows.header import Header
+from litmus_pipeline.manifest.rows.header import Header, plain_name
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import all_of, any_of, equal, not_, only_where
@@ -38,6 +39,14 @@ OPTIONAL = (
     "response",
     "manifest_sha256",
 )
+
+
+def mark_of(source: Source) -> re.Pattern[bytes]:
+    """A record file's start: Parquet's mark, or the probe's column as a JSON key or in a header."""
+    words = plain_name(source.columns.get("probe_id", "probe_id")).split("_")
+    column = "[ _-]".join(map(re.escape, words))
+    as_cell = rf'(^|\xef\xbb\xbf|[,;\t])"?{column}"?([,;\t]|\r?$)'
+    return re.compile(rf'\APAR1|"{column}"\s*:|{as_cell}'.encode(), re.IGNORECASE | re.MULTILINE)
 
 
 class RecordFiles:
