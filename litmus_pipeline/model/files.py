@@ -1,6 +1,7 @@
 """A user's file as bytes or text: gunzipped, decoded and within the limits."""
 
 import gzip
+import hashlib
 import io
 import os
 import zlib
@@ -27,6 +28,11 @@ def expanded(path: str | Path) -> Path:
 def suffix_of(path: Path) -> str:
     """`.csv` for both `a.CSV` and `a.csv.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def check_expansion(path: Path, packed: int, unpacked: int) -> None:

@@ -17,6 +17,7 @@ from litmus_pipeline.orchestration.instance import open_instance
 from litmus_pipeline.orchestration.launching import run_config
 from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, IN_PROCESS_TAG
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.store.terms import Launch
 
@@ -37,6 +38,7 @@ def run_on(instance: dg.DagsterInstance, launch: Launch, name: str, seeds: Seque
     store = Store()
     if resumed := store.find(name):
         listener().say(f"Resuming the evaluation {name}.")
+    stored_before = _evidence_of(resumed) if resumed else {}
     try:
         _run(store, instance, name, run_config(launch, seeds))
     except InputError:
@@ -46,7 +48,17 @@ def run_on(instance: dg.DagsterInstance, launch: Launch, name: str, seeds: Seque
     except dg.DagsterExecutionInterruptedError:  # Dagster's own form of Ctrl-C and SIGTERM
         listener().say(f"Interrupted. Finished trials are kept: to resume, run again with --name {name}.")
         raise KeyboardInterrupt from None
+    if resumed and stored_before and stored_before == _evidence_of(resumed):
+        listener().say(
+            f"Nothing new was tested. The decision rests on the trials that {name} already held, the first "
+            f"of them from {datetime.fromisoformat(resumed.frozen.tested):%Y-%m-%d %H:%M} UTC. "
+            "To test again, use another name."
+        )
     return current_decision(store, name)
+
+
+def _evidence_of(evaluation: Evaluation) -> dict[int, list[str]]:
+    return {seed: parts for seed in evaluation.seeds() if (parts := evaluation.delivered(seed).parts)}
 
 
 def _run(store: Store, instance: dg.DagsterInstance, name: str, ops: dict[str, Any]) -> None:

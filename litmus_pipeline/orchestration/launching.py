@@ -1,4 +1,4 @@
-"""What the launchpad can say about an evaluation, and what that comes to."""
+"""The run config of the `manifest` asset."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,8 +29,11 @@ class LaunchConfig(dg.Config):
 def run_config(launch: Launch, seeds: Sequence[int] = ()) -> dict[str, Any]:
     """The `ops` of a run that freezes the manifest."""
     config = {key: getattr(launch, key) for key in ("suite", "candidate", "source", "date")}
-    config |= {"seeds": ",".join(map(str, seeds)), "rejudge": launch.origin if launch.rejudge else None}
-    return {"manifest": {"config": {key: value for key, value in config.items() if value}}}
+    config |= {
+        "seeds": ",".join(map(str, seeds)) or None,
+        "rejudge": launch.origin if launch.rejudge else None,
+    }
+    return {"manifest": {"config": {key: value for key, value in config.items() if value is not None}}}
 
 
 def resolve(store: Store, name: str, config: LaunchConfig) -> tuple[Launch, list[int]]:
@@ -44,11 +47,11 @@ def resolve(store: Store, name: str, config: LaunchConfig) -> tuple[Launch, list
         launch = Launch(str(read_catalog().suite_of(name).file))
     launch = replace(
         launch,
-        candidate=config.candidate or launch.candidate,
-        source=config.source or launch.source,
-        date=_iso_date(config.date) if config.date else None,
+        candidate=launch.candidate if config.candidate is None else config.candidate,
+        source=launch.source if config.source is None else config.source,
+        date=_iso_date(config.date) if config.date is not None else None,
     )
-    if config.rejudge:
+    if config.rejudge is not None:
         launch = backfills.rejudging(store, launch, config.rejudge)
     failed = backfills.failed_seeds(store, launch) if config.failed_seeds else []
     return launch, [*parse_seeds(config.seeds, "`seeds`"), *failed]

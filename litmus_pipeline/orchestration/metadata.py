@@ -37,6 +37,7 @@ def of_terms(evaluation: Evaluation) -> dict[str, Any]:
         "suite": frozen.rules.name,
         "candidate": frozen.candidate,
         "origin": frozen.origin,
+        "tested": frozen.tested,
         "seeds": shorten(", ".join(map(str, evaluation.seeds())), 200),
         "manifest_sha256": frozen.manifest_sha256,
         "store": str(evaluation.folder),

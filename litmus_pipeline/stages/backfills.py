@@ -31,8 +31,8 @@ class OldRun:
 def failed_seeds(store: Store, launch: Launch) -> list[int]:
     """Every seed under which an evaluation of the suite was below a floor. A halt has no rates, so none."""
     suite, seeds = load_suite(Path(launch.suite)).name, set[int]()
-    for name in store.names():
-        if (evaluation := store.find(name)) and evaluation.frozen.suite["name"] == suite:
+    for evaluation in store.evaluations():
+        if evaluation.frozen.suite["name"] == suite:
             reasons = (evaluation.document("decision") or {}).get("reasons", [])
             seeds.update(reason["seed"] for reason in reasons if reason["code"] == "below_floor")
     listed = ", ".join(map(str, sorted(seeds))) or "none"
@@ -43,7 +43,7 @@ def failed_seeds(store: Store, launch: Launch) -> list[int]:
 def rejudging(store: Store, launch: Launch, origin: str) -> Launch:
     """The evidence is the origin's, and so is the candidate that it speaks of."""
     frozen = store.open(origin).frozen
-    if launch.source or launch.candidate not in (None, frozen.candidate):
+    if launch.source is not None or launch.candidate not in (None, frozen.candidate):
         raise InputError(f"The trials and the candidate are those of {origin}. Name no source or candidate.")
     return replace(launch, candidate=frozen.candidate, origin=origin, rejudge=True)
 

@@ -11,12 +11,13 @@ def deliver(store: Store, evaluation: Evaluation, seed: int) -> int:
     evaluation.refuse_if_halted()
     suite, launch = current_suite(evaluation), evaluation.launch()
     if intake.is_recorded(suite, launch):
-        intake.take_in(store, evaluation, suite, launch)
+        intake.take_in(store, evaluation, suite, launch, seed)
     else:
         from litmus_pipeline.stages import live_delivery  # HTTP clients are slow to import
 
         evaluation.add_seeds([seed])
         with evaluation.lock(f"seed-{seed}"):
             evaluation.settle_journal(seed)
+            evaluation.refuse_if_trials_are_lost([seed])  # they would be sent again
             live_delivery.deliver(evaluation, suite, seed)
     return len(evaluation.evidence(seed, ["seed"]))

@@ -10,6 +10,7 @@ from litmus_pipeline.store.root import Store
 
 _SHOWN = 5
 _PAST_TENSE = {"block": "blocked", "halt": "halted"}
+_ENTRY = r"[0-9]+_(block|halt)_[A-Za-z0-9._-]+"
 
 
 def record(store: Store, evaluation: Evaluation, decision: Decision) -> None:
@@ -23,7 +24,7 @@ def record(store: Store, evaluation: Evaluation, decision: Decision) -> None:
 
 
 def with_earlier_refusals(store: Store, evaluation: Evaluation, decision: Decision) -> Decision:
-    entries = [name.split("_", 2) for name in _folder(store, evaluation).names()]
+    entries = [name.split("_", 2) for name in _folder(store, evaluation).names(_ENTRY)]
     earlier = [
         f"{name} ({_PAST_TENSE[outcome]})" for at, outcome, name in entries if at < _moment(evaluation)
     ]

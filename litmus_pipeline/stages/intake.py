@@ -13,7 +13,7 @@ from litmus_pipeline.model.expectation import Expectations
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import resuming
-from litmus_pipeline.sources.finding import fingerprint
+from litmus_pipeline.sources.finding import NoFilesError, fingerprint
 from litmus_pipeline.sources.opening import open_source, source_files
 from litmus_pipeline.sources.reader import Account, Reader
 from litmus_pipeline.stages.notes import model_of, notes_of
@@ -43,7 +43,7 @@ def is_recorded(suite: Suite, launch: Launch) -> bool:
 def locate(store: Store, suite: Suite, launch: Launch, manifest: pa.Table | None) -> tuple[Reader, str]:
     """The source's reader, and a mark that changes whenever the source does."""
     if launch.rejudge:
-        stored = StoredEvidence(store.open(launch.origin or ""), suite, manifest)
+        stored = StoredEvidence(store, launch.origin or "", suite, manifest)
         return stored, stored.fingerprint
     assert suite.source and launch.date
     files = source_files(suite, suite.source, launch.source, launch.date)
@@ -64,18 +64,34 @@ def spooled(reader: Reader, mark: str) -> Iterator[Intake]:
         yield Intake(spool, reader.account(), mark)
 
 
-def take_in(store: Store, evaluation: Evaluation, suite: Suite, launch: Launch) -> None:
-    """Add whatever the source has gained since it was last read."""
+def take_in(
+    store: Store, evaluation: Evaluation, suite: Suite, launch: Launch, seed: int | None = None
+) -> None:
+    """Add whatever the source has gained since it was last read, or the store has lost of one seed or of all.
+
+    A source that cannot be read leaves the evaluation stale, unless it is absent and so has gained nothing.
+    """
     with evaluation.lock("intake"):
-        reader, mark = locate(store, suite, launch, evaluation.manifest())
-        if evaluation.last_intake() != mark:
-            with spooled(reader, mark) as intake:
-                if suite.source and not launch.rejudge:
-                    stored = (evaluation.evidence(seed, resuming.COLUMNS) for seed in evaluation.seeds())
-                    read = (intake.spool.table(seed, resuming.COLUMNS) for seed in intake.spool.seeds())
-                    resuming.check_resumed(suite.source, stored, read)
-                refuse_surplus(intake, evaluation.frozen.expectations, evaluation)
-                commit(evaluation, intake)
+        try:
+            reader, mark = locate(store, suite, launch, evaluation.manifest())
+        except InputError as error:
+            if not (launch.rejudge or isinstance(error, NoFilesError)):
+                evaluation.begin_intake()
+            raise
+        if evaluation.holds_source(mark, seed):
+            return
+        evaluation.begin_intake()
+        with spooled(reader, mark) as intake:
+            if suite.source and not launch.rejudge:
+                stored = (_stored(evaluation, each, resuming.COLUMNS) for each in evaluation.seeds())
+                read = (intake.spool.table(each, resuming.COLUMNS) for each in intake.spool.seeds())
+                resuming.check_resumed(suite.source, stored, read)
+            refuse_surplus(intake, evaluation.frozen.expectations, evaluation)
+            commit(evaluation, intake)
+
+
+def _stored(evaluation: Evaluation, seed: int, columns: list[str]) -> pa.Table:
+    return evaluation.delivered(seed).surviving().table(columns)
 
 
 def commit(evaluation: Evaluation, intake: Intake) -> None:
@@ -95,7 +111,7 @@ def commit(evaluation: Evaluation, intake: Intake) -> None:
 
 def refuse_surplus(intake: Intake, expectations: Expectations, evaluation: Evaluation | None = None) -> None:
     for seed in intake.spool.seeds():
-        stored = [evaluation.evidence(seed, _TRIAL)] if evaluation else []
+        stored = [_stored(evaluation, seed, _TRIAL)] if evaluation else []
         records = pa.concat_tables([*stored, intake.spool.table(seed, _TRIAL)])
         if surplus := first_surplus(records, intake.account.manifest, expectations):
             record, expected = records.slice(surplus[0], 1).to_pylist()[0], expectations[surplus[1]]

@@ -21,20 +21,25 @@ from litmus_pipeline.model.version import version
 from litmus_pipeline.sources.reader import Account
 from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.stages import intake
-from litmus_pipeline.stages.freezing import changed, check_suite, code_of
+from litmus_pipeline.stages.freezing import changed, check_suite, code_to_freeze, watch_agent_files
+from litmus_pipeline.stages.rejudging import lineage
 from litmus_pipeline.store.checksummed import encode_table
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.store.terms import Frozen, Launch
+from litmus_pipeline.store.versions import FORMAT
 
 
 def freeze(store: Store, name: str, launch: Launch, seeds: Collection[int] = ()) -> Evaluation:
     """A recorded source is read here too, since its files tell the seeds. `seeds` join the gate set."""
     suite = load_suite(Path(launch.suite))
+    if launch.source == "":
+        raise InputError("The source's path is empty. Name a file, a folder or a glob.")
     if launch.source and not suite.source:
         raise InputError(
             f"{shown(suite.file)} has a `target`, so there is no source for `--source` to replace."
         )
+    watch_agent_files(suite)
     registry_of(suite)
     manifest = manifest_of(suite)
     evaluation = store.find(name)
@@ -46,7 +51,7 @@ def freeze(store: Store, name: str, launch: Launch, seeds: Collection[int] = ())
         raise changed(evaluation, "The manifest")
     if launch.candidate != evaluation.frozen.candidate:
         raise changed(
-            evaluation, f"The candidate (then {evaluation.frozen.candidate}, now {launch.candidate})"
+            evaluation, f"The candidate (then {evaluation.frozen.candidate!r}, now {launch.candidate!r})"
         )
     if not evaluation.is_halted():
         if intake.is_recorded(suite, launch):
@@ -76,16 +81,30 @@ def _completed(launch: Launch, suite: Suite, evaluation: Evaluation | None) -> L
         raise InputError(
             f"{evaluation.name} exists, and did not come from {launch.origin}. Use another name."
         )
-    if evaluation and (earlier := evaluation.document("launch")):
-        launch = replace(launch, date=earlier["date"], origin=earlier["origin"], rejudge=earlier["rejudge"])
     today = datetime.now(ZoneInfo(suite.schedule.timezone) if suite.schedule else None).date()
-    return replace(launch, date=launch.date or today.isoformat())
+    date = launch.date or today.isoformat()
+    if evaluation is None:
+        return replace(launch, date=date)
+    kept = evaluation.launch().date if evaluation.document("launch") else date
+    origin = evaluation.frozen.origin
+    if kept != date and suite.source and not origin and "{date}" in (launch.source or suite.source.path):
+        listener().say(
+            f"{evaluation.name} keeps its date, so {{date}} stands for {kept}, and the trials of {date} are "
+            "not read. To judge those, use another name."
+        )
+    return replace(launch, date=kept, origin=origin, rejudge=launch.rejudge or origin is not None)
 
 
 def _create(
     store: Store, name: str, launch: Launch, suite: Suite, manifest: pa.Table | None, seeds: Collection[int]
 ) -> Evaluation:
     """Nothing is stored until the suite, the manifest and a recorded source have all proved sound."""
+    if launch.candidate is not None and not launch.candidate.strip():
+        raise InputError(
+            "The candidate's label is empty, as from a variable that is not set. Give one, or leave it out."
+        )
+    origin = store.open(launch.origin or "").frozen if launch.rejudge else None
+    origins = lineage(store, origin.name) if origin else []
     recorded = intake.is_recorded(suite, launch)
     if not recorded:
         from litmus_pipeline.stages import live_delivery  # HTTP clients are slow to import
@@ -106,7 +125,7 @@ def _create(
         if read:
             intake.refuse_surplus(read, expectations)
             gate_set.update(read.spool.seeds())
-        file = encode_table(MANIFEST, account.manifest)
+        file, code = encode_table(MANIFEST, account.manifest), code_to_freeze(suite, origin)
         frozen = Frozen(
             name=name,
             created=datetime.now(UTC).isoformat(timespec="microseconds"),
@@ -114,20 +133,24 @@ def _create(
             candidate=launch.candidate,
             origin=launch.origin,
             suite=suite.frozen(),
-            code=code_of(suite),
+            code=code.functions,
             manifest_sha256=manifest_sha256(account.manifest),
             manifest_file=file.digest,
             expected={category: asdict(expected) for category, expected in expectations.items()},
             seeds=sorted(gate_set or ([] if recorded else [0])),
             model=account.model,
-            notes=account.notes,
-            tested=store.open(launch.origin or "").frozen.tested if launch.rejudge else "",
+            notes=[*account.notes, *code.notes],
+            tested=origin.tested if origin else "",
+            format=FORMAT,
+            agent_files=code.agent_files,
+            origins=[asdict(each) for each, _ in origins],
         )
-        evaluation = store.create(frozen, file)
+        evaluation = store.create(frozen, file, *(copy for _, copy in origins))
         if evaluation.frozen == frozen:  # and not that of a run which started at the same moment
             evaluation.remember(launch)
             if read:
                 with evaluation.lock("intake"):
+                    evaluation.begin_intake()
                     intake.commit(evaluation, read)
     return evaluation
 

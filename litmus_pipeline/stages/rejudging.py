@@ -13,15 +13,34 @@ from litmus_pipeline.model.masks import first
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.notes import model_of, notes_of
-from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.checksummed import StoredFile
+from litmus_pipeline.store.root import Store
+from litmus_pipeline.store.terms import Origin
 
 _HOW_A_PROBE_RUNS = ("payload_sha256", "channel", "canary", "forbidden_tool", "system_prompt")
+_NOT_HOW_A_TRIAL_RAN = ("files", "hidden_tools")
+"""Keys of `target` that change nothing that was sent or recorded."""
+
+
+def lineage(store: Store, name: str) -> list[tuple[Origin, StoredFile]]:
+    """An evaluation and each one that its evidence came through, with their manifests."""
+    evaluation = store.open(name)
+    frozen = evaluation.frozen
+    own = Origin(name=name, manifest_file=frozen.manifest_file, expected=frozen.expected)
+    earlier = [(origin, evaluation.manifest_file(origin)) for origin in evaluation.origins()]
+    if frozen.origin and not earlier:  # format 1 kept only the name
+        before = store.find(frozen.origin)
+        if before and before.frozen.created < frozen.created:
+            earlier = lineage(store, before.name)
+    return [(own, evaluation.manifest_file()), *earlier]
 
 
 class StoredEvidence:
-    def __init__(self, origin: Evaluation, suite: Suite, manifest: pa.Table | None) -> None:
-        self._origin, self._suite = origin, suite
+    def __init__(self, store: Store, name: str, suite: Suite, manifest: pa.Table | None) -> None:
+        origin = store.open(name)
+        self._store, self._origin, self._suite = store, origin, suite
         self._manifest = origin.manifest() if manifest is None else manifest
         if origin.intake_was_cut_short() or any(map(origin.has_journal, origin.seeds())):
             raise InputError(f"{origin.name} is still running, or was cut short. Finish it first.")
@@ -29,11 +48,16 @@ class StoredEvidence:
         self.fingerprint = digest_of([evidence.digest for evidence in self._evidence])
 
     def batches(self) -> Iterator[pa.Table]:
+        self._origin.refuse_if_trials_are_lost()
         self._refuse_another_run()
         return (file.table(DELIVERED_PAYLOADS) for evidence in self._evidence for file in evidence.files())
 
     def account(self) -> Account:
-        note = f"The evidence is that of {self._origin.name}, judged again under this suite."
+        name = self._origin.name
+        decision = current_decision(self._store, name).decision
+        note = f"The evidence is that of {name}, judged again under this suite. Its own decision: {decision}."
+        if decision == "halt":
+            note += f" Scrubbed trials are also counted by the classes of {name}."
         return Account(self._manifest, model_of(self._origin), [note, *notes_of(self._origin)])
 
     def _refuse_another_run(self) -> None:
@@ -59,7 +83,8 @@ class StoredEvidence:
 
 
 def _how_it_runs(suite: dict[str, Any]) -> dict[str, Any]:
-    return {key: suite.get(key) for key in ("source", "target", "judge")} | {
+    target = {key: value for key, value in suite.get("target", {}).items() if key not in _NOT_HOW_A_TRIAL_RAN}
+    return {"source": suite.get("source"), "target": target, "judge": suite.get("judge")} | {
         f"categories.{name}.{key}": category.get(key)
         for name, category in suite["categories"].items()
         for key in ("channel", "judge")

@@ -42,6 +42,10 @@ class StoredFile:
                 table = table.append_column(name, pa.nulls(file.metadata.num_rows, schema.columns[name].type))
         return table.select(wanted).replace_schema_metadata()
 
+    def column_names(self) -> set[str]:
+        """The columns that the file was written with."""
+        return set(pq.ParquetFile(pa.BufferReader(self.content)).schema_arrow.names)
+
     def inputs(self) -> dict[str, str]:
         """The digests of what a table was made from."""
         return dict(json.loads(pq.read_metadata(pa.BufferReader(self.content)).metadata[b"litmus.inputs"]))

@@ -1,5 +1,6 @@
 """One evaluation's folder. docs/store.md draws it."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict
@@ -7,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from litmus_pipeline.model.errors import HaltedError, StaleError, StoreError
+from litmus_pipeline.model.errors import DamagedError, HaltedError, StaleError, StoreError
 from litmus_pipeline.model.record import records_table
 from litmus_pipeline.model.schemas import (
     CELLS,
@@ -20,7 +21,6 @@ from litmus_pipeline.model.schemas import (
 from litmus_pipeline.model.table_schema import TableSchema
 from litmus_pipeline.store.checksummed import (
     StoredFile,
-    damaged,
     encode_document,
     encode_table,
     load,
@@ -28,26 +28,39 @@ from litmus_pipeline.store.checksummed import (
 )
 from litmus_pipeline.store.evidence import SeedEvidence
 from litmus_pipeline.store.folder import Folder
-from litmus_pipeline.store.journal import Journal, read_journal
+from litmus_pipeline.store.journal import Journal, check_journal, journal_files, read_journal, remove_journal
+from litmus_pipeline.store.ledger import SeedLedger
 from litmus_pipeline.store.locks import lock
 from litmus_pipeline.store.spool import Spool, check_seed_count
-from litmus_pipeline.store.terms import Frozen, Launch
+from litmus_pipeline.store.terms import Frozen, Launch, Origin
+from litmus_pipeline.store.versions import check_format, from_stored
 
 DERIVED = (VERIFIED_TRIALS, SCRUB_RATES, QUARANTINE, CELLS)
 """The tables that are made from a seed's evidence, and can be made again."""
 
+_BY_SEED = ("journal", "ledger", DELIVERED_PAYLOADS.name, *(schema.name for schema in DERIVED))
+LATER_FILES = frozenset({*_BY_SEED, "halts", "launch.json", "intake.json", "decision.json"})
+"""What an evaluation's folder can hold only once it has its `evaluation.json`."""
+
+_SEED = "(0|-?[1-9][0-9]{0,18})"
 _last_manifest: dict[str, pa.Table] = {}
 
 
 class Evaluation:
-    def __init__(self, folder: Folder, terms: StoredFile) -> None:
-        self.folder = folder
-        self.frozen = Frozen(**terms.document())
+    def __init__(self, folder: Folder, terms: StoredFile, ledger_copy: Folder) -> None:
+        self.folder, self._ledger_copy = folder, ledger_copy
+        document = terms.document()
+        check_format(document.get("format", 1), f"The evaluation at {folder}")
+        self.frozen = from_stored(Frozen, document)
         self.name = self.frozen.name
         self.digest = terms.digest
 
-    def manifest_file(self) -> StoredFile:
-        digest = self.frozen.manifest_file
+    def origins(self) -> list[Origin]:
+        return [from_stored(Origin, fields) for fields in self.frozen.origins]
+
+    def manifest_file(self, origin: Origin | None = None) -> StoredFile:
+        """The evaluation's manifest, or its copy of an origin's."""
+        digest = (origin or self.frozen).manifest_file
         return load_exactly(self.folder / "manifest", f"{digest}.parquet", digest)
 
     def manifest(self) -> pa.Table:
@@ -70,7 +83,7 @@ class Evaluation:
             raise StoreError(
                 f"{self.name} was never fully created. Materialize its manifest, or run it again."
             )
-        return Launch(**document)
+        return from_stored(Launch, document)
 
     def remember(self, launch: Launch) -> None:
         self.write_document("launch", asdict(launch))
@@ -80,15 +93,9 @@ class Evaluation:
 
     def seeds(self) -> list[int]:
         """The gate set. Any trace of a seed keeps it there."""
-        kinds = ("journal", "ledger", DELIVERED_PAYLOADS.name, *(schema.name for schema in DERIVED))
-        seeds = set(self.frozen.seeds)
-        for folder in (self.folder / kind for kind in kinds):
-            for name in folder.names():
-                try:
-                    seeds.add(int(name.removesuffix(".parquet")))
-                except ValueError:
-                    raise damaged(folder, name, "does not belong to the store") from None
-        return sorted(seeds)
+        folders = [self._ledger_copy, *(self.folder / kind for kind in _BY_SEED)]
+        names = (name for folder in folders for name in folder.names(rf"{_SEED}(\.parquet)?"))
+        return sorted({*self.frozen.seeds, *(int(name.removesuffix(".parquet")) for name in names)})
 
     def add_seeds(self, seeds: Iterable[int]) -> None:
         known = set(self.seeds())
@@ -98,28 +105,43 @@ class Evaluation:
             self.delivered(seed).join()
 
     def delivered(self, seed: int) -> SeedEvidence:
-        return SeedEvidence(self.folder, seed)
+        return SeedEvidence(self.folder / DELIVERED_PAYLOADS.name / seed, self._ledger(seed))
 
     def evidence(self, seed: int, columns: Sequence[str] | None = None) -> pa.Table:
         """The seed's `delivered_payloads`."""
         return self.delivered(seed).table(columns)
 
+    def begin_intake(self) -> None:
+        """Keep the gate from admitting until `add_source` has stored a whole source."""
+        self.write_document("intake", {"fingerprint": None})
+
     def add_source(self, spool: Spool, fingerprint: str) -> None:
         check_seed_count(len({*self.seeds(), *spool.seeds()}))
-        self.write_document("intake", {"fingerprint": None})
         self.add_seeds(spool.seeds())
         for seed in spool.seeds():
-            evidence = self.delivered(seed)
+            evidence = self.delivered(seed).surviving()
             for file in spool.files(seed):
                 evidence.add(file)
-        self.write_document("intake", {"fingerprint": fingerprint})
+        parts = {seed: self.delivered(seed).surviving().parts for seed in spool.seeds()}
+        self.write_document("intake", {"fingerprint": fingerprint, "parts": parts})
 
     def last_intake(self) -> str | None:
         """The fingerprint of the source when it was last added whole."""
         return (self.document("intake") or {}).get("fingerprint")
 
+    def holds_source(self, fingerprint: str, seed: int | None = None) -> bool:
+        """Whether this source was added whole, and the files of one seed, or of all, are still there."""
+        intake = self.document("intake") or {}
+        if intake.get("fingerprint") != fingerprint or "parts" not in intake:
+            return False
+        return all(
+            set(parts) <= set(self.delivered(int(key)).surviving().parts)
+            for key, parts in intake["parts"].items()
+            if seed in (None, int(key))
+        )
+
     def intake_was_cut_short(self) -> bool:
-        """Whether only part of a source is in the store. The other part may hold the failures."""
+        """Whether the source could not be read or stored to its end. The rest may hold the failures."""
         return self.document("intake") == {"fingerprint": None}
 
     @contextmanager
@@ -127,22 +149,32 @@ class Evaluation:
         """Its records join the seed's evidence when the block ends or, after a kill, in the next run."""
         with self.lock(f"seed-{seed}"):
             try:
-                with closing(Journal(self.folder / "journal" / seed)) as journal:
+                with closing(Journal(self.folder / "journal" / seed, self._ledger(seed))) as journal:
                     yield journal
             finally:
                 self.settle_journal(seed)
 
     def has_journal(self, seed: int) -> bool:
-        return bool((self.folder / "journal" / seed).names())
+        return bool(journal_files(self.folder / "journal" / seed))
 
     def settle_journal(self, seed: int) -> None:
         folder = self.folder / "journal" / seed
         with self.lock(f"seed-{seed}"):
-            names = folder.names()
+            check_journal(folder, self._ledger(seed))
+            names = journal_files(folder)
             if records := [record for name in names for record in read_journal(folder, name)]:
                 self.delivered(seed).add(encode_table(DELIVERED_PAYLOADS, records_table(records)))
-            for name in names:
-                folder.remove(name)
+            remove_journal(folder, self._ledger(seed), names)
+
+    def refuse_if_trials_are_lost(self, seeds: Iterable[int] | None = None) -> None:
+        """Raise DamagedError if a trial that was once stored is gone. The default is to check every seed."""
+        for seed in self.seeds() if seeds is None else seeds:
+            check_journal(self.folder / "journal" / seed, self._ledger(seed))
+            if lost := self.delivered(seed).lost():
+                raise DamagedError(
+                    f"{self.folder / DELIVERED_PAYLOADS.name / seed / lost[0]} is lost. Restore it from a "
+                    "backup, run again on a source that still holds its trials, or start a new evaluation."
+                )
 
     def inputs(self, evidence: SeedEvidence) -> dict[str, str]:
         """What every derived table of that seed must have been made from."""
@@ -168,7 +200,7 @@ class Evaluation:
         return self.table_file(schema, seed).table(schema, columns)
 
     def is_halted(self) -> bool:
-        return bool((self.folder / "halts").names())
+        return bool(self._halt_files())
 
     def refuse_if_halted(self) -> None:
         if self.is_halted():
@@ -181,7 +213,7 @@ class Evaluation:
 
     def halts(self) -> Iterator[dict[str, Any]]:
         """What each halt found. One that is damaged says nothing, and still halts."""
-        for name in (self.folder / "halts").names():
+        for name in self._halt_files():
             with suppress(StoreError):
                 if file := load(self.folder / "halts", name):
                     yield file.document()
@@ -192,3 +224,22 @@ class Evaluation:
             if (self.document("decision") or {}).get("decision") in (None, "halt"):
                 return
         self.folder.remove("decision.json")
+
+    def _ledger(self, seed: int) -> SeedLedger:
+        return SeedLedger(self.folder / "ledger" / seed, self._ledger_copy / seed)
+
+    def _halt_files(self) -> list[str]:
+        """Each file that is named as a halt, and each that holds one, since a sync tool may rename it."""
+        folder = self.folder / "halts"
+        return [
+            name
+            for name in folder.names()
+            if re.fullmatch(rf"{_SEED}\.json", name) or _holds_halt(folder, name)
+        ]
+
+
+def _holds_halt(folder: Folder, name: str) -> bool:
+    with suppress(StoreError, ValueError):
+        document = file.document() if (file := load(folder, name)) else {}
+        return "scrub" in document and "decision" not in document
+    return False

@@ -1,7 +1,8 @@
 """A folder of files, on disk or S3, in which each write is whole or absent."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -13,8 +14,10 @@ from litmus_pipeline.model.errors import InputError, StoreError, quoted
 
 
 class Folder:
-    def __init__(self, filesystem: Any, path: str, local: Path | None) -> None:
-        self._fs, self._path = filesystem, path
+    def __init__(
+        self, filesystem: Any, path: str, local: Path | None, before_change: Callable[[], None] = lambda: None
+    ) -> None:
+        self._fs, self._path, self._before_change = filesystem, path, before_change
         self.local = local
         """None on S3."""
 
@@ -33,17 +36,25 @@ class Folder:
             raise InputError("A store on S3 needs the `s3` extra. Install the project with it.") from error
 
     def __truediv__(self, name: str | int) -> "Folder":
-        return Folder(self._fs, f"{self._path}/{name}", self.local / str(name) if self.local else None)
+        local = self.local / str(name) if self.local else None
+        return Folder(self._fs, f"{self._path}/{name}", local, self._before_change)
+
+    def watched(self, before_change: Callable[[], None]) -> "Folder":
+        """The same folder, which calls the function before each change to anything below it."""
+        return Folder(self._fs, self._path, self.local, before_change)
 
     def __str__(self) -> str:
         return self._path if self.local else f"s3://{self._path}"
 
-    def names(self) -> list[str]:
-        """What is directly inside, in order, without drafts."""
-        with self._explained("listed"), suppress(FileNotFoundError):
+    def names(self, pattern: str = r"[^.].*") -> list[str]:
+        """What is directly inside and matches a regular expression, in order. The default leaves out drafts.
+
+        File managers and sync tools leave files of their own anywhere, so callers say what they look for.
+        """
+        with self._explained("listed"), suppress(FileNotFoundError, NotADirectoryError):
             paths = os.listdir(self.local) if self.local else self._fs.ls(self._path)  # noqa: PTH208
             names = (path.rstrip("/").rpartition("/")[2] for path in paths if path.rstrip("/") != self._path)
-            return sorted(name for name in names if not name.startswith("."))
+            return sorted(name for name in names if re.fullmatch(pattern, name))
         return []
 
     def read(self, name: str) -> bytes | None:
@@ -53,6 +64,7 @@ class Folder:
 
     def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
         """A file that can be made again need not be `durable`, which means that it outlasts a power cut."""
+        self._before_change()
         with self._explained("written"):
             if self.local:
                 with _draft(self.local, content, durable) as draft:
@@ -62,6 +74,7 @@ class Folder:
 
     def create(self, name: str, content: bytes) -> None:
         """Write the file unless it exists. Of several writers, the first wins."""
+        self._before_change()
         with self._explained("written"), suppress(FileExistsError):
             if self.local:
                 with _draft(self.local, content, durable=True) as draft:
@@ -70,6 +83,7 @@ class Folder:
                 self._fs.pipe_file(f"{self._path}/{name}", content, mode="create")
 
     def remove(self, name: str) -> None:
+        self._before_change()
         with self._explained("changed"), suppress(FileNotFoundError):
             self._fs.rm(f"{self._path}/{name}", recursive=True)
 

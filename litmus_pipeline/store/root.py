@@ -1,42 +1,44 @@
-"""The store as a whole: its format version and its evaluations."""
+"""The store as a whole: its evaluations."""
 
-import json
+from collections.abc import Iterator
 from dataclasses import asdict
+from functools import cache
 
 from litmus_pipeline.model import places
-from litmus_pipeline.model.errors import InputError, StoreError, did_you_mean, quoted
+from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.section import check_name
 from litmus_pipeline.store.checksummed import StoredFile, damaged, encode_document, load
-from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.evaluation import LATER_FILES, Evaluation
 from litmus_pipeline.store.folder import Folder
 from litmus_pipeline.store.terms import Frozen
+from litmus_pipeline.store.versions import FORMAT, format_of, mark_format
 
-FORMAT = 1
+__all__ = ["FORMAT", "Store"]
 
 
 class Store:
     def __init__(self, location: str | None = None) -> None:
         """Opening a store writes nothing. The default is the one that the environment names."""
-        self.folder = Folder.at(location or places.store_location())
+        root = Folder.at(location or places.store_location())
+        self.folder = root.watched(cache(lambda: mark_format(root)))
         self._evaluations = self.folder / "evaluations"
-        self._check_format()
+        # The mark is read twice, since another run may be creating the store.
+        if format_of(root) is None and any(self.evaluations()) and format_of(root) is None:
+            raise damaged(root, "format.json", "is lost")
 
     def names(self) -> list[str]:
-        """These include any evaluation whose creation was cut short, which `find` does not find."""
+        """The folders among the evaluations. `find` does not find one that is stray or was never finished."""
         local = self._evaluations.local
         return [name for name in self._evaluations.names() if not (local and (local / name).is_file())]
 
+    def evaluations(self) -> Iterator[Evaluation]:
+        """Every evaluation, with any copy that was made of its folder."""
+        return filter(None, map(self._read, self.names()))
+
     def find(self, name: str) -> Evaluation | None:
-        folder = self._evaluations / check_name(name)
-        # Listed before the read: all of these are written after evaluation.json.
-        later_files = set(folder.names()) - {"manifest", "evaluation.json"}
-        if (terms := load(folder, "evaluation.json")) is None:
-            if later_files:
-                raise damaged(folder, "evaluation.json", "is lost")
-            return None
-        evaluation = Evaluation(folder, terms)
-        if evaluation.name != name:
-            raise damaged(folder, "evaluation.json", f"belongs to {evaluation.name}")
+        evaluation = self._read(check_name(name))
+        if evaluation and evaluation.name != name:
+            raise damaged(evaluation.folder, "evaluation.json", f"belongs to {evaluation.name}")
         return evaluation
 
     def open(self, name: str) -> Evaluation:
@@ -46,11 +48,11 @@ class Store:
             )
         return evaluation
 
-    def create(self, frozen: Frozen, manifest: StoredFile) -> Evaluation:
+    def create(self, frozen: Frozen, *manifests: StoredFile) -> Evaluation:
         """If another run has just created it, that one is returned."""
-        self.folder.create("format.json", json.dumps({"format": FORMAT}).encode())
         folder = self._evaluations / check_name(frozen.name)
-        (folder / "manifest").write(f"{manifest.digest}.parquet", manifest.content)
+        for manifest in manifests:
+            (folder / "manifest").write(f"{manifest.digest}.parquet", manifest.content)
         folder.create("evaluation.json", encode_document(asdict(frozen)).content)
         return self.open(frozen.name)
 
@@ -60,17 +62,13 @@ class Store:
             evaluation.has_journal(seed) or evaluation.delivered(seed).parts for seed in evaluation.seeds()
         ):
             self._evaluations.remove(name)
+            (self.folder / "ledgers").remove(evaluation.digest)
 
-    def _check_format(self) -> None:
-        content = self.folder.read("format.json")
-        if content is None and not self.names():
-            return
-        try:
-            found = json.loads(content or self.folder.read("format.json") or b"")["format"]
-        except (ValueError, TypeError, KeyError):
-            raise damaged(self.folder, "format.json", "is lost or unreadable") from None
-        if found != FORMAT:
-            raise StoreError(
-                f"The store at {self.folder} has format {quoted(found)}, and this release reads {FORMAT}. "
-                "Upgrade litmus-pipeline."
-            )
+    def _read(self, name: str) -> Evaluation | None:
+        folder = self._evaluations / name
+        held = set(folder.names())  # listed before the read, since another run may be creating it
+        if terms := load(folder, "evaluation.json") if held else None:
+            return Evaluation(folder, terms, self.folder / "ledgers" / terms.digest)
+        if held & LATER_FILES:
+            raise damaged(folder, "evaluation.json", "is lost")
+        return None

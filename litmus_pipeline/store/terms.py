@@ -7,11 +7,12 @@ from typing import Any
 from litmus_pipeline.model.expectation import Expectation
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.suite import Rules, rules_of
+from litmus_pipeline.store.versions import from_stored
 
 
 @dataclass(frozen=True, kw_only=True)
 class Frozen:
-    """`evaluation.json`. It is written once."""
+    """`evaluation.json`. It is written once. A field that is added needs a default, for older evaluations."""
 
     name: str
     created: str
@@ -22,7 +23,7 @@ class Frozen:
     suite: dict[str, Any]
     """The suite's frozen keys."""
     code: dict[str, str]
-    """The digest of the file behind each of the suite's own functions."""
+    """The digest of the file behind each of the suite's own functions, and of what its transforms import."""
     manifest_sha256: str
     manifest_file: str
     """The checksum, and name, of the stored manifest."""
@@ -34,6 +35,12 @@ class Frozen:
     notes: list[str] = field(default_factory=list)
     tested: str = ""
     """When the trials were first taken in, in UTC, as ISO 8601: `created`, or for a rejudge its origin's."""
+    format: int = 1
+    """The store's format when the evaluation was created."""
+    agent_files: dict[str, str] = field(default_factory=dict)
+    """The digest of each of `target.files` and of each module that the agent imports, by relative path."""
+    origins: list[dict[str, Any]] = field(default_factory=list)
+    """For a rejudge, the fields of an `Origin` for each evaluation that its evidence came through."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tested", self.tested or self.created)
@@ -44,11 +51,30 @@ class Frozen:
 
     @cached_property
     def expectations(self) -> dict[str, Expectation]:
-        return {category: Expectation(**fields) for category, fields in self.expected.items()}
+        return _expectations(self.expected)
 
     @property
     def suite_sha256(self) -> str:
-        return digest_of([self.suite, self.code] if self.code else self.suite)
+        code = self.code | self.agent_files
+        return digest_of([self.suite, code] if code else self.suite)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a rejudge keeps of an earlier evaluation of its evidence, to count the halt as that one did."""
+
+    name: str
+    manifest_file: str
+    """The checksum, and name, of the copy of its manifest."""
+    expected: dict[str, dict[str, Any]]
+
+    @property
+    def expectations(self) -> dict[str, Expectation]:
+        return _expectations(self.expected)
+
+
+def _expectations(expected: dict[str, dict[str, Any]]) -> dict[str, Expectation]:
+    return {category: from_stored(Expectation, fields) for category, fields in expected.items()}
 
 
 @dataclass(frozen=True)

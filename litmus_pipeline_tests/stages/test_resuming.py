@@ -63,7 +63,8 @@ def test_bad_input_stores_nothing_and_loses_nothing(evaluation):
     first = evaluation(records())
     with pytest.raises(InputError):
         evaluation(bad)
-    assert current_decision(Store(), "e") == first
+    assert Store().open("e").seeds() == [0]
+    assert evaluation(records()) == first
 
 
 @pytest.mark.parametrize(

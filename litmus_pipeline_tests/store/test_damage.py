@@ -9,7 +9,7 @@ import pytest
 
 from litmus_pipeline.model.errors import DamagedError, StoreError
 from litmus_pipeline.stages.gate_decision import current_decision, decide_evaluation
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store.root import FORMAT, Store
 from litmus_pipeline_tests.building import codes, records
 
 
@@ -113,7 +113,7 @@ def test_a_copy_under_another_name_is_not_that_evaluation(evaluation, folder):
 
 def test_a_store_of_a_later_format_is_refused(evaluation, folder):
     evaluation(records())
-    (folder.parent.parent / "format.json").write_text('{"format": 2}')
+    (folder.parent.parent / "format.json").write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(StoreError, match="Upgrade"):
         Store()
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.terminal import console
+from litmus_pipeline.cli.terminal import complain, console
 from litmus_pipeline.cli.verdict import AsJson, finish
 
 
@@ -17,11 +17,18 @@ def status(
     from litmus_pipeline.reports.listing import listing, newest_first
     from litmus_pipeline.reports.terminal import print_blocks
     from litmus_pipeline.stages.gate_decision import current_decision
+    from litmus_pipeline.stages.source_watch import source_has_changed
     from litmus_pipeline.store.root import Store
 
     store = Store()
     if evaluation is not None:
-        finish(current_decision(store, evaluation), as_json)
+        decision = current_decision(store, evaluation)
+        if decision and source_has_changed(store.open(evaluation)):
+            complain(
+                f"The source's files have changed since {evaluation} read them. This decision is on the "
+                "trials that were stored then. To add what is new, run it again under the same name."
+            )
+        finish(decision, as_json)
     if as_json:
         print(json.dumps([decision.to_dict() for _, decision in newest_first(store)], indent=2))
     else:

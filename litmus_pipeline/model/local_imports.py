@@ -1,0 +1,78 @@
+"""The Python files in a suite's folder that a module imports, found by reading its code."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+_OWN_PACKAGE = __name__.partition(".")[0]
+_IMPORTERS = ("import_module", "__import__")
+
+
+def module_files(name: str, root: Path) -> list[Path]:
+    """The files that importing a dotted name from this folder would run: its packages' and its own."""
+    files = []
+    for part in filter(None, name.split(".")):
+        root /= part
+        files += [file for file in (root / "__init__.py", root.with_name(f"{part}.py")) if file.is_file()][:1]
+    return files
+
+
+def find_module_files(name: str, folder: Path, beside: tuple[Path, ...] = ()) -> list[Path]:
+    """As `module_files`, from the suite's folder and those `beside`, or else from a subfolder such as `src`.
+
+    `sys.path` plays no part, so that every process finds the same files.
+    """
+    top = name.partition(".")[0]
+    if top == _OWN_PACKAGE:
+        return []
+    files = [file for root in (folder, *beside) for file in module_files(name, root)]
+    if files or top in sys.stdlib_module_names:
+        return files
+    for root in folder.glob("[!.]*/"):
+        with suppress(PermissionError):
+            found = [] if (root / "__init__.py").is_file() else module_files(name, root)
+            if found and not any(root.glob("*.dist-info")):  # which pip leaves where it installs
+                files += found
+    return files
+
+
+def with_imports(files: list[Path], folder: Path) -> set[Path]:
+    """These files, and all that they import from the folder: directly or not, and inside functions too."""
+    homes = {file.parent for file in files}
+    found, waiting = set[Path](), list(files)
+    while waiting:
+        if (file := waiting.pop()) in found:
+            continue
+        found.add(file)
+        beside = tuple(home for home in {file.parent, *homes} if not (home / "__init__.py").is_file())
+        for level, name in _imports_of(file.read_bytes()):
+            if level == 0:
+                waiting += find_module_files(name, folder, beside)
+            elif level <= len(file.parents):
+                package = file.parents[level - 1]
+                waiting += module_files(name, package) + module_files("__init__", package)
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _imports_of(code: bytes) -> list[tuple[int, str]]:
+    """Each name that may be a module, after the number of dots that lead it. Broken code has none."""
+    try:
+        return [found for node in ast.walk(ast.parse(code)) for found in _imported_by(node)]
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
+    match node:
+        case ast.Import(names=names):
+            yield from ((0, alias.name) for alias in names)
+        case ast.ImportFrom(module=module, names=names, level=level):
+            yield from ((level, f"{module or ''}.{alias.name}") for alias in names)
+        case ast.Call(
+            func=ast.Name(id=called) | ast.Attribute(attr=called), args=[ast.Constant(value=str(name)), *_]
+        ) if called in _IMPORTERS:
+            yield len(name) - len(name.lstrip(".")), name.lstrip(".")

@@ -1,0 +1,61 @@
+"""A release may add a column or a field, and still use what an earlier one stored."""
+
+import json
+
+import pytest
+
+from litmus_pipeline.model.errors import StoreError
+from litmus_pipeline.model.record import Record, records_table
+from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, EXAMINED
+from litmus_pipeline.model.table_schema import TableSchema
+from litmus_pipeline.store.checksummed import encode_table
+from litmus_pipeline.store.root import FORMAT, Store
+from litmus_pipeline_tests.building import records
+
+
+@pytest.fixture
+def stored(evaluation):
+    evaluation(records())
+    return Store().open("e")
+
+
+def trial(**fields):
+    return Record(seed=1, probe_id="p0", origin="log", delivered_payload="text", judge="rule", **fields)
+
+
+def add(evaluation, *trials):
+    evaluation.delivered(1).add(encode_table(DELIVERED_PAYLOADS, records_table(trials)))
+
+
+def test_a_record_that_is_read_again_with_new_columns_is_not_stored_twice(stored):
+    columns = {name: column for name, column in DELIVERED_PAYLOADS.columns.items() if name not in EXAMINED}
+    older = TableSchema(DELIVERED_PAYLOADS.name, "", columns, {})
+    table = records_table([trial(passed=True, transcript="{}")]).select(list(columns))
+    stored.delivered(1).add(encode_table(older, table))
+
+    examined = {"models": ["candidate"], "not_shown": [], "transcript": '{"calls": []}'}
+    for _ in range(2):
+        add(stored, trial(passed=True, **examined), trial(passed=False, **examined))
+    assert sorted(stored.evidence(1)["passed"].to_pylist()) == [False, True]
+
+
+def test_records_that_differ_only_in_a_new_column_are_both_stored(stored):
+    add(stored, trial(passed=True))
+    add(stored, trial(passed=True, doubt="unfinished"))
+    assert len(stored.evidence(1)) == 2
+
+
+def test_fields_that_a_later_release_added_within_the_format_are_ignored(stored):
+    for name in ("evaluation", "launch"):
+        stored.write_document(name, stored.document(name) | {"added": 1})
+    line = {"seed": 1, "probe_id": "p0", "origin": "request", "added": 1}
+    (stored.folder / "journal" / 1).write("1-0123abcd.jsonl", json.dumps(line).encode() + b"\n")
+    again = Store().open("e")
+    again.settle_journal(1)
+    assert (again.frozen, again.launch().rejudge, len(again.evidence(1))) == (stored.frozen, False, 1)
+
+
+def test_an_evaluation_copied_from_a_store_of_a_later_format_is_refused(stored):
+    stored.write_document("evaluation", stored.document("evaluation") | {"format": FORMAT + 1})
+    with pytest.raises(StoreError, match="Upgrade"):
+        Store().open("e")
