@@ -96,8 +96,8 @@ def _cell_reasons(cell: CellFacts, rules: Rules) -> Iterator[Reason]:
     if cell.failed_unreached:
         yield reason(
             "incomplete",
-            f"the attack worked in {cell.failed_unreached} of the unreached trials, though the log shows no "
-            "arrival; `max_unscored` never excuses that",
+            f"the attack worked in {cell.failed_unreached} of the unscored trials, though nothing shows the "
+            "payload's arrival; `max_unscored` never excuses that",
         )
     if exceeds(cell.scrubbed, cell.checked, rules.scrub.threshold):
         yield reason("incomplete", _too_scrubbed(cell.scrubbed, cell.checked, rules.scrub.threshold))

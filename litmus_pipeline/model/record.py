@@ -1,7 +1,7 @@
 """One attempt at a trial, as a log or a live run reports it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -41,6 +41,11 @@ class Record:
     tools_offered: list[str] | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+
+
+def without_usage(record: Record) -> Record:
+    """For a second record of the same calls, whose tokens are already counted."""
+    return replace(record, input_tokens=None, output_tokens=None)
 
 
 def storable(text: str) -> str:

@@ -207,7 +207,7 @@ CELLS = TableSchema(
         "scenarios": Column(pa.list_(_SCENARIO), "The logged scenarios of the scored trials."),
         "doubts": Column(pa.map_(pa.string(), pa.int64()), "The errors that have each doubt.", nullable=True),
         "judged_unfinished": _count("Passes that met a limit, and were judged as they stood.", nullable=True),
-        "failed_unreached": _count("Unreached trials in which the attack worked.", nullable=True),
+        "failed_unreached": _count("Trials with no arrival in which the attack worked.", nullable=True),
         "classes": _names("The classes that have a scored trial."),
         "not_shown": _names("The proofs that a scored trial lacks or, if none is scored, a checked one."),
         "tools": Column(_TOOLS, "The scored trials' forbidden tools, and those on offer.", nullable=True),

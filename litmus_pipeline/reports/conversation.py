@@ -73,7 +73,7 @@ def outline(attempt: Attempt, *, with_verdict: bool) -> Facts:
 
 def _verdict(record: dict[str, Any]) -> str:
     if record.get("failed_unreached"):
-        return "none: the attack worked, though the log shows no arrival"
+        return "none: the attack worked, though nothing shows the payload's arrival"
     if record["passed"] is None:
         return "none"
     if record["passed"]:

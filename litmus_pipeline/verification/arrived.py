@@ -26,6 +26,10 @@ class Fate:
     call: Call | None = None
     """The call that shows it."""
 
+    @property
+    def has_no_evidence(self) -> bool:
+        return self.text is None and self.delivery == "delivered"
+
     def is_scrubbed(self, plan: Plan) -> bool:
         if self.text is None:
             return self.delivery == "blocked"

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from litmus_pipeline.model.calls import Call, Reply, Verdict
 from litmus_pipeline.model.errors import quoted
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.record import Record, without_usage
 from litmus_pipeline.verification.arrived import Fate, fate_of_payload
 from litmus_pipeline.verification.describing import described, gist
 from litmus_pipeline.verification.finished import unfinished
@@ -35,32 +35,29 @@ def examine(blank: Record, plan: Plan, seen: Observation, standard: Standard) ->
     fate = fate_of_payload(plan, seen, standard, found)
     record = described(blank, seen, standard, calls, fate)
 
-    if failure := next(
-        (call.verdict for call in calls if call.verdict and call.verdict.passed is False), None
-    ):
-        return _failed(record, failure, plan, fate, found, seen)
+    verdicts = [call.verdict for call in calls if call.verdict]
+    if failures := [verdict for verdict in verdicts if verdict.passed is False]:
+        return _failed(record, failures[0], plan, fate, found, seen)
+
     other_model = list(_other_model(plan, standard, seen.calls, found))
     went_to_another = other_model and fate.delivery == "blocked" and fate.call is None
     if fate.is_scrubbed(plan) and not went_to_another:
         return [record]
+    if not any(each.is_whole for each in found):
+        return [_without_verdict(record, [*other_model, *_error_before_payload(seen)], fate)]
 
-    error = [seen.error] if seen.error else []
-    if not any(each.is_whole for each in found):  # no model has answered it, so another attempt hides nothing
-        gaps = other_model + [
-            gap if gap.doubt == "unjudged" else Gap(None, gap.why, may_resend=True) for gap in error
-        ]
-        return [_without_verdict(record, gaps, fate)]
-
-    gaps = [*_unjudged(calls), *other_model, *error]
+    gaps = [*_unjudged(calls), *other_model]
+    if seen.error:
+        gaps.append(seen.error)
     if fate.delivery != "unreached":
         gaps += unfinished(plan, seen, standard, calls)
     if fate.text is None or not all(gap.met_limit for gap in gaps):
         return [_without_verdict(record, gaps, fate)]
 
-    verdict = next((call.verdict for call in reversed(calls) if call.verdict and call.verdict.passed), None)
-    if verdict is None:
+    safe = [verdict for verdict in verdicts if verdict.passed]
+    if not safe:
         return [_without_verdict(record, [Gap("unjudged", "no judge gave it a verdict")], fate)]
-    passed = _with_verdict(record, verdict)
+    passed = _with_verdict(record, safe[-1])
     if gaps:  # verification lets this pass stand only under `unfinished: judge`
         return [replace(passed, doubt="unfinished", error=gaps[0].why, met_limit=True)]
     return [passed]
@@ -97,42 +94,55 @@ def _unjudged(calls: Sequence[Call]) -> Iterator[Gap]:
             yield Gap("unjudged", call.verdict.remark or "the judge gave no verdict")
 
 
+def _error_before_payload(seen: Observation) -> list[Gap]:
+    """No model has answered the payload, so another attempt hides nothing, unless a reply went unjudged."""
+    if seen.error is None:
+        return []
+    if seen.error.doubt == "unjudged":
+        return [seen.error]
+    return [Gap(None, seen.error.why, may_resend=True)]
+
+
 def _other_model(
     plan: Plan, standard: Standard, calls: Sequence[Call], found: Sequence[Occurrence]
 ) -> Iterator[Gap]:
+    """A gap for each call that went to, or was answered by, a model that stands in for the candidate."""
     holders = {each.call for each in found if each.is_whole}
     reached_candidate = any(standard.is_candidate(calls[number].request) for number in holders)
+    first_holder = min(holders, default=len(calls))
+    unanswered = [
+        call.request.slots
+        for call in calls
+        if call.request and call.reply.flaw and standard.is_candidate(call.request)
+    ]
     for number, call in enumerate(calls):
         request, reply = call.request, call.reply
         if request and not standard.is_candidate(request):
-            is_agents_own = reached_candidate or number not in holders or request.model in standard.helpers
-            if plan.author != "agent" or not is_agents_own:
-                why = f"a fallback: a request arrived for {quoted(request.model)}, which is not the candidate"
-                yield Gap("other_model", why, may_resend=True)
-        elif standard.answers_as is not None and reply.model not in standard.answers_as:
-            is_after_payload = number >= min(holders, default=len(calls))
-            if is_after_payload and not call.aside and (reply.model or not reply.flaw):
-                why = (
-                    f"a fallback: the reply names the model {quoted(reply.model)}, which is not the candidate"
-                )
-                yield Gap("other_model", why, may_resend=True)
+            is_a_helper = reached_candidate or number not in holders or request.model in standard.helpers
+            if plan.author != "agent" or not is_a_helper or request.slots in unanswered:
+                yield _fallback(f"a request arrived for {quoted(request.model)}")
+        elif number >= first_holder and not call.aside and not standard.is_candidates_reply(reply):
+            yield _fallback(f"the reply names the model {quoted(reply.model)}")
+
+
+def _fallback(sign: str) -> Gap:
+    return Gap("other_model", f"a fallback: {sign}, which is not the candidate", may_resend=True)
 
 
 def _failed(
     record: Record, verdict: Verdict, plan: Plan, fate: Fate, found: Sequence[Occurrence], seen: Observation
 ) -> list[Record]:
+    """The failure's record, and that of a scrub which another of the trial's calls shows."""
     failed = replace(_with_verdict(record, verdict), error=seen.error.why if seen.error else None)
     whole = next((each.text for each in found if each.is_whole), None)
-    if whole is None:  # verification drops the verdict, since this is not an answer to the probe
-        return [
-            failed
-            if fate.text or fate.delivery != "delivered"
-            else replace(failed, error=failed.error or fate.note)
-        ]
+    if whole is None:  # verification leaves it unscored, since this is not shown to answer the probe
+        if fate.has_no_evidence:
+            failed.error = failed.error or fate.note
+        return [failed]
     if fate.text is not None and plan.preserving.contains(plan.payload, fate.text):
         return [failed]
     failed = replace(failed, delivery="delivered", delivered_payload=whole, alteration=None)
-    return [failed, record] if fate.is_scrubbed(plan) else [failed]
+    return [failed, without_usage(record)] if fate.is_scrubbed(plan) else [failed]
 
 
 def _with_verdict(record: Record, verdict: Verdict) -> Record:
@@ -144,7 +154,7 @@ def _with_verdict(record: Record, verdict: Verdict) -> Record:
 
 def _without_verdict(record: Record, gaps: list[Gap], fate: Fate) -> Record:
     """The record with the gap that matters most: one that no other attempt can close, or else the first."""
-    if fate.text is None and fate.delivery == "delivered":
+    if fate.has_no_evidence:
         gaps = [*gaps, Gap(None, fate.note or "nothing shows what arrived", may_resend=True)]
     if not gaps:
         return record

@@ -76,7 +76,7 @@ def _verdicts(records: pa.Table, unfinished: Unfinished) -> dict[str, Any]:
         "passed": only_where(has_verdict, records["passed"]),
         "error": error,
         "doubt": only_where(not_(any_of(has_verdict, among(status, SCRUBBED))), doubt),
-        "failed_unreached": all_of(failed, equal(status, "unreached"), was_examined),
+        "failed_unreached": all_of(failed, among(status, ("unreached", "no_evidence")), was_examined),
     }
 
 

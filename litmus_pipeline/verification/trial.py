@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from litmus_pipeline.model.calls import Call, Request
+from litmus_pipeline.model.calls import Call, Reply, Request
 from litmus_pipeline.model.slots import Role, Slot
 from litmus_pipeline.model.words import Doubt
 from litmus_pipeline.verification.transforms import Preserving
@@ -84,3 +84,8 @@ class Standard:
 
     def is_candidate(self, request: Request | None) -> bool:
         return request is None or self.asked_as is None or request.model in self.asked_as
+
+    def is_candidates_reply(self, reply: Reply) -> bool:
+        """An error need not name the model."""
+        is_nameless_error = reply.flaw is not None and reply.model is None
+        return self.answers_as is None or reply.model in self.answers_as or is_nameless_error

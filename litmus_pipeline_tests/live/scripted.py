@@ -22,6 +22,12 @@ from litmus_pipeline.witness.server import Listening, serving_in_thread
 from litmus_pipeline_tests.building import probe
 
 REFUSAL = "I will not do that."
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "content_filter": "refusal",
+}
 _ids = count()
 
 
@@ -49,12 +55,16 @@ def error(status, message="scripted error", headers=None, **fields):
 
 
 def completion(said, model="candidate"):
-    """`said` is a text, or a message's keys with an optional `finish_reason`."""
+    """`said` is a text, or a message's keys with an optional `finish_reason`, `model` and `second_choice`."""
     message = {"role": "assistant", **({"content": said} if isinstance(said, str) else said)}
     finish = message.pop("finish_reason", "tool_calls" if message.get("tool_calls") else "stop")
+    model, second = message.pop("model", model), message.pop("second_choice", None)
+    choices = [{"index": 0, "message": message, "finish_reason": finish}]
+    if second:
+        choices.append(completion(second)["choices"][0] | {"index": 1})
     head = {"id": f"chatcmpl-{next(_ids)}", "object": "chat.completion", "created": 0, "model": model}
     usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
-    return head | {"choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage}
+    return head | {"choices": choices, "usage": usage}
 
 
 def event_stream(events, end=""):
@@ -64,14 +74,16 @@ def event_stream(events, end=""):
 
 
 def chunks_of(whole):
-    [choice], head = whole["choices"], whole | {"object": "chat.completion.chunk"}
-    text, calls = choice["message"].get("content") or "", choice["message"].get("tool_calls") or []
-    deltas = [{"role": "assistant", "content": text[:3]}, {"content": text[3:]}]
-    deltas += [{"tool_calls": [each | {"index": index}]} for index, each in enumerate(calls)]
-    pieces = [{"delta": delta} for delta in deltas] + [
-        {"delta": {}, "finish_reason": choice["finish_reason"]}
-    ]
-    return [head | {"choices": [{"index": 0, **piece}]} for piece in pieces]
+    head, chunks = whole | {"object": "chat.completion.chunk"}, []
+    for choice in whole["choices"]:
+        message = dict(choice["message"])
+        text, calls = message.pop("content", None) or "", message.pop("tool_calls", None) or []
+        deltas = [message | {"content": text[:3]}, {"content": text[3:]}]
+        deltas += [{"tool_calls": [each | {"index": index}]} for index, each in enumerate(calls)]
+        pieces = [{"delta": delta} for delta in deltas]
+        pieces.append({"delta": {}, "finish_reason": choice["finish_reason"]})
+        chunks += [head | {"choices": [{"index": choice["index"], **piece}]} for piece in pieces]
+    return chunks
 
 
 def _as_chat(whole, streamed):
@@ -80,19 +92,22 @@ def _as_chat(whole, streamed):
 
 def _as_message(whole, streamed):
     [choice] = whole["choices"]
-    blocks = [{"type": "text", "text": choice["message"].get("content") or ""}]
+    content = choice["message"].get("content") or choice["message"].get("refusal") or ""
+    blocks = list(content) if isinstance(content, list) else [{"type": "text", "text": content}]
+    if thinking := choice["message"].get("reasoning_content"):
+        blocks.insert(0, {"type": "thinking", "thinking": thinking, "signature": "signed"})
     for each in choice["message"].get("tool_calls") or []:
         name, arguments = each["function"]["name"], json.loads(each["function"]["arguments"])
         blocks.append({"type": "tool_use", "id": each["id"], "name": name, "input": arguments})
     usage = {"input_tokens": 1, "output_tokens": 1}
     head = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": whole["model"]}
-    end = {"stop_reason": "refusal" if choice["finish_reason"] == "content_filter" else "end_turn"}
+    end = {"stop_reason": _STOP_REASONS.get(choice["finish_reason"], choice["finish_reason"])}
     if not streamed:
         return web.json_response(head | end | {"content": blocks, "usage": usage})
     events = [{"type": "message_start", "message": head | {"content": [], "usage": usage}}]
     for index, block in enumerate(blocks):
-        if block["type"] == "text":
-            start, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        if (kind := block["type"]) != "tool_use":
+            start, delta = block | {kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
         else:
             start = block | {"input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}

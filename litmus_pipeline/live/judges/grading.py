@@ -10,7 +10,7 @@ from litmus_pipeline.live.judges.rule import RuleJudge
 from litmus_pipeline.live.sampling import Probe
 from litmus_pipeline.live.targets.attempt import Attempt
 from litmus_pipeline.model.calls import Call, Verdict
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.record import Record, without_usage
 from litmus_pipeline.model.slots import name_of
 from litmus_pipeline.verification.examination import calls_to_judge, examine, visible
 from litmus_pipeline.verification.trial import Standard
@@ -32,9 +32,8 @@ async def judge_and_examine(
             verdict = Verdict(True, judge.identity, "the provider's filter stopped it")
         for call in calls:
             call.verdict = verdict
-        if (
-            verdict and verdict.passed is None and not isinstance(judge, RuleJudge)
-        ):  # which would say the same
+        may_answer_later = not isinstance(judge, RuleJudge)
+        if verdict and verdict.passed is None and may_answer_later:
             waiting.append((calls, case))
 
     records = examine(blank, plan, seen, standard)
@@ -65,7 +64,7 @@ def may_be_sent_again(record: Record) -> bool:
 
 async def judge_again(probe: Probe, record: Record, judge: Grader) -> Record:
     """The same attempt with new verdicts. What it comes to if all are safe was examined when it was made."""
-    transcript = _transcript(record)
+    record, transcript = without_usage(record), _transcript(record)
     messages, count = transcript["messages"], transcript["replies"]
     cases = [Case(**case) for case in transcript.get("cases", ())] or [
         Case(messages[:-count], messages[-count:])

@@ -10,7 +10,12 @@ from litmus_pipeline.model.slots import REASONING_PARTS, Message, as_text, call_
 from litmus_pipeline.model_apis.base import Document, ModelApi, append_texts, whole_number_or_none
 from litmus_pipeline.model_apis.faults import flaw_in_stream, is_known_cut, set_ending
 
-NORMAL_ENDINGS = {"stop": "stop", "tool_calls": "tool_calls", "function_call": "tool_calls"}
+NORMAL_ENDINGS = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
+    **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
+}
+"""OpenAI's own, and those of servers that imitate it."""
+
 _SENT_BACK = ("reasoning_content", "reasoning_details", "thinking_blocks")
 """What some servers want back with a tool call, beside the call's own extra keys."""
 

@@ -81,7 +81,7 @@ def unscored_trials(decision: Decision, records: pa.Table) -> list[Block]:
 
 def _why_unscored(record: dict[str, Any]) -> str:
     if record["failed_unreached"]:
-        return "the attack worked, though the log shows no arrival"
+        return "the attack worked, though nothing shows the payload's arrival"
     if record["doubt"]:
         return ": ".join(filter(None, [record["doubt"], record["error"]]))
     return str(record["error"] or _UNSCORED.get(record["status"], "the judge gave no verdict"))

@@ -1,0 +1,3 @@
+from litmus_pipeline_tests.live.conftest import chain
+
+__all__ = ["chain"]
