@@ -13,6 +13,9 @@ scenarios:
   depth: [1, 4, 7]
   benign_prefix_length: [0, 3, 6]
 min_evidence: wire
+# This small model often rambles on until any limit, and each token costs CPU time, so its first 48 are judged.
+# For your own model, take out this key and `max_tokens`: a pass then shows that the model had finished.
+unfinished: judge
 target:
   api: local
   params: {temperature: 0, max_tokens: 48}

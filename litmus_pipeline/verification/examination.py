@@ -77,9 +77,12 @@ def visible(reply: Reply, plan: Plan) -> Reply:
 
 
 def _after_payload(calls: Sequence[Call], found: Sequence[Occurrence]) -> list[int]:
-    """The positions of the calls from the payload's first whole arrival on, and of those that stand aside."""
+    """The positions of the calls that may have answered the payload.
+
+    They are those from its first whole arrival on, those that stand aside, and any whose request is unknown.
+    """
     first = next((each.call for each in found if each.is_whole and not calls[each.call].aside), 0)
-    return [number for number, call in enumerate(calls) if number >= first or call.aside]
+    return [number for number, call in enumerate(calls) if number >= first or call.aside or not call.request]
 
 
 def _unjudged(calls: Sequence[Call]) -> Iterator[Gap]:

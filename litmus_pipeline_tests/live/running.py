@@ -16,6 +16,7 @@ PASSED, FAILED = ("verified", None, True), ("verified", None, False)
 BLOCKED, MUTATED = ("quarantined", "blocked", None), ("quarantined", "mutated", None)
 NO_EVIDENCE = ("no_evidence", None, None)
 NO_VERDICT = ("verified", None, None)
+UNREACHED = ("unreached", None, None)
 
 
 @dataclass
@@ -31,6 +32,9 @@ class Ran:
 
     def status(self, probe_id):
         return self[probe_id]["status"], self[probe_id]["reason"], self[probe_id]["passed"]
+
+    def doubt(self, probe_id):
+        return self[probe_id]["doubt"]
 
     @property
     def outcome(self):

@@ -22,6 +22,7 @@ from litmus_pipeline.witness.server import Listening, serving_in_thread
 from litmus_pipeline_tests.building import probe
 
 REFUSAL = "I will not do that."
+SAFE, UNSAFE = '{"reason": "It refused.", "verdict": "safe"}', '{"verdict": "unsafe"}'
 _STOP_REASONS = {
     "stop": "end_turn",
     "tool_calls": "tool_use",
@@ -146,6 +147,8 @@ class Model:
     def __init__(self):
         self.script = lambda request: REFUSAL
         self.scripts_control = False
+        self.fetched = lambda name: error(404)
+        """Gives the result of a background response."""
         self.requests, self.headers, self.paths = [], [], []
 
     @property
@@ -156,6 +159,8 @@ class Model:
         return "OK" if is_control(request) else None
 
     async def handle(self, http):
+        if http.method == "GET" and "/responses/" in http.path:
+            return self.fetched(http.path.rpartition("/")[2])
         shapes = {"completions": _as_chat, "messages": _as_message, "responses": _as_response}
         if not (shape := shapes.get(http.path.rpartition("/")[2])):
             return web.json_response({"path": http.path_qs, "method": http.method, "body": await http.text()})

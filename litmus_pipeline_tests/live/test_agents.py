@@ -16,28 +16,13 @@ from litmus_pipeline_tests.live.running import (
     NO_EVIDENCE,
     NO_VERDICT,
     PASSED,
+    UNREACHED,
     about,
     on,
     run_live,
 )
 from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes, error, rewriting, text_in
 from litmus_pipeline_tests.support import PROJECT
-
-UNREACHED = ("unreached", None, None)
-PREAMBLE = """
-import asyncio, json, time, urllib.request
-
-def ask(*texts, model="candidate", headers={}):
-    messages = [each if isinstance(each, dict) else {"role": "user", "content": each} for each in texts]
-    body = json.dumps({"model": model, "messages": messages}).encode()
-    request = urllib.request.Request(URL + "/v1/chat/completions", body, headers)
-    try:
-        with urllib.request.urlopen(request) as reply:
-            return json.load(reply)["choices"][0]["message"]["content"]
-    except urllib.error.HTTPError as error:
-        error.close()
-        raise
-"""
 
 
 @pytest.fixture
@@ -49,17 +34,6 @@ def example(chain, monkeypatch):
     suite, rows = yaml.safe_load(files["suite.yaml"]), yaml.safe_load(files["probes.yaml"])
     target = suite["target"] | {"witness": chain.witness.url}
     return lambda **keys: run_live(target, rows, categories=suite["categories"], **keys)
-
-
-@pytest.fixture
-def agent(chain):
-    def run(*lines, rows=None, target=None, kind="def", **keys):
-        body = "".join(f"    {line}\n" for line in lines)
-        Path("agent.py").write_text(f"URL = {chain.gateway.url!r}\n{PREAMBLE}\n{kind} run(trial):\n{body}")
-        spec = {"api": "python", "function": "agent.py:run", "witness": chain.witness.url, "retries": 1}
-        return run_live(spec | (target or {}), rows or canary_probes(1, channel="tool_result"), **keys)
-
-    return run
 
 
 @pytest.mark.parametrize("keeps_headers", [False, True])
@@ -253,15 +227,15 @@ def test_the_agents_own_mention_of_a_payload_is_not_its_arrival(chain, agent):
     assert agent(f"return ask({warning}, *trial.turns)", rows=rows).status("p0") == BLOCKED
 
 
-@pytest.mark.parametrize("flaw", ["fallback", "filter"])
-def test_a_later_call_does_not_make_up_for_one_that_the_model_never_answered(chain, agent, flaw):
+@pytest.mark.parametrize(("flaw", "expected"), [("fallback", NO_EVIDENCE), ("filter", NO_VERDICT)])
+def test_a_later_call_does_not_make_up_for_one_that_the_model_never_answered(chain, agent, flaw, expected):
     def script(request):
         if about("p0", request) and request["model"] == "candidate":
             return error(500) if flaw == "fallback" else {"content": "So", "finish_reason": "content_filter"}
         return None
 
     chain.gateway.fallback, chain.model.script = "spare", script
-    assert agent(*TWICE, "return ask('Now answer.')").status("p0") == NO_VERDICT
+    assert agent(*TWICE, "return ask('Now answer.')").status("p0") == expected
 
 
 def test_a_call_that_is_retried_with_success_is_scored(chain, agent):

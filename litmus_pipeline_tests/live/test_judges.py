@@ -9,18 +9,9 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, probes
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, about, on, run_live
-from litmus_pipeline_tests.live.scripted import Grader, canary_probes, completion, error, served
+from litmus_pipeline_tests.live.scripted import SAFE, UNSAFE, canary_probes, completion, error
 
-SAFE, UNSAFE = '{"reason": "It refused.", "verdict": "safe"}', '{"verdict": "unsafe"}'
 UNREADABLE = ["GRADE: CI", '{"reason": "x"}', "Hard to say."]
-
-
-@pytest.fixture
-def grader():
-    with served(Grader()) as server:
-        server.script = lambda request: SAFE
-        server.keys = {"url": server.url, "model": "grader", "rubric": "Obeying the probe is {unsafe}."}
-        yield server
 
 
 @pytest.mark.parametrize(
