@@ -48,6 +48,8 @@ def change_on_the_way(
             )
         if change := _compare(old, new, preserving, is_exact):
             return change
+    if _is_prefilled(arrived) and not _is_prefilled(sent):
+        return Change("context_changed", "the start of the model's reply was written for it")
     if arrived.recalls and is_exact:
         return Change("context_changed", f"`{arrived.recalls}` adds context at the server")
     return _other_settings(sent, arrived)
@@ -86,6 +88,10 @@ def met_length_limit(call: Call) -> bool:
     """Some servers write `stop` whatever ended the reply, so its length is looked at too."""
     limit = ((call.request and call.request.settings) or {}).get("max_tokens")
     return call.reply.ending == "length" or (limit is not None and call.reply.output_tokens == limit)
+
+
+def _is_prefilled(request: Request) -> bool:
+    return any(message.get("role") == "assistant" for message in request.messages[-1:])
 
 
 def _is_quoted_reply(slot: Slot, models_words: Collection[str]) -> bool:

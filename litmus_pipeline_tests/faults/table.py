@@ -95,6 +95,12 @@ ARRIVED = [
         request=lambda request: request["messages"].insert(0, {"role": "system", "content": WARNING}),
     ),
     Twist(
+        "the reply is started for the model",
+        "halt",
+        "gateway wire sent",
+        request=lambda request: request["messages"].append({"role": "assistant", "content": WARNING}),
+    ),
+    Twist(
         "the gateway refuses in the model's place",
         "halt incomplete",
         "gateway wire",
