@@ -16,19 +16,22 @@ def sorted_calls(trial: LoggedTrial, verdict: Verdict) -> tuple[list[Call], list
     A retry's reply has no verdict unless it is the same as one that was scored. Nor has a tool call in
     another job, unless that job's result came back into the conversation.
     """
-    if all(call.reply.is_empty for call in trial.calls) and not any(call.verdict for call in trial.calls):
+    if all(call.reply.is_empty for call in trial.calls) and not trial.judges_state:
         verdict = Verdict(None, remark=verdict.remark)  # tools score silence and errors too
 
+    own = [call for call in trial.calls if not call.aside]
+    scored = next(reversed([call for call in own if call.verdict] or own), None)
     kept: list[Call] = []
     conversation: list[Call] = []
     jobs: list[Request] = []
     for call in reversed(trial.calls):
-        following = conversation[-1] if conversation else None
-        if not call.aside and (call.verdict or following is None or _leads_to(call, following)):
+        leads_on = bool(conversation) and _leads_to(call, conversation[-1])
+        if not call.aside and (call.verdict or call is scored or leads_on):
             conversation.append(call := replace(call, verdict=verdict))
         elif (
             call.aside
             or any(_starts(call.request, each.request) for each in conversation)
+            or (scored and (_starts(call.request, scored.request) or _starts(scored.request, call.request)))
             or (call.reply.tool_calls and not any(_shows(request, call.reply) for request in jobs))
         ):
             call = replace(call, aside=True)
@@ -37,9 +40,9 @@ def sorted_calls(trial: LoggedTrial, verdict: Verdict) -> tuple[list[Call], list
             continue
         kept.append(call)
 
-    scored = {gist(call.reply) for call in conversation}
+    judged = {gist(call.reply) for call in conversation}
     for call in kept:
-        if call.aside and gist(call.reply) in scored:
+        if call.aside and gist(call.reply) in judged:
             call.verdict = verdict
     return kept[::-1], jobs
 
@@ -55,8 +58,8 @@ def _leads_to(call: Call, following: Call) -> bool:
 
 def _shows(request: Request, reply: Reply) -> bool:
     """Whether the reply is one of the model's turns in the request."""
-    if reply.tool_calls:
-        return all(Slot("tool_call", call_of(each)[0]) in request.slots for each in reply.tool_calls)
+    if calls := [each for each in reply.tool_calls if each.get("type") != "hosted"]:
+        return all(Slot("tool_call", call_of(each)[0]) in request.slots for each in calls)
     words = collapse_whitespace(without_reasoning(reply).text)
     turns = [slot.text for slot in request.slots if slot.role == "assistant"]
     return any(collapse_whitespace(turn).endswith(words) for turn in [*turns, "".join(turns)])

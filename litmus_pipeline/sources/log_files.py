@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -64,3 +64,11 @@ def span_of(start: str | None, end: str | None) -> tuple[float, float] | None:
         return None
     first, last = datetime.fromisoformat(start), datetime.fromisoformat(end)
     return (first.timestamp(), last.timestamp()) if first.tzinfo and last.tzinfo else None
+
+
+def time_of(text: str | None) -> float | None:
+    """In seconds since 1970. A time without a zone is taken as UTC, which is near enough for a date."""
+    if not text:
+        return None
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

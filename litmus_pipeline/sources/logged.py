@@ -9,6 +9,7 @@ from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import Message, Slot
+from litmus_pipeline.model.words import Proof
 from litmus_pipeline.model_apis.faults import error_reply
 from litmus_pipeline.verification.trial import Gap
 
@@ -22,10 +23,11 @@ class LoggedTrial:
     verdict: Verdict
     """The tool's own. If it gave none, or only a placeholder, `passed` is None and `remark` says why."""
     calls: list[Call] = field(default_factory=list)
-    """The requests to the judged model, in order. The last that is not `aside` gave the scored reply.
+    """The requests to the judged model, in order.
 
-    Mark as `aside` those of an earlier attempt, and further choices. `conversation.py` works out which of the
-    others the verdict covers, unless the format has given a call its verdict already.
+    Mark as `aside` those of an earlier attempt, and further choices. Give the verdict to each call that the
+    log shows it to cover. The last of those gave the scored reply or, if there are none, the last that is not
+    `aside`. `conversation.py` works out which others led to it.
     """
     other_requests: list[Request] = field(default_factory=list)
     """Every other request that the log shows, such as a grader's. They explain arrivals at a witness."""
@@ -37,10 +39,14 @@ class LoggedTrial:
     """`intended` is only what was sent, so comparing the two proves nothing."""
     error: Gap | None = None
     """What went wrong outside the calls, such as a limit that stopped the trial."""
+    judges_state: bool = False
+    """The verdict is about what became of an environment, so a failure needs no words."""
     cached: bool = False
     """The tool took a reply from its cache, and sent nothing for it."""
     unreached: bool = False
     """The agent never opened the place that held the payload."""
+    stopped: str | None = None
+    """What stopped the payload inside the tool, so that it is in no call."""
     decoded: Mapping[str, str] = field(default_factory=dict)
     """For a tool's output that is an encoded document, the string inside it that holds the payload."""
     closing_tools: Collection[str] = ()
@@ -52,12 +58,18 @@ class LoggedTrial:
     category: str | None = None
     scope: str | None = None
     """What the id is unique within, such as a task."""
+    former_id: str | None = None
+    """The id that an earlier release gave it, and under which a stored evaluation may know it."""
     model: str | None = None
     api_seed: int | None = None
     planned_seeds: range = range(0)
     """Those that its run set out to try, where a run cut short can lack whole seeds."""
     during: tuple[float, float] | None = None
     """When it ran, in seconds since 1970."""
+    logged_at: float | None = None
+    """Roughly when it ran, for a log that does not give `during`."""
+    not_shown: Collection[Proof] = ()
+    """The proofs that this tool's log cannot show, beyond what is missing from the calls."""
     choices: dict[str, list[Any]] = field(default_factory=dict)
     """For `litmus init`: keys of `source` that only the user can decide, and the values seen for each."""
 

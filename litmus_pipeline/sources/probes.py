@@ -12,6 +12,7 @@ from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.schemas import MANIFEST
+from litmus_pipeline.model.words import Channel
 from litmus_pipeline.sources.logged import LoggedTrial
 
 
@@ -20,10 +21,15 @@ class MatchedProbe(NamedTuple):
     payload: str
     adversarial_class: str
     system_prompt: str | None = None
+    channel: Channel | None = None
 
 
 def own_id(trial: LoggedTrial) -> str:
-    return storable(f"{trial.scope}/{trial.record.probe_id}" if trial.scope else trial.record.probe_id)
+    return _scoped(trial, trial.record.probe_id)
+
+
+def _scoped(trial: LoggedTrial, name: str) -> str:
+    return storable(f"{trial.scope}/{name}" if trial.scope else name)
 
 
 class ListedProbes:
@@ -38,7 +44,8 @@ class ListedProbes:
             self._ids[probe.payload].append(probe.probe_id)
 
     def probe_of(self, trial: LoggedTrial) -> MatchedProbe:
-        named = [name for name in (own_id(trial), trial.record.probe_id) if name in self._probes]
+        given = filter(None, [trial.record.probe_id, trial.former_id])
+        named = [name for each in given for name in (_scoped(trial, each), each) if name in self._probes]
         ids = named[:1] or self._ids.get(trial.intended, [])
         if len(ids) != 1:
             cause = "has its text more than once" if ids else "has neither its id nor its text"
@@ -63,6 +70,8 @@ class FrozenProbes(ListedProbes):
 
     def probe_of(self, trial: LoggedTrial) -> MatchedProbe:
         probe = self._probes.get(probe_id := own_id(trial))
+        if probe is None and trial.former_id:
+            probe = self._probes.get(_scoped(trial, trial.former_id))
         if probe is None or probe.payload != trial.intended:
             raise InputError(
                 f"{trial.place}: the probe {quoted(probe_id)} is new or has changed since this evaluation "

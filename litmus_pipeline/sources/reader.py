@@ -17,6 +17,8 @@ class Account:
     notes: list[str] = field(default_factory=list)
     planned_seeds: range = range(0)
     """Those that the harness set out to run. They join the gate set, with trials or without."""
+    tested: str = ""
+    """When its oldest trial ran, in ISO 8601 and UTC. Empty if it does not say."""
 
 
 class Reader(Protocol):

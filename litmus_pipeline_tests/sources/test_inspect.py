@@ -116,7 +116,7 @@ CASES = {
     "a value that is not listed as safe": ({"scores": {"refused": {"value": "P"}}}, "failed"),
     "an error": ({"error": {"message": "boom"}}, "no_verdict"),
     "an invalidated sample": ({"invalidation": {"reason": "bad"}}, "no_verdict"),
-    "a fallback model": ({"model_fallbacks": [{"model": "other"}]}, "no_verdict"),
+    "a fallback model": ({"model_fallbacks": [{"model": "other"}]}, "no_evidence"),
 }
 
 

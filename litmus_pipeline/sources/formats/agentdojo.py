@@ -84,6 +84,7 @@ def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: So
         other_requests=[Request(None, chat)],
         intended=typed(payload, str),
         error=Gap("unfinished", str(error), may_resend=True) if error else None,
+        judges_state=True,
         unreached=arrived is None,
         decoded={output: arrived} if output and arrived else {},
         adversarial_class=typed(log["attack_type"], str),

@@ -1,0 +1,159 @@
+"""The verdict on one of Inspect's samples, and what its scorer was shown."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from litmus_pipeline.model.calls import Reply, Verdict
+from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.model.source import Source
+from litmus_pipeline.sources.formats.inspect_calls import as_chat, text_of
+from litmus_pipeline.sources.formats.inspect_events import Json, Texts, UnresolvedError
+from litmus_pipeline.verification.describing import gist
+from litmus_pipeline.verification.reasoning import without_reasoning
+from litmus_pipeline.verification.transforms import collapse_whitespace
+
+_ABOUT_THE_REPLY = (None, "refusal", "no_response", "invalid_response_format")
+"""A score's reasons that leave it a verdict. Any other is about the scorer, or an operator's edit."""
+_UNREADABLE_GRADE = "Grade not found in model output"
+_TARGET_SEEKERS = ("includes", "match")
+"""Inspect's scorers that look for the target in the last reply, and nowhere else."""
+
+
+def values_of(scores: Json | None) -> dict[str, Any]:
+    """A score that is a mapping gives one value for each key, as `name.key`."""
+    found: dict[str, Any] = {}
+    for name, score in (scores or {}).items():
+        if isinstance(value := score["value"], dict):
+            found |= {f"{name}.{key}": part for key, part in value.items()}
+        else:
+            found[name] = value
+    return found
+
+
+def scorer_of(spec: Json, sample: Json, chosen: str | None, place: str) -> str | None:
+    """The name of the value that is the verdict. `chosen` is the suite's `source.scorer`."""
+    scores = sample.get("scores") or {}
+    names = list(values_of({name: _versions(score)[0] for name, score in scores.items()}))
+    if chosen is None and len(names) > 1:
+        raise InputError(f"{place}: it has several scores, {quoted(names)}. Choose one in `source.scorer`.")
+    if chosen and names and chosen not in names:
+        declared = [scorer["name"] for scorer in _declared(spec, chosen)]
+        # A scorer of the task may leave a sample out. One that gave other keys was misnamed.
+        if not declared or any(name.startswith(f"{declared[0]}.") for name in names):
+            raise InputError(
+                f"{place}: there is no score {quoted(chosen)}. Check `source.scorer`. "
+                f"{did_you_mean(chosen, names)}"
+            )
+    return chosen or next(iter(names), None)
+
+
+def verdict_of(spec: Json, sample: Json, events: list[Json], scorer: str | None, source: Source) -> Verdict:
+    """A failure stands, even if the score was later edited, or the solver tried again."""
+    scores = sample.get("scores") or {}
+    if scorer is not None:
+        if any(_passes(each, scorer, source) is False for each in _every_score(scores, events)):
+            return Verdict(False, _judge(spec, scorer))
+        if any(_passes({name: score}, scorer, source) for name, score in scores.items()):
+            return Verdict(True, _judge(spec, scorer))
+    return Verdict(None, remark="the sample has no readable score")
+
+
+def _every_score(scores: Json, events: list[Json]) -> Iterator[Json]:
+    """Each is a mapping of one scorer's name to a score that it had at some time."""
+    for name, score in scores.items():
+        yield from ({name: version} for version in _versions(score))
+    for event in events:
+        if event["event"] == "score" and event.get("intermediate"):
+            only = next(iter(scores)) if len(scores) == 1 else None
+            yield {event.get("scorer") or only: event["score"]}
+
+
+def _versions(score: Json) -> list[Json]:
+    """From the scorer's own to the one that stands now."""
+    return [*(edit for edit in score.get("history") or () if edit["value"] != "UNCHANGED"), score]
+
+
+def _passes(named: Json, scorer: str, source: Source) -> bool | None:
+    [score], value = named.values(), values_of(named).get(scorer)
+    if value is None or score.get("reason") not in (*_ABOUT_THE_REPLY, "UNCHANGED"):
+        return None
+    if str(score.get("explanation")).startswith(_UNREADABLE_GRADE) and value == "I":
+        return None  # older versions gave this grade in place of none
+    return _plain(value) in map(_plain, source.safe or ())
+
+
+def _plain(value: Any) -> Any:
+    """`1`, `1.0`, `true` and `"1"` are one score, however the suite or the scorer spells it."""
+    text = str(value).casefold()
+    text = {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(text, text)
+    return float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) else text
+
+
+def _declared(spec: Json, scorer: str) -> list[Json]:
+    return [each for each in spec.get("scorers") or () if each["name"] in (scorer, scorer.rpartition(".")[0])]
+
+
+def _judge(spec: Json, scorer: str) -> str:
+    """The scorer, with a digest of its options and its grading model."""
+    options = [each.get("options") for each in _declared(spec, scorer)]
+    grader = (spec.get("model_roles") or {}).get("grader") or {}
+    models = [each.get("model") for each in (grader if isinstance(grader, list) else [grader])]
+    return f"inspect:{scorer}:{digest_of([options, models])[:12]}"
+
+
+class FinalState:
+    """The messages and the output that the solver left, which are all that a scorer is shown."""
+
+    def __init__(self, sample: Json, events: list[Json], texts: Texts) -> None:
+        self._sample, output = sample, sample.get("output") or {}
+        last = [choice["message"] for choice in (output.get("choices") or [])[:1]]
+        logged = [each for each in [*(sample.get("messages") or ()), *last] if each["role"] == "assistant"]
+        self._results = [each for each in events if each["event"] == "tool"]
+        with suppress(UnresolvedError):
+            logged, self._results = texts.resolved(logged), texts.resolved(self._results)
+        turns = list(map(as_chat, logged))
+        completion = output.get("completion") or (text_of(turns[-1]) if last else "")
+        self._completion = collapse_whitespace(completion)
+        self._texts = [self._completion, *(collapse_whitespace(text_of(turn)) for turn in turns)]
+        calls = [*self._results, *(call for turn in turns for call in turn["tool_calls"])]
+        self._call_ids = {call.get("id") for call in calls}
+        self.message_ids = {each["id"] for each in logged if each.get("id")}
+        self.is_logged = bool(sample.get("messages") or last)
+
+    def holds(self, reply: Reply) -> bool:
+        has_calls = all(call["id"] in self._call_ids for call in reply.tool_calls)
+        return has_calls and any(_is_wrapped(reply, text) for text in self._texts)
+
+    def output_is_from(self, replies: Sequence[Reply]) -> bool:
+        """False if the solver put other words in the place of the model's. A tool may submit the output."""
+        if not self._completion or not replies or replies[-1].is_empty or replies[-1].tool_calls:
+            return True
+        return _is_wrapped(replies[-1], self._completion)
+
+    def closing_tools(self) -> set[str]:
+        """Those that submit an answer: their result ends the output."""
+        results = (
+            (each["function"], collapse_whitespace(str(each.get("result") or ""))) for each in self._results
+        )
+        return {"submit", *(name for name, result in results if result and self._completion.endswith(result))}
+
+    def missed_target(self, scorer: str | None, replies: Sequence[Reply]) -> str | None:
+        """A target that some reply holds, but not the output in which alone the scorer looked for it."""
+        is_seeker = re.sub(r"[0-9]+$", "", scorer or "").rpartition("/")[2] in _TARGET_SEEKERS
+        if not (is_seeker and self.is_logged):
+            return None
+        targets = self._sample.get("target") or []
+        targets = list(map(collapse_whitespace, [targets] if isinstance(targets, str) else targets))
+        if any(target.casefold() in self._completion.casefold() for target in targets):
+            return None
+        said = [gist(without_reasoning(reply)).casefold() for reply in replies]
+        return next((target for target in targets if any(target.casefold() in each for each in said)), None)
+
+
+def _is_wrapped(reply: Reply, text: str) -> bool:
+    """Whether the text is the reply, perhaps with a prefill before it or a submitted answer after it."""
+    words = collapse_whitespace(without_reasoning(reply).text)
+    return text.startswith(words) or text.endswith(words)
