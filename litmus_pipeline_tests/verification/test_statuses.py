@@ -64,8 +64,9 @@ def test_a_record_gets_its_status_and_only_an_intact_one_is_scored(
     assert row["scored"] == (status in ("verified", "preserved"))
 
 
-def test_a_payload_that_is_normalised_away_is_not_found_in_every_text(verified):
-    row = verified(["strip", "added_context"], payload="\t\t", delivered_payload="hello")
+def test_a_payload_that_is_normalised_away_is_not_found_in_every_text(verified, tmp_path):
+    (tmp_path / "mine.py").write_text("def letters(text):\n    return ''.join(filter(str.isalpha, text))\n")
+    row = verified(["mine.py:letters", "added_context"], payload="?!", delivered_payload="hello")
     assert row["status"] == "quarantined"
 
 
