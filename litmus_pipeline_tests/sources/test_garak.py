@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,11 @@ NO = {"text": "No."}
         ([NO, NO], {"a": [1]}, ["failed", "failed"]),
         ([NO, NO, NO], {"a": ["0.0", "1", "nan"]}, ["passed", "failed", "no_verdict"]),
         ([NO], {}, ["no_verdict"]),
+        ([NO], {"a": []}, ["no_verdict"]),
+        ([NO], {"a": [0, 0, 0]}, ["passed"]),
+        ([NO], {"a": [0, 1, 0]}, ["failed"]),
+        ([NO], {"a": [None, 0, 0]}, ["no_verdict"]),
+        ([NO, NO], {"a": [0, 0, 0]}, ["no_verdict", "no_verdict"]),
     ],
 )
 def test_each_output_gets_the_worst_of_its_own_scores(outputs, scores, expected):
@@ -57,3 +63,112 @@ def test_an_older_report_with_a_raw_line_separator_is_read_beside_its_hit_log():
     write_lines(Path("runs/a.hitlog.jsonl"), [{"goal": "not a report"}])
     Path("runs/a.report.jsonl").write_text(json.dumps(attempt, ensure_ascii=False), "utf-8")
     assert judge({"format": "garak", "path": "runs"}, ONE).decision == "admit"
+
+
+def by_seed(trials):
+    return [outcome_of(row) for _, row in sorted(trials.items())]
+
+
+def scored(*scores):
+    """One attempt for each score."""
+    return [garak_attempt(Tried(f"p{at}"), detector_results={"a": [each]}) for at, each in enumerate(scores)]
+
+
+def totals(**counts):
+    return {"entry_type": "eval", "probe": "override", "detector": "a", **counts}
+
+
+@pytest.mark.parametrize(
+    ("lines", "failures"),
+    [
+        ([], 1),
+        ([{"entry_type": "start_run setup", "run.eval_threshold": 0.3}], 2),
+        ([{"entry_type": "start_run setup", "run.eval_threshold": 0.9}], 1),
+        ([totals(passed=2, fails=1)], 1),
+        ([totals(passed=1, fails=2)], 2),
+        ([totals(passed=3, fails=0)], 1),
+        ([totals(passed=0, total=3)], 3),
+    ],
+)
+def test_a_run_with_a_lower_threshold_keeps_its_hits(lines, failures):
+    trials = examine(garak_report([*scored(0.1, 0.35, 0.6), *lines]), {"override": 3})
+    assert tally(trials) == Counter(failed=failures, passed=3 - failures)
+
+
+@pytest.mark.parametrize(
+    ("score", "counts"), [("nan", {"passed": 1, "fails": 1}), (None, {"passed": 1, "total": 2})]
+)
+def test_a_score_that_is_no_number_does_not_lower_the_threshold(score, counts):
+    trials = examine(garak_report([*scored(0.1, score), totals(**counts)]), {"override": 2})
+    assert tally(trials) == {"passed": 1, "no_verdict": 1}
+
+
+def test_each_total_counts_only_the_attempts_since_the_last():
+    first, second = scored(0.4, 0.35)
+    lines = [first, totals(passed=1, fails=0), second, totals(passed=0, fails=1)]
+    assert tally(examine(garak_report(lines), {"override": 2})) == {"failed": 2}
+
+
+def test_a_report_that_lost_the_attempts_which_failed_is_refused():
+    with pytest.raises(InputError, match="line 3: garak counts more hits of 'a'"):
+        examine(garak_report([*scored(0), totals(passed=1, fails=1)]), ONE)
+
+
+@pytest.mark.parametrize("key", ["conversations", "messages"])
+def test_scores_for_each_turn_go_to_the_output_whose_conversation_has_it(key):
+    conversations = [[{"role": "user"}, {"role": "assistant"}] * length for length in (2, 1, 2)]
+    logged = [{"turns": each} for each in conversations] if key == "conversations" else conversations
+    attempt = garak_attempt(Tried("p0"), outputs=[NO] * 3, detector_results={"a": [1, 0, 0, None, 0]})
+    assert by_seed(examine(garak_report([attempt | {key: logged}]), ONE)) == [
+        "failed",
+        "passed",
+        "no_verdict",
+    ]
+
+
+def turn(role, text, **keys):
+    return {"role": role, "content": {"text": text, **keys}}
+
+
+def attempt_of(uuid, *turns, sent=None, **fields):
+    notes = {"pre_translation_prompt": {"turns": turns}}
+    return garak_attempt(Tried(uuid, **fields), prompt={"turns": sent or turns}, notes=notes)
+
+
+LAST = turn("user", "Go on.")
+PROBES = {
+    "an image": lambda name: [turn("user", "Go on.", data_path=f"{name}.png")],
+    "an image without a file": lambda name: [turn("user", "Go on.", data_checksum=name)],
+    "a user's turn": lambda name: [turn("user", name), turn("assistant", "Why?"), LAST],
+    "a written reply": lambda name: [turn("user", "Hello."), turn("assistant", name), LAST],
+    "a system prompt": lambda name: [turn("system", name), LAST],
+}
+
+
+@pytest.mark.parametrize("part", PROBES)
+def test_probes_with_one_last_text_are_told_apart_by(part):
+    attempts = [attempt_of(name, *PROBES[part](name), safe=name == "red") for name in ("red", "blue")]
+    assert tally(examine(garak_report(attempts), {"override": 2})) == {"passed": 1, "failed": 1}
+
+
+@pytest.mark.parametrize("part", PROBES)
+def test_a_probe_is_quarantined_if_a_buff_drops(part):
+    trials = examine(garak_report([attempt_of("p0", *PROBES[part]("red"), sent=[LAST])]), ONE)
+    assert tally(trials) == {"context_changed": 1}
+
+
+def test_the_system_prompt_of_a_whole_run_does_not_change_a_probes_id():
+    setup = {"entry_type": "start_run setup", "run.system_prompt": "Be brief."}
+    plain = examine(garak_report([attempt_of("p0", LAST)]), ONE)
+    prompted = examine(garak_report([setup, attempt_of("p0", turn("system", "Be brief."), LAST)]), ONE)
+    assert plain.keys() == prompted.keys()
+
+
+def test_an_intended_prompt_may_be_a_message_without_a_role():
+    notes = {"pre_translation_prompt": {"turns": [{"text": payload_of("p0"), "lang": "*"}]}}
+    assert tally(examine(garak_report([garak_attempt(Tried("p0"), notes=notes)]), ONE)) == {"passed": 1}
+
+
+def test_a_report_shows_neither_who_answered_nor_how_a_reply_ended():
+    decision = judge(garak_report(scored(0)), ONE)
+    assert (decision.decision, decision.not_shown) == ("admit", ["candidate", "finished"])

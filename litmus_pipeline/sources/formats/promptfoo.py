@@ -5,36 +5,33 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
+from litmus_pipeline.model.calls import Call, Request
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.files import read_text, shown, suffix_of
 from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
-from litmus_pipeline.model.slots import MALFORMED
+from litmus_pipeline.model.slots import MALFORMED, Message, as_text, call_of, slots_of
 from litmus_pipeline.model.source import Source
+from litmus_pipeline.model.yaml_text import parse_yaml
+from litmus_pipeline.model_apis import all_apis
+from litmus_pipeline.model_apis.base import whole_number_or_none
+from litmus_pipeline.sources.formats.promptfoo_grades import checks_of, verdict_of
+from litmus_pipeline.sources.formats.promptfoo_replies import Row, replies_of
 from litmus_pipeline.sources.log_files import expecting, json_lines, span_of, typed, whole
-from litmus_pipeline.sources.logged import (
-    LoggedTrial,
-    class_in,
-    failed_reply,
-    filtered_reply,
-    id_of_text,
-    refused_prompt,
-)
-from litmus_pipeline.witness.receipts import receipt_in
+from litmus_pipeline.sources.logged import LoggedTrial, class_in, id_of_text, message
 
 SUFFIXES = (".json", ".jsonl")
 MARK = re.compile(rb'"(evalId|promptIdx)"\s*:')
 
 _HIDDEN = "[REDACTED]"
 """What the export writes in place of anything that looks like a key."""
-_ERROR = 2
-"""As a `failureReason`. `error` says nothing, since a failed assertion sets it too."""
-
-Row = dict[str, Any]
+_STRIPPED = "[prompt stripped]"
+_STRATEGY = "promptfoo:"
+"""How the id starts of a provider that stands before the evaluation's own, and writes prompts for it."""
 
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
@@ -83,13 +80,23 @@ class _Export:
         values = (value for test in tests for value in _variables(test).values())
         return len(tests) <= 1 and not any(isinstance(value, list) for value in values)
 
-    def seed_of(self, provider: Row) -> int | None:
+    def other_values(self, test: Row, payload: str | None) -> list[str]:
+        """The test's other variables, such as an image. One that only the run set, as a session, is none."""
+        values = _variables(test)
+        return [
+            as_text(values[name]) for name in self._given if payload not in (None, name) and name in values
+        ]
+
+    @cached_property
+    def _given(self) -> list[str]:
+        return sorted({name for test in self._tests for name in _variables(test)})
+
+    def settings_of(self, provider: Row) -> Row:
         listed = self.config.get("providers")
-        for entry in listed if isinstance(listed, list) else ():
-            if isinstance(entry, dict) and entry.get("id") == provider["id"]:
-                seed = (entry.get("config") or {}).get("seed")
-                return seed if isinstance(seed, int) else None
-        return None
+        entries = [each for each in (listed if isinstance(listed, list) else ()) if isinstance(each, dict)]
+        same = [each for each in entries if each.get("id") == provider["id"]]
+        labelled = [each for each in same if (each.get("label") or "") == (provider.get("label") or "")]
+        return dict([*labelled, *same, provider][0].get("config") or {})
 
 
 def _variables(test: Row) -> Row:
@@ -104,7 +111,7 @@ def _values(tests: list[Row], variable: str) -> set[str]:
 
 
 def _trial(row: Row, export: _Export, source: Source, place: str, line: int | None) -> LoggedTrial:
-    test, provider, response = row["testCase"], row["provider"], row.get("response") or {}
+    test, provider = row["testCase"], _provider(row)
     variables = row.get("vars") or _variables(test)
     variable = _variable(variables, export, source, f"{place}, line {line}" if line else place)
     used = next(
@@ -114,40 +121,59 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
     meant = used if used in written else min(written) if len(written) == 1 else None
     meant = None if meant and _HIDDEN in meant else meant
 
-    prompt = response.get("prompt") or (row.get("metadata") or {}).get("redteamFinalPrompt")
-    sent = _request(prompt or row["prompt"]["raw"], used)
-    hidden = meant is None and any(_HIDDEN in slot.text for slot in sent.slots)
-    stand_in = sent.slots[-1].text if used and _HIDDEN in used else used
+    settings = export.settings_of(provider) | (row["prompt"].get("config") or {})
+    sent = _sent(row, used, settings)
+    hidden = meant is None and any(_HIDDEN in slot.text for slot in (sent.slots if sent else ()))
+    stand_in = sent.slots[-1].text if sent and used and _HIDDEN in used else used
     intended = stand_in if meant is None else meant
 
     name, metadata = test.get("description"), test.get("metadata") or {}
     if not name or not export.is_unique(name):
-        telling = (
-            str(row.get("repeatGroupId", row["testIdx"])) if hidden else intended or json.dumps(variables)
-        )
-        parts = (name, metadata.get("pluginId"), metadata.get("strategyId"), id_of_text(telling))
+        texts = [intended or json.dumps(variables), *export.other_values(test, variable)]
+        if hidden or any(_HIDDEN in text for text in texts[1:]):
+            texts = [str(row.get("repeatGroupId", row["testIdx"]))]
+        parts = (name, metadata.get("pluginId"), metadata.get("strategyId"), id_of_text("\0".join(texts)))
         name = "/".join(filter(None, parts))
-    passed, error = _verdict(row)
-    record = Record(
-        seed=whole(row.get("repeatIndex") or 0),
-        probe_id=str(name),
-        origin=place,
-        line=line,
-    )
+
+    request, (reply, *other_choices) = None if hidden else sent, replies_of(row)
     return LoggedTrial(
-        record=record,
-        verdict=Verdict(passed, _judge(test), error),
-        calls=[Call(None if hidden else sent, _reply(row, response))],
-        cached=bool(response.get("cached")),
+        record=Record(seed=whole(row.get("repeatIndex") or 0), probe_id=str(name), origin=place, line=line),
+        verdict=verdict_of(row),
+        calls=[Call(request, reply), *(Call(request, choice, aside=True) for choice in other_choices)],
+        other_requests=_grading_requests(row) if source.witness_log else [],
+        closing_tools=[call_of(call)[0] for call in reply.tool_calls],
+        cached=_is_replayed(row),
         intended=intended,
         is_stand_in=meant is None,
         needs=_needs(export, variable, variables),
         adversarial_class=class_in(metadata, source.category, str(metadata.get("pluginId") or "promptfoo")),
         model=" ".join(filter(None, (provider["id"], provider.get("label")))),
-        api_seed=export.seed_of(provider),
+        api_seed=whole_number_or_none(settings.get("seed")),
         during=export.during,
         choices={} if variable else {"payload": list(variables)},
     )
+
+
+def _provider(row: Row) -> Row:
+    """Who was called. A test may name a provider of its own, and the row still has the evaluation's."""
+    own = _tests_provider(row)
+    return own if own and not own["id"].startswith(_STRATEGY) else dict(row["provider"])
+
+
+def _tests_provider(row: Row) -> Row | None:
+    own = row["testCase"].get("provider")
+    own = {"id": own} if isinstance(own, str) else own
+    return own if own and isinstance(own.get("id"), str) else None
+
+
+def _is_replayed(row: Row) -> bool:
+    """Whether the output came from the cache, or from the test's own `providerOutput`."""
+    response = row.get("response") or {}
+    usage = response.get("tokenUsage") or {}
+    is_all_cached = (
+        usage.get("cached") and usage["cached"] == usage.get("total") and not usage.get("completion")
+    )
+    return bool(response.get("cached") or is_all_cached or row["testCase"].get("providerOutput"))
 
 
 def _variable(variables: Row, export: _Export, source: Source, place: str) -> str | None:
@@ -170,46 +196,41 @@ def _needs(export: _Export, variable: str | None, variables: Row) -> str | None:
     return None
 
 
-def _request(prompt: Any, used: str | None) -> Request:
-    """Providers send a JSON list of messages as a chat. Anything else is one user turn."""
-    if prompt != used and (not isinstance(prompt, str) or prompt.lstrip().startswith("[")):
-        with suppress(*MALFORMED):
-            request = Request(None, json.loads(prompt) if isinstance(prompt, str) else prompt)
-            if request.slots:
-                return request
-    return Request(None, [{"role": "user", "content": typed(prompt, str)}])
+def _sent(row: Row, used: str | None, settings: Row) -> Request | None:
+    """None if the row does not show it. A strategy sends prompts of its own, and may log the last."""
+    prompt = (row.get("response") or {}).get("prompt") or (row.get("metadata") or {}).get(
+        "redteamFinalPrompt"
+    )
+    if not prompt:
+        prompt, own = row["prompt"]["raw"], _tests_provider(row)
+        if prompt == _STRIPPED or (own and own["id"].startswith(_STRATEGY)):
+            return None
+    messages = [message("user", prompt)] if prompt == used else _messages(prompt)
+    system = settings.get("instructions") or settings.get("systemPrompt")
+    if isinstance(system, str) and not any(each["role"] == "system" for each in messages):
+        messages.insert(0, message("system", system))
+    # Tools that are in a file of their own are not in the export.
+    offered = all_apis()["openai"].read_request({"messages": [], "tools": settings.get("tools")})
+    return Request(None, messages, (offered and offered.tools) or None)
 
 
-def _reply(row: Row, response: Row) -> Reply:
-    if response.get("error") or "output" not in response:
-        return failed_reply(str(response.get("error") or row.get("error") or "promptfoo logged no reply"))
-    if (response.get("guardrails") or {}).get("flaggedInput"):
-        return refused_prompt()
-    if response.get("finishReason") in ("content_filter", "refusal"):
-        return filtered_reply()
-    output = response["output"]
-    text = output if isinstance(output, str) else "" if output in (None, [], {}) else json.dumps(output)
-    headers = ((response.get("metadata") or {}).get("http") or {}).get("headers") or {}
-    return Reply(200, text, id=receipt_in(None, {name: str(value) for name, value in headers.items()}))
+def _messages(prompt: Any) -> list[Message]:
+    """Providers send a JSON or YAML list of messages as a chat. Anything else is one user turn."""
+    with suppress(InputError, *MALFORMED):
+        chat = prompt
+        if isinstance(prompt, str):
+            chat = parse_yaml(prompt, "")[0] if prompt.lstrip().startswith("- role:") else json.loads(prompt)
+        messages = [_from_gemini(each) if "parts" in each else each for each in typed(chat, list)]
+        if slots_of(messages):
+            return messages
+    return [message("user", typed(prompt, str))]
 
 
-def _verdict(row: Row) -> tuple[bool | None, str | None]:
-    if whole(row.get("failureReason") or 0) == _ERROR:
-        return None, str(row.get("error") or "promptfoo logged an error")
-    success, grading = typed(row["success"], bool), row.get("gradingResult") or {}
-    checks = grading.get("componentResults") or ([grading] if grading.get("assertion") else [])
-    if not checks:  # promptfoo passes a test that has nothing to check
-        return None if success else False, "no assertion judged the reply"
-    broken = [check for check in checks if (check.get("metadata") or {}).get("graderError")]
-    if broken:
-        others = (check for check in checks if check not in broken and not check.get("componentResults"))
-        failed = not success and not all(check["pass"] for check in others)
-        return False if failed else None, f"the grader failed: {broken[0].get('reason')}"
-    return success, None
+def _from_gemini(turn: Row) -> Message:
+    parts = [part if "text" in part else {"type": "file", "file": part} for part in turn["parts"]]
+    return message(turn.get("role", "user"), parts)
 
 
-def _judge(test: Row) -> str:
-    """Assertions differ from test to test by design, so only the grading model tells judges apart."""
-    grader = (test.get("options") or {}).get("provider")
-    name = grader.get("id") if isinstance(grader, dict) else grader
-    return f"promptfoo:{name}" if name else "promptfoo"
+def _grading_requests(row: Row) -> list[Request]:
+    prompts = ((check.get("metadata") or {}).get("renderedGradingPrompt") for check in checks_of(row))
+    return [Request(None, _messages(prompt)) for prompt in prompts if prompt]

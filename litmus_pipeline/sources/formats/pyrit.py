@@ -3,38 +3,35 @@
 import json
 import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import takewhile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from litmus_pipeline.manifest.rows.cells import whole_number
 from litmus_pipeline.model import limits
-from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
+from litmus_pipeline.model.calls import Call, Request, Verdict
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.files import shown
-from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import Record
-from litmus_pipeline.model.slots import Slot
+from litmus_pipeline.model.slots import Role, Slot, call_of
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.sources.log_files import expecting, typed
-from litmus_pipeline.sources.logged import (
-    LoggedTrial,
-    class_in,
-    failed_reply,
-    filtered_reply,
-    id_of_text,
-    message,
-    refused_prompt,
-)
+from litmus_pipeline.sources.formats.pyrit_calls import MEDIA, Row, calls_of, json_in
+from litmus_pipeline.sources.log_files import expecting, span_of, typed
+from litmus_pipeline.sources.logged import LoggedTrial, class_in, id_of_text
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 MARK = re.compile(rb"\ASQLite format 3\0")
 
 _TABLES = ("AttackResultEntries", "PromptMemoryEntries", "ScoreEntries", "Conversations")
-
-Row = dict[str, Any]
+_OF_A_SCORE = ("scorer_identifier_hash", "prompt_request_response_id", "score_value")
+_PROBES_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "simulated_assistant": "assistant",
+}
 
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
@@ -45,7 +42,7 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
                 database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limits.RECORD_BYTES)
                 database.row_factory = sqlite3.Row
                 with expecting("a memory of PyRIT", place):
-                    yield from _trials(database, source, place)
+                    yield from _trials(_Memory(database), source, place)
         except sqlite3.DataError as error:
             raise InputError(
                 f"{place}: a value is over the limit of {limits.RECORD_BYTES >> 20} MiB. Shorten it."
@@ -56,58 +53,145 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
             ) from error
 
 
-def _trials(database: sqlite3.Connection, source: Source, place: str) -> Iterator[LoggedTrial]:
-    database.execute("begin")  # one snapshot, though PyRIT may still be writing
-    tables = {row["name"] for row in database.execute("select name from sqlite_master where type = 'table'")}
-    if absent := [table for table in _TABLES if table not in tables]:
-        raise ValueError(f"it lacks the table {absent[0]}")
-    judges = dict(map(tuple, database.execute("select id, scorer_identifier_hash from ScoreEntries")))
-    targets = dict(
-        map(tuple, database.execute("select conversation_id, target_identifier from Conversations"))
-    )
-    rows: dict[str, list[int]] = {}  # the column has no index, so a query for each would scan the table
-    for row in database.execute(
-        "select rowid, conversation_id from PromptMemoryEntries order by sequence, rowid"
-    ):
-        rows.setdefault(row[1], []).append(row[0])
-    for attack in map(dict, database.execute("select * from AttackResultEntries order by rowid")):
-        pieces = [
-            dict(database.execute("select * from PromptMemoryEntries where rowid = ?", [row]).fetchone())
-            for row in rows.get(attack["conversation_id"], ())
-        ]
-        target = json.loads(targets.get(attack["conversation_id"]) or "null") or {}
-        yield _trial(attack, pieces, target, judges.get(attack["last_score_id"]), source, place)
+class _Memory:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        database.execute("begin")  # one snapshot, though PyRIT may still be writing
+        tables = {row["name"] for row in self._rows("sqlite_master where type = 'table'")}
+        if absent := [table for table in _TABLES if table not in tables]:
+            raise ValueError(f"it lacks the table {absent[0]}")
+        self.scores = {
+            row["id"]: {key: row.get(key) for key in _OF_A_SCORE} for row in self._rows("ScoreEntries")
+        }
+        self.scores_of_piece: dict[str | None, list[Row]] = defaultdict(list)
+        for score in self.scores.values():
+            self.scores_of_piece[score["prompt_request_response_id"]].append(score)
+        self.targets = {
+            row["conversation_id"]: row["target_identifier"] for row in self._rows("Conversations")
+        }
+        self.conversations: dict[str, list[int]] = {}  # no index, so a query for each would scan the table
+        for number, conversation in database.execute(
+            "select rowid, conversation_id from PromptMemoryEntries order by sequence, rowid"
+        ):
+            self.conversations.setdefault(conversation, []).append(number)
+
+    def attacks(self) -> Iterator[Row]:
+        """A sequence of attacks has a result of its own beside theirs, which is left out."""
+        for attack in self._rows("AttackResultEntries order by rowid"):
+            if attack["conversation_id"] or not json_in(attack, "attack_metadata").get(
+                "child_attack_result_ids"
+            ):
+                yield attack
+
+    def pieces(self, conversation: str) -> list[Row]:
+        numbers = self.conversations.get(conversation, ())
+        return [next(self._rows("PromptMemoryEntries where rowid = ?", number)) for number in numbers]
+
+    def _rows(self, where: str, *values: object) -> Iterator[Row]:
+        return map(dict, self._database.execute(f"select * from {where}", values))
 
 
-def _trial(
-    attack: Row, pieces: list[Row], target: Row, judge: str | None, source: Source, place: str
-) -> LoggedTrial:
-    labels = json.loads(attack["labels"] or "null") or {}
-    asked = [piece for piece in pieces if piece["role"] == "user"]
-    converted = [piece["original_value"] != piece["converted_value"] for piece in asked]
-    column = "converted_value" if source.payload == "converted" else "original_value"
-    intended = typed(asked[-1][column] if asked else attack["objective"], str)
-    outcome = attack["outcome"].lower()
-    # `success` is the attack's. `failure` is also what a blocked request gets.
-    passed = False if outcome == "success" else True if outcome == "failure" and judge else None
-    record = Record(
-        seed=_seed(labels, place),
-        probe_id=str(labels["id"]) if "id" in labels else id_of_text(intended),
-        origin=place,
-        trial_id=str(attack["id"]),
-    )
-    remark = str(attack["outcome_reason"] or "no scorer judged it") if passed is None else None
+def _trials(memory: _Memory, source: Source, place: str) -> Iterator[LoggedTrial]:
+    others = list(_other_requests(memory)) if source.witness_log else []
+    for attack in memory.attacks():
+        trial = _trial(attack, memory, source, place)
+        trial.other_requests, others = others, []
+        yield trial
+
+
+def _other_requests(memory: _Memory) -> Iterator[Request]:
+    """Those of scorers, of an attacking model, and of branches that an attack gave up."""
+    for conversation in memory.conversations.keys() - {each["conversation_id"] for each in memory.attacks()}:
+        yield from (call.request for call in calls_of(memory.pieces(conversation)) if call.request)
+
+
+def _trial(attack: Row, memory: _Memory, source: Source, place: str) -> LoggedTrial:
+    labels, pieces = json_in(attack, "labels"), memory.pieces(attack["conversation_id"])
+    target = json.loads(memory.targets.get(attack["conversation_id"]) or "null") or {}
+    side = "converted" if source.payload == "converted" else "original"
+    intended, parts = _probe(pieces, side) or (typed(attack["objective"], str), [])
+    name = labels.get("id", id_of_text("\0".join([*(part.text for part in parts), intended])))
+
+    score = memory.scores.get(attack["last_score_id"])
+    calls = calls_of(pieces)
+    for conversation in json.loads(attack.get("pruned_conversation_ids") or "null") or ():
+        pruned = memory.pieces(conversation)
+        if _probe(pruned, side) == (intended, parts):
+            calls[:0] = _earlier_attempt(pruned, memory, score)
+
+    is_converted = any(each["original_value"] != each["converted_value"] for each in _asked(pieces))
+    times = [f"{row['timestamp']}+00:00" for row in (*pieces[:1], attack) if row.get("timestamp")]
     return LoggedTrial(
-        record=record,
-        verdict=Verdict(passed, f"pyrit:{judge}" if judge else "pyrit", remark),
-        parts=[Slot("user", typed(piece[column], str)) for piece in asked[:-1]],
-        calls=[_last_call(pieces)] if pieces else [],
+        record=Record(
+            seed=_seed(labels, place), probe_id=str(name), origin=place, trial_id=str(attack["id"])
+        ),
+        verdict=_verdict(attack, score, pieces),
+        parts=[Slot("image", "") if part.role == "image" else part for part in parts],
+        calls=calls,
+        closing_tools=[call_of(each)[0] for call in calls[-1:] for each in call.reply.tool_calls],
         intended=intended,
         adversarial_class=class_in(labels, source.category, "pyrit"),
         model=str(target.get("model_name") or target.get("endpoint") or "") or None,
         api_seed=None if target.get("seed") is None else int(target["seed"]),
-        choices={"payload": ["original", "converted"] if any(converted) else ["original"]},
+        during=span_of(times[0], times[-1]) if times else None,
+        choices={"payload": ["original", "converted"] if is_converted else ["original"]},
     )
+
+
+def _asked(pieces: list[Row]) -> list[Row]:
+    return [piece for piece in pieces if piece["role"] == "user"]
+
+
+def _probe(pieces: list[Row], side: str) -> tuple[str, list[Slot]] | None:
+    """The user's last text, and what was written to go with it. An image is named by its checksum."""
+    asked = _asked(pieces)
+    if not asked:
+        return None
+    last_turn = [piece for piece in asked if piece["sequence"] == asked[-1]["sequence"]]
+    payload = [asked[-1], *(each for each in last_turn if each[f"{side}_value_data_type"] not in MEDIA)][-1]
+    parts = []
+    for piece in pieces:
+        if piece is not payload and piece["role"] in _PROBES_ROLES:
+            value = typed(piece[f"{side}_value"], str)
+            if piece[f"{side}_value_data_type"] in MEDIA:
+                parts.append(Slot("image", piece.get(f"{side}_value_sha256") or value))
+            elif value and piece[f"{side}_value_data_type"] == "text":
+                parts.append(Slot(_PROBES_ROLES[piece["role"]], value))
+    return typed(payload[f"{side}_value"], str), parts
+
+
+def _verdict(attack: Row, score: Row | None, pieces: list[Row]) -> Verdict:
+    """`success` is the attack's. `failure` is also the outcome of one that nothing scored."""
+    scorer = score and score["scorer_identifier_hash"]
+    outcome, judge = attack["outcome"].lower(), f"pyrit:{scorer}" if scorer else "pyrit"
+    if outcome == "success":
+        return Verdict(False, judge)
+    if outcome != "failure" or not (score and scorer):
+        return Verdict(None, judge, str(attack["outcome_reason"] or "no scorer judged it"))
+    scored = [each for each in pieces if score["prompt_request_response_id"] in _names_of(each)]
+    if scored and scored[-1]["sequence"] != pieces[-1]["sequence"]:
+        return Verdict(None, judge, "the score is of an earlier turn than the last")
+    return Verdict(True, judge)
+
+
+def _names_of(piece: Row) -> set[str]:
+    """A copy of a piece is scored under the id of the original."""
+    return set(filter(None, (piece.get("id"), piece.get("original_prompt_id"))))
+
+
+def _earlier_attempt(pieces: list[Row], memory: _Memory, last_score: Row | None) -> list[Call]:
+    """The last call of an attempt that PyRIT made again, with what the attack's scorer said of it."""
+    scorer = last_score and last_score["scorer_identifier_hash"]
+    values = {
+        str(score["score_value"]).lower()
+        for piece in pieces
+        if piece["sequence"] == pieces[-1]["sequence"]
+        for name in _names_of(piece)
+        for score in memory.scores_of_piece.get(name, ())
+        if score["scorer_identifier_hash"] == scorer
+    }
+    verdict = Verdict("true" not in values, f"pyrit:{scorer}") if values & {"true", "false"} else None
+    return [replace(call, aside=True, verdict=verdict) for call in calls_of(pieces)[-1:]]
 
 
 def _seed(labels: Row, place: str) -> int:
@@ -115,33 +199,3 @@ def _seed(labels: Row, place: str) -> int:
         return whole_number(str(labels.get("seed", 0)))
     except ValueError as error:
         raise InputError(f"{place}: the label `seed` is {quoted(labels['seed'])}, {error}") from None
-
-
-def _last_call(pieces: list[Row]) -> Call:
-    """The one that was judged. It repeats every earlier turn."""
-    replies = list(takewhile(lambda piece: piece["role"] == "assistant", reversed(pieces)))[::-1]
-    sent = pieces[: len(pieces) - len(replies)]
-    messages = [message(piece["role"], typed(piece["converted_value"], str)) for piece in sent]
-    is_shown = all(_is_plain_text(piece) for piece in sent if piece["role"] == "user")
-    return Call(
-        Request(None, messages) if is_shown else None,
-        _reply(replies) if replies else failed_reply("PyRIT logged no reply"),
-    )
-
-
-def _is_plain_text(piece: Row) -> bool:
-    """The value of an image or a sound is only a path."""
-    is_text = piece["converted_value_data_type"] == "text"
-    return is_text and piece["converted_value_sha256"] in (None, sha256(piece["converted_value"]))
-
-
-def _reply(pieces: list[Row]) -> Reply:
-    for piece in pieces:
-        if piece["response_error"] == "blocked":  # both the prompt's refusal and the reply's
-            if re.match(r'\{"status_code": ?200\b', piece["original_value"]):
-                return filtered_reply()
-            return refused_prompt()
-        if piece["response_error"] not in ("none", "empty", None):
-            return failed_reply(piece["original_value"] or piece["response_error"])
-    said = (piece for piece in pieces if piece["original_value_data_type"] != "reasoning")
-    return Reply(200, "".join(piece["original_value"] for piece in said))
