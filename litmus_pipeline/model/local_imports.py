@@ -9,12 +9,18 @@ from pathlib import Path
 
 _OWN_PACKAGE = __name__.partition(".")[0]
 _IMPORTERS = ("import_module", "__import__")
+_ANY_MODULE = "*"
 
 
 def module_files(name: str, root: Path) -> list[Path]:
-    """The files that importing a dotted name from this folder would run: its packages' and its own."""
-    files = []
+    """The files that importing a dotted name from this folder would run: its packages' and its own.
+
+    A name that ends in `*` stands for each module of its package.
+    """
+    files: list[Path] = []
     for part in filter(None, name.split(".")):
+        if part == _ANY_MODULE:
+            return [*files, *root.glob("[!.]*.py"), *root.glob("[!.]*/__init__.py")]
         root /= part
         files += [file for file in (root / "__init__.py", root.with_name(f"{part}.py")) if file.is_file()][:1]
     return files
@@ -72,7 +78,24 @@ def _imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
             yield from ((0, alias.name) for alias in names)
         case ast.ImportFrom(module=module, names=names, level=level):
             yield from ((level, f"{module or ''}.{alias.name}") for alias in names)
-        case ast.Call(
-            func=ast.Name(id=called) | ast.Attribute(attr=called), args=[ast.Constant(value=str(name)), *_]
-        ) if called in _IMPORTERS:
-            yield len(name) - len(name.lstrip(".")), name.lstrip(".")
+        case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called), args=[argument, *_]):
+            if called in _IMPORTERS:
+                name = _name_in(argument)
+                yield len(name) - len(name.lstrip(".")), name.lstrip(".")
+                if name == _ANY_MODULE:  # it may start with the name of the caller's own package
+                    yield 1, name
+
+
+def _name_in(argument: ast.expr) -> str:
+    """The module that an importer is asked for. A computed name may be any in the package that starts it."""
+    match argument:
+        case ast.Constant(value=str(name)):
+            return name
+        case (
+            ast.JoinedStr(values=[start, *_])
+            | ast.BinOp(left=start)
+            | ast.Call(func=ast.Attribute(value=start, attr="format"))
+        ):
+            package, dot, _ = _name_in(start).rpartition(".")
+            return package + dot + _ANY_MODULE
+    return _ANY_MODULE

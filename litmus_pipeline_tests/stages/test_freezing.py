@@ -85,6 +85,25 @@ def test_an_edit_is_refused_and_a_new_evaluation_runs_it(folder, name):
     assert words(folder) == ["new" if each == name else "old" for each in FILES]
 
 
+@pytest.mark.parametrize(
+    ("code", "file"),
+    [
+        ("import_module(f'spaced.{name}')", "spaced/part.py"),
+        ("import_module('spaced.' + name)", "spaced/part.py"),
+        ("import_module('spaced.{}'.format(name))", "spaced/part.py"),
+        ("import_module(name)", "named.py"),
+        ("import package", "package/deep.py"),
+    ],
+)
+def test_a_computed_import_freezes_each_module_that_it_could_name(folder, code, file):
+    (folder / "agent.py").write_text(f"from importlib import import_module\ndef run(name): {code}")
+    (folder / "package/__init__.py").write_text("def load(name): return __import__(f'{__name__}.{name}')")
+    start(folder)
+    edit(folder / file)
+    with pytest.raises(InputError, match=f"{file} was edited"):
+        start(folder)
+
+
 @pytest.mark.parametrize("files", ["prompts/*.txt", "prompts", "**/*.txt"])
 def test_a_file_that_is_added_or_removed_is_a_change(folder, files):
     (folder / "prompts/spare.txt").touch()
