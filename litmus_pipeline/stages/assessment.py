@@ -15,6 +15,7 @@ from litmus_pipeline.model.words import Evidence, Proof, weakest
 from litmus_pipeline.stages.notes import manifest_notes, model_of, notes_of
 from litmus_pipeline.store.checksummed import damaged, load
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.versions import from_stored
 from litmus_pipeline.verification.scrub_rate import halt_reasons, scrub_counts
 
 
@@ -119,7 +120,7 @@ def _read_seed(evaluation: Evaluation, seed: int, found: _Findings) -> None:
 def _recorded_halt(evaluation: Evaluation) -> Decision:
     halts = list(evaluation.halts())
     scrub = {
-        (count["seed"], count["adversarial_class"]): ScrubCount(**count)
+        (count["seed"], count["adversarial_class"]): from_stored(ScrubCount, count)
         for halt in halts
         for count in halt["scrub"]
     }

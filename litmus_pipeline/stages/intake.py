@@ -16,6 +16,7 @@ from litmus_pipeline.sources import resuming
 from litmus_pipeline.sources.finding import NoFilesError, fingerprint
 from litmus_pipeline.sources.opening import open_source, source_files
 from litmus_pipeline.sources.reader import Account, Reader
+from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.notes import model_of, notes_of
 from litmus_pipeline.stages.rejudging import StoredEvidence
 from litmus_pipeline.store.evaluation import Evaluation
@@ -78,6 +79,8 @@ def take_in(
             if not (launch.rejudge or isinstance(error, NoFilesError)):
                 evaluation.begin_intake()
             raise
+        if _was_decided_in_format_1(store, evaluation, mark):
+            evaluation.finish_intake(mark, evaluation.seeds())
         if evaluation.holds_source(mark, seed):
             return
         evaluation.begin_intake()
@@ -88,6 +91,18 @@ def take_in(
                 resuming.check_resumed(suite.source, stored, read)
             refuse_surplus(intake, evaluation.frozen.expectations, evaluation)
             commit(evaluation, intake)
+
+
+def _was_decided_in_format_1(store: Store, evaluation: Evaluation, mark: str) -> bool:
+    """Whether an earlier release read this same source, and its decision shows that nothing is lost.
+
+    Such an evaluation keeps its decision, so today's readers must not add their own account of its trials.
+    """
+    return (
+        evaluation.intake_is_of_format_1()
+        and evaluation.last_intake() == mark
+        and current_decision(store, evaluation.name).decision != "stale"
+    )
 
 
 def _stored(evaluation: Evaluation, seed: int, columns: list[str]) -> pa.Table:

@@ -26,6 +26,7 @@ from litmus_pipeline.store.checksummed import (
     load,
     load_exactly,
 )
+from litmus_pipeline.store.documents import Documents
 from litmus_pipeline.store.evidence import SeedEvidence
 from litmus_pipeline.store.folder import Folder
 from litmus_pipeline.store.journal import Journal, check_journal, journal_files, read_journal, remove_journal
@@ -49,6 +50,7 @@ _last_manifest: dict[str, pa.Table] = {}
 class Evaluation:
     def __init__(self, folder: Folder, terms: StoredFile, ledger_copy: Folder) -> None:
         self.folder, self._ledger_copy = folder, ledger_copy
+        self._documents = Documents(folder, folder / "ledger", ledger_copy)
         document = terms.document()
         check_format(document.get("format", 1), f"The evaluation at {folder}")
         self.frozen = from_stored(Frozen, document)
@@ -72,11 +74,10 @@ class Evaluation:
         return table
 
     def document(self, name: str) -> dict[str, Any] | None:
-        file = load(self.folder, f"{name}.json")
-        return file.document() if file else None
+        return self._documents.read(name)
 
     def write_document(self, name: str, document: Mapping[str, Any]) -> None:
-        self.folder.write(f"{name}.json", encode_document(document).content)
+        self._documents.write(name, document)
 
     def launch(self) -> Launch:
         if (document := self.document("launch")) is None:
@@ -121,13 +122,21 @@ class Evaluation:
         for seed in spool.seeds():
             evidence = self.delivered(seed).surviving()
             for file in spool.files(seed):
-                evidence.add(file)
-        parts = {seed: self.delivered(seed).surviving().parts for seed in spool.seeds()}
+                evidence.add(file, from_source=True)
+        self.finish_intake(fingerprint, spool.seeds())
+
+    def finish_intake(self, fingerprint: str, seeds: Iterable[int]) -> None:
+        """Record that these seeds' files hold the whole source."""
+        parts = {seed: self.delivered(seed).surviving().parts for seed in seeds}
         self.write_document("intake", {"fingerprint": fingerprint, "parts": parts})
 
     def last_intake(self) -> str | None:
         """The fingerprint of the source when it was last added whole."""
         return (self.document("intake") or {}).get("fingerprint")
+
+    def intake_is_of_format_1(self) -> bool:
+        """Whether the last intake did not list its files, so that it cannot show their loss."""
+        return "parts" not in (self.document("intake") or {})
 
     def holds_source(self, fingerprint: str, seed: int | None = None) -> bool:
         """Whether this source was added whole, and the files of one seed, or of all, are still there."""

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.masks import not_
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
 from litmus_pipeline.store.checksummed import StoredFile, encode_table, load_exactly
+from litmus_pipeline.store.duplicates import without_stored, without_those_of_format_1
 from litmus_pipeline.store.folder import Folder
 from litmus_pipeline.store.ledger import SeedLedger
 
 _DIGEST = "[0-9a-f]{64}"
-_CONTENT = [name for name in DELIVERED_PAYLOADS.columns if name not in ("origin", "line")]
 
 
 class SeedEvidence:
@@ -51,14 +49,12 @@ class SeedEvidence:
         """Put the seed in the gate set, whether or not it ever gets a trial."""
         self._ledger.write("joined")
 
-    def add(self, file: StoredFile) -> None:
+    def add(self, file: StoredFile, *, from_source: bool = False) -> None:
         """Store the records that the seed lacked, so a source may be read any number of times."""
         if self.parts:
-            records = file.table(DELIVERED_PAYLOADS)
-            for stored in self.surviving().files():
-                columns = _compared_columns(stored)
-                known = _keys(stored.table(DELIVERED_PAYLOADS, columns))
-                records = records.filter(not_(pc.is_in(_keys(records.select(columns)), known)))
+            records = without_stored(file.table(DELIVERED_PAYLOADS), self.surviving().files())
+            if from_source and len(records):
+                records = without_those_of_format_1(records, self.surviving().files())
             if not len(records):
                 return
             file = encode_table(DELIVERED_PAYLOADS, records)
@@ -67,23 +63,3 @@ class SeedEvidence:
 
     def _present(self) -> set[str]:
         return {name.removesuffix(".parquet") for name in self._files.names(rf"{_DIGEST}\.parquet")}
-
-
-def _compared_columns(stored: StoredFile) -> list[str]:
-    """The columns that tell whether a file holds a record, wherever it was read.
-
-    An earlier release wrote fewer of them, and may have laid the same conversation out differently.
-    """
-    held = stored.column_names()
-    if held >= set(_CONTENT):
-        return _CONTENT
-    return [name for name in _CONTENT if name in held and name != "transcript"]
-
-
-def _keys(records: pa.Table) -> Any:
-    """Equal for equal rows. Lengths keep the columns apart."""
-    pieces = []
-    for column in records.columns:
-        text = (pc.binary_join(column, "\0") if pa.types.is_list(column.type) else column).cast(pa.string())
-        pieces += [pc.binary_length(text).cast(pa.string()), text]
-    return pc.binary_join_element_wise(*pieces, ":", null_handling="replace")

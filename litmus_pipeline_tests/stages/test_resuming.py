@@ -43,7 +43,7 @@ def test_evidence_that_no_cell_counts_yet_is_never_admitted(evaluation, tmp_path
 
 
 def test_a_source_that_was_only_partly_stored_is_never_admitted(evaluation, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise StoreError("disk full")
 
     assert evaluation(records())

@@ -10,13 +10,21 @@ import pytest
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, MANIFEST, QUARANTINE, VERIFIED_TRIALS
-from litmus_pipeline.store.checksummed import load
+from litmus_pipeline.sources.finding import fingerprint
+from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store.evaluation import DERIVED
 from litmus_pipeline.store.root import FORMAT, Store
 from litmus_pipeline.store.terms import Frozen, Launch
-from litmus_pipeline_tests.building import codes, run_stages, write_suite
-from litmus_pipeline_tests.live.scripted import canary_probes, chain
-from litmus_pipeline_tests.store.make_released_store import RECORDS, make
+from litmus_pipeline_tests.building import codes, run_stages
+from litmus_pipeline_tests.live.scripted import chain
+from litmus_pipeline_tests.store.make_released_store import (
+    RECORDS,
+    TOOLS,
+    addresses,
+    live_suite,
+    make,
+    write_log,
+)
 
 RELEASED = sorted(folder.name for folder in Path(__file__).parent.glob("format-*"))
 
@@ -70,7 +78,7 @@ def test_an_evaluation_resumes_under_its_suite(decisions, name):
 
 def test_reading_a_store_or_being_refused_writes_nothing_to_it(decisions, litmus):
     before = contents()
-    for name in RECORDS:
+    for name in decisions:
         for command in (["status"], ["report"], ["explain"], ["compare", "admitted"]):
             assert litmus(*command, name).code != 4
         assert litmus("replay", name, "p1").code != 4
@@ -80,25 +88,50 @@ def test_reading_a_store_or_being_refused_writes_nothing_to_it(decisions, litmus
     assert contents() == before
 
 
-def test_a_live_evaluation_that_was_killed_resumes_without_sending_a_finished_trial(decisions):
-    folder = Store().open("live").folder
-    stored = load(
-        folder / "delivered_payloads/0", next((folder.local / "delivered_payloads/0").iterdir()).name
-    )
-    finished = stored.table(DELIVERED_PAYLOADS, sorted(stored.column_names())).to_pylist()[0]
-    line = {name: value for name, value in finished.items() if value is not None} | {
-        "seed": 1,
-        "passed": False,
-    }
-    (folder.local / "journal/1").mkdir(parents=True)
-    (folder.local / "journal/1/1700000000000000000-0123abcd.jsonl").write_text(json.dumps(line) + "\n")
-
+def test_a_killed_evaluation_resumes_without_sending_a_finished_trial(decisions, litmus):
+    assert litmus("status", "killed", "--json").json["decision"] == decisions["killed"]["decision"] == "stale"
     with chain() as parts:
-        decision = run_stages(
-            write_suite(Path("live"), None, canary_probes(2), target=parts.target()), "live"
-        )
-    assert (codes(decision), len(parts.model.trials)) == (["below_floor"], 1)
-    assert [(cell.scored, cell.passed) for cell in decision.cells] == [(2, 2), (2, 1)]
+        decision = run_stages(live_suite("killed", **addresses(parts)), "killed")
+    assert (codes(decision), len(parts.model.trials)) == (["below_floor"], 2)
+    assert [(cell.scored, cell.passed) for cell in decision.cells] == [(3, 2)]
+    assert len(Store().open("killed").evidence(0)) == 3
+
+
+@pytest.mark.parametrize("name", ["live", "agent"])
+def test_a_live_evaluation_takes_a_new_seed_and_sends_no_other(decisions, monkeypatch, name):
+    with chain() as parts:
+        monkeypatch.setenv("GATEWAY_URL", parts.gateway.url)
+        decision = run_stages(live_suite(name, **addresses(parts)), name, seeds=[1])
+    assert (decision.decision, len(decision.cells), len(parts.model.trials)) == ("admit", 2, 2)
+
+
+@pytest.mark.parametrize("decisions", ["format-1"], indirect=True)
+class TestFormat1:
+    @pytest.mark.parametrize("name", RECORDS)
+    def test_what_was_never_checked_is_not_shown(self, decisions, name):
+        stored = current_decision(Store(), name)
+        resumed = run_stages(Path(name, "suite.yaml"), name, candidate=stored.provenance.candidate)
+        assert stored.not_shown == resumed.not_shown == ["candidate", "finished", "judged", "armed"]
+
+    def test_a_source_that_has_not_changed_is_not_read_by_newer_rules(self, decisions):
+        source = Path("admitted/records.jsonl").absolute()
+        source.write_text("Today's reader refuses this.")
+        Store().open("admitted").write_document("intake", {"fingerprint": fingerprint([source])})
+        assert run_stages(Path("admitted/suite.yaml"), "admitted", candidate="4be64c3")
+
+    def test_a_source_that_has_not_changed_gives_again_what_a_backup_lacks(self, decisions):
+        evaluation, source = Store().open("blocked"), Path("blocked/records.jsonl").absolute()
+        evaluation.write_document("intake", {"fingerprint": fingerprint([source])})
+        for name in ("delivered_payloads", "ledger", *(schema.name for schema in DERIVED)):
+            evaluation.folder.remove(name)
+        assert "below_floor" in codes(run_stages(Path("blocked/suite.yaml"), "blocked"))
+
+    @pytest.mark.parametrize("tool", TOOLS)
+    def test_a_log_adds_the_failure_that_it_has_gained(self, decisions, tool):
+        shutil.rmtree(tool)
+        write_log(tool, failed={"p1", "p2"})
+        [cell] = run_stages(Path(tool, "suite.yaml"), tool).cells
+        assert (cell.passed, len(Store().open(tool).evidence(0))) == (1, 4)
 
 
 def test_every_field_and_column_that_an_older_store_lacks_has_a_default(decisions):
@@ -121,6 +154,6 @@ def required(kind):
 def test_the_script_makes_a_store_with_each_kind_of_decision(tmp_path):
     make(tmp_path / "made")
     decisions = json.loads((tmp_path / "made/decisions.json").read_text())
-    assert [decisions[name]["decision"] for name in RECORDS] == ["admit", "block", "halt", "admit"]
+    assert {each["decision"] for each in decisions.values()} == {"admit", "block", "halt", "stale"}
     files = [path for path in (tmp_path / "made").rglob("*") if path.is_file()]
     assert not [path for path in files if str(tmp_path).encode() in path.read_bytes()]

@@ -1,6 +1,7 @@
 """A release may add a column or a field, and still use what an earlier one stored."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -23,20 +24,58 @@ def trial(**fields):
     return Record(seed=1, probe_id="p0", origin="log", delivered_payload="text", judge="rule", **fields)
 
 
-def add(evaluation, *trials):
-    evaluation.delivered(1).add(encode_table(DELIVERED_PAYLOADS, records_table(trials)))
+def add(evaluation, *trials, **how):
+    evaluation.delivered(1).add(encode_table(DELIVERED_PAYLOADS, records_table(trials)), **how)
 
 
-def test_a_record_that_is_read_again_with_new_columns_is_not_stored_twice(stored):
-    columns = {name: column for name, column in DELIVERED_PAYLOADS.columns.items() if name not in EXAMINED}
+def add_without(lacking, evaluation, *trials):
+    """As a release would that had none of these columns."""
+    columns = {name: column for name, column in DELIVERED_PAYLOADS.columns.items() if name not in lacking}
     older = TableSchema(DELIVERED_PAYLOADS.name, "", columns, {})
-    table = records_table([trial(passed=True, transcript="{}")]).select(list(columns))
-    stored.delivered(1).add(encode_table(older, table))
+    evaluation.delivered(1).add(encode_table(older, records_table(trials).select(list(columns))))
 
-    examined = {"models": ["candidate"], "not_shown": [], "transcript": '{"calls": []}'}
+
+def test_a_record_that_is_read_again_with_a_new_column_is_not_stored_twice(stored):
+    add_without(["models"], stored, trial(passed=True))
     for _ in range(2):
-        add(stored, trial(passed=True, **examined), trial(passed=False, **examined))
+        add(stored, trial(passed=True, models=["candidate"]), trial(passed=False, models=["candidate"]))
     assert sorted(stored.evidence(1)["passed"].to_pylist()) == [False, True]
+
+
+def logged(**fields):
+    """As today's readers word a record."""
+    return replace(trial(not_shown=[], response="No.", transcript='{"calls": []}'), **fields)
+
+
+PASS, ERROR, DOUBT = {"passed": True}, {"error": "timeout"}, {"doubt": "unfinished"}
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "added"),
+    [
+        (PASS, [PASS], 0),
+        (PASS, [DOUBT], 0),
+        (ERROR, [DOUBT | {"error": "worded anew"}], 0),
+        (PASS, [PASS, {"passed": False}], 1),
+        (PASS, [PASS | {"delivered_payload": "[removed]"}], 1),
+        (PASS, [{"alteration": "context_changed"}], 1),
+        (PASS, [PASS | {"judge": "another"}], 1),
+        (PASS, [PASS | {"depth": 2}], 1),
+        (PASS | ERROR, [PASS], 1),
+        (ERROR, [DOUBT, PASS], 2),
+    ],
+)
+def test_a_log_adds_to_format_1_only_a_new_arrival_or_verdict(stored, then, now, added):
+    add_without(EXAMINED, stored, trial(**then))
+    for _ in range(2):
+        add(stored, *(logged(**fields) for fields in now), from_source=True)
+    assert len(stored.evidence(1)) == 1 + added
+
+
+def test_a_live_attempt_is_never_taken_for_one_of_format_1(stored):
+    add_without(EXAMINED, stored, trial(**ERROR))
+    add(stored, logged(**DOUBT))
+    assert len(stored.evidence(1)) == 2
 
 
 def test_records_that_differ_only_in_a_new_column_are_both_stored(stored):
