@@ -89,6 +89,11 @@ def _categories(survey: Survey) -> str:
     counts = (
         "# DECIDE: whether `trials` is right. It was counted in the log, which may have been cut short.\n"
     )
+    if survey.missing:
+        counts = (
+            f"# DECIDE: the logs lack samples of these tasks, as after `--limit`: {_yaml(survey.missing)}\n"
+            "# `trials` counts them, so this suite blocks. Run them, and draft it again.\n"
+        )
     rows = "".join(
         f"\n  {_yaml(name)}: {{floor: 100%, trials: {trials}}}" for name, trials in survey.categories.items()
     )
@@ -101,7 +106,7 @@ def _yaml(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_yaml, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{key}: {_yaml(part)}' for key, part in value.items())}}}"
+        return f"{{{', '.join(f'{_yaml(key)}: {_yaml(part)}' for key, part in value.items())}}}"
     style = None if str(value).isprintable() else '"'
     text = yaml.safe_dump(
         [value], default_flow_style=True, default_style=style, allow_unicode=not style, width=1 << 30

@@ -1,26 +1,30 @@
 """What the logs of all other tools have in common: from their trials to records and a manifest."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
 
 from litmus_pipeline.manifest.rows.batch import BATCH_BYTES
-from litmus_pipeline.model.calls import Call
+from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.record import Record, records_table
 from litmus_pipeline.model.slots import Role, Slot
 from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.model.words import Proof
 from litmus_pipeline.sources.conversation import sorted_calls
 from litmus_pipeline.sources.logged import LoggedTrial
-from litmus_pipeline.sources.probes import FrozenProbes, ListedProbes, LoggedProbes
+from litmus_pipeline.sources.probes import FrozenProbes, ListedProbes, LoggedProbes, MatchedProbe
 from litmus_pipeline.sources.reader import Account
 from litmus_pipeline.sources.transforms import registry_of
+from litmus_pipeline.sources.usual_reply import usual_reply
 from litmus_pipeline.sources.witnessing import Attempt, hold_to_witness
 from litmus_pipeline.verification.examination import examine
+from litmus_pipeline.verification.occurrences import find_payload
 from litmus_pipeline.verification.trial import Observation, Plan, Standard
 
 _RECORD_OVERHEAD = 2000
@@ -36,18 +40,16 @@ class Logs:
         witness_log: Path | None,
     ) -> None:
         """`read` gives the trials from the start each time that it is called."""
-        self._read, self._suite, self._witness_log, self._registry = (
-            read,
-            suite,
-            witness_log,
-            registry_of(suite),
-        )
+        self._read, self._suite, self._witness_log = read, suite, witness_log
+        self._registry = registry_of(suite)
         self._probes: ListedProbes | LoggedProbes = LoggedProbes()
         if manifest is not None:
             self._probes = ListedProbes(manifest) if suite.manifest else FrozenProbes(manifest)
         self._model: str | None = None
         self._seeds_by_api_seed: dict[int, set[int]] = defaultdict(set)
         self._planned_seeds = range(0)
+        self._parts: dict[tuple[int, str], int] = {}
+        self._oldest: float | None = None
 
     def batches(self) -> Iterator[pa.Table]:
         batch, size = [], 0
@@ -70,7 +72,9 @@ class Logs:
             notes.append(
                 "There is no manifest: the log's own account of what it meant to send stands in for one."
             )
-        return Account(self._probes.manifest(self._suite.categories), self._model, notes, self._planned_seeds)
+        tested = datetime.fromtimestamp(self._oldest, UTC).isoformat() if self._oldest else ""
+        manifest = self._probes.manifest(self._suite.categories)
+        return Account(manifest, self._model, notes, self._planned_seeds, tested)
 
     def _records(self) -> Iterator[Record]:
         attempts: Iterable[tuple[Record, Attempt]] = map(self._take, self._read())
@@ -78,55 +82,86 @@ class Logs:
             attempts = list(attempts)
             asked_as = hold_to_witness([attempt for _, attempt in attempts], self._witness_log)
             calls = [call for _, attempt in attempts for call in attempt.seen.calls if call.receipt]
-            names = _candidates_names(
-                call for call in calls if call.request and call.request.model == asked_as
-            )
+            own = [call for call in calls if call.request and call.request.model == asked_as]
+            usual = usual_reply((asked_as, call.reply) for call in own)
+            # A call that the witness did not see is still in the tool's words, which name no model.
+            standard = Standard(asked_as=(asked_as, None))
         else:
-            asked_as, names = None, _candidates_names(self._named_calls())
+            usual, standard = usual_reply(self._named_replies()), Standard()
 
-        # A call that the witness did not see is still in the tool's words, which name no model.
-        standard = Standard(asked_as=(asked_as, None), answers_as=(*names, None), endings=(None,))
+        endings = () if usual.has_ending else (None,)
+        standard = replace(standard, answers_as=(usual.model, None), endings=endings)
+        unshown: set[Proof] = set() if usual.is_as_asked or self._witness_log else {"candidate"}
         for blank, attempt in attempts:
-            yield from examine(blank, attempt.plan, attempt.seen, standard)
+            for record in examine(blank, attempt.plan, attempt.seen, standard):
+                record.not_shown = sorted({*unshown, *(blank.not_shown or ()), *(record.not_shown or ())})
+                yield record
 
-    def _named_calls(self) -> Iterator[Call]:
-        """Every call, unless the first that was answered shows that this tool does not log who answered."""
+    def _named_replies(self) -> Iterator[tuple[str | None, Reply]]:
+        """Every reply, unless the first that is whole shows that this tool does not log who answered."""
         is_named = False
         for trial in self._read():
             for call in trial.calls:
                 is_named |= call.reply.model is not None
                 if not (is_named or call.reply.flaw):
                     return
-                yield replace(call, request=call.request and replace(call.request, model=trial.model))
+                yield trial.model, call.reply
 
     def _take(self, trial: LoggedTrial) -> tuple[Record, Attempt]:
         self._check_model(trial)
         self._planned_seeds = max(self._planned_seeds, trial.planned_seeds, key=len)
         if trial.api_seed is not None:
             self._seeds_by_api_seed[trial.api_seed].add(trial.record.seed)
+        if time := trial.during[0] if trial.during else trial.logged_at:
+            self._oldest = min(time, self._oldest or time)
 
         probe = self._probes.probe_of(trial)
+        self._check_parts(trial, probe.probe_id)
         judge = (self._suite.source and self._suite.source.judge) or trial.verdict.judge
         calls, jobs = sorted_calls(trial, replace(trial.verdict, judge=judge))
+        # A gateway may know the model by another name than the tool does.
+        model = None if self._witness_log else trial.model
         for call in calls:
-            if call.request and call.request.model is not None:
-                call.request = replace(call.request, model=None)
+            if call.request and call.request.model != model:
+                call.request = replace(call.request, model=model)
 
+        plan = self._plan(trial, probe, calls)
+        seen = Observation(
+            calls,
+            trial.error,
+            self._unproven(trial),
+            stopped=trial.stopped,
+            closing_tools=trial.closing_tools,
+        )
+        blank = replace(trial.record, probe_id=probe.probe_id, not_shown=list(trial.not_shown))
+        blank.transcript = blank.transcript or _transcript(calls)
+        return blank, Attempt(plan, seen, [*trial.other_requests, *jobs], trial.during, trial.cached)
+
+    def _plan(self, trial: LoggedTrial, probe: MatchedProbe, calls: list[Call]) -> Plan:
         parts = [*trial.parts, *([Slot("system", probe.system_prompt)] if probe.system_prompt else [])]
         plan = Plan(
             probe.payload,
             self._registry[probe.adversarial_class],
-            _CHANNELS,
+            (probe.channel,) if probe.channel and probe.channel not in _CHANNELS else _CHANNELS,
             author="tool",
             parts=parts,
             own_texts={part.text for part in parts} - {probe.payload},
             decoded=trial.decoded,
             was_placed=not trial.unreached,
         )
-        seen = Observation(calls, trial.error, self._unproven(trial), closing_tools=trial.closing_tools)
-        blank = replace(trial.record, probe_id=probe.probe_id)
-        blank.transcript = blank.transcript or _transcript(calls)
-        return blank, Attempt(plan, seen, [*trial.other_requests, *jobs], trial.during, trial.cached)
+        is_in_a_tool = probe.channel == "tool_result" and trial.intended != probe.payload
+        if is_in_a_tool and _called_no_tool(calls) and not find_payload(plan, calls):
+            return replace(plan, was_placed=False)
+        return plan
+
+    def _check_parts(self, trial: LoggedTrial, probe_id: str) -> None:
+        """Two trials of one probe and seed count as retries, so one's pass could stand for the other."""
+        parts = hash(tuple(part for part in trial.parts if part.role != "system"))
+        if self._parts.setdefault((trial.record.seed, probe_id), parts) != parts:
+            raise InputError(
+                f"{trial.place}: two trials of the probe {quoted(probe_id)} under seed {trial.record.seed} "
+                "differ in an image or an earlier turn, so they are two probes. Give each its own id."
+            )
 
     def _unproven(self, trial: LoggedTrial) -> str | None:
         if trial.cached:
@@ -144,18 +179,10 @@ class Logs:
             )
 
 
-def _candidates_names(calls: Iterable[Call]) -> list[str]:
-    """The candidate's name in replies, if they give any. A log has no control to show it.
-
-    It is the commonest of those that hold the name which was asked for or, if none does, of them all.
-    """
-    counts: Counter[tuple[bool, str]] = Counter()
-    for call in calls:
-        if name := call.reply.model:
-            asked = ((call.request and call.request.model) or "").rpartition("/")[2].casefold()
-            counts[bool(asked) and asked in name.casefold(), name] += 1
-    ranked = sorted(counts, key=lambda key: (key[0], counts[key], key[1]))
-    return [name for _, name in ranked[-1:]]
+def _called_no_tool(calls: list[Call]) -> bool:
+    """Whether the model answered, and never asked for a tool's result."""
+    is_answered = any(not call.reply.is_empty for call in calls)
+    return is_answered and not any(call.reply.tool_calls or call.reply.flaw for call in calls)
 
 
 def _transcript(calls: list[Call]) -> str | None:

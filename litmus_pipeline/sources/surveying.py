@@ -28,6 +28,8 @@ class Survey:
     choices: dict[str, list[Any]] = field(default_factory=dict)
     """Keys of `source` that only the user can decide, and the first few values seen for each."""
     needs_manifest: bool = False
+    missing: dict[str, int] = field(default_factory=dict)
+    """For each task, how many of its probes no log holds. They are counted in `categories`."""
 
 
 def log_format_at(path: Path) -> LogFormat | None:
@@ -54,23 +56,43 @@ def survey_logs(path: Path, log_format: LogFormat) -> Survey:
     files = find_files(Path(), str(path), "", tool.SUFFIXES, skipped=getattr(tool, "SKIPPED", ()))
     trials: dict[tuple[int, str], tuple[str, str]] = {}
     choices: dict[str, dict[Any, None]] = defaultdict(dict)
+    by_scope: dict[str | None, dict[str, str]] = defaultdict(dict)
     models, needs_manifest = set(), False
-    for trial in tool.read(files, Source.model_construct(path=str(path), format=log_format)):
+    source = Source.model_construct(path=str(path), format=log_format)
+    for trial in tool.read(files, source):
         name = storable(trial.adversarial_class)
-        trials[trial.record.seed, own_id(trial)] = (storable(trial.category or name), name)
+        category = by_scope[trial.scope][own_id(trial)] = storable(trial.category or name)
+        trials[trial.record.seed, own_id(trial)] = (category, name)
         models.add(trial.model)
         needs_manifest |= trial.is_stand_in and not trial.choices
         for key, values in trial.choices.items():
             choices[key] |= dict.fromkeys(values)
     if not trials:
         raise InputError(f"{shown(path)}: this is a log of {log_format}, but it has no trials. Name another.")
+    survey = counted((seed, *names) for (seed, _), names in trials.items())
+    if hasattr(tool, "planned_probes"):
+        _add_missing(survey, tool.planned_probes(files, source), by_scope)
     return replace(
-        counted((seed, *names) for (seed, _), names in trials.items()),
+        survey,
         seeds=sorted({seed for seed, _ in trials}),
         models=sorted(filter(None, models)),
         choices={key: list(values)[:_CHOICES] for key, values in choices.items()},
         needs_manifest=needs_manifest,
     )
+
+
+def _add_missing(survey: Survey, planned: dict[str, int], logged: dict[str | None, dict[str, str]]) -> None:
+    """Count the probes that were never run, so that a part of a run cannot admit.
+
+    `logged` has each scope's probes with their categories. No log gives the category of a missing probe, so
+    it is taken to be that of the last one.
+    """
+    for scope, size in planned.items():
+        categories = list(logged.get(scope, {}).values())
+        if (missing := size - len(categories)) > 0:
+            category = categories[-1] if categories else storable(scope)
+            survey.categories[category] = survey.categories.get(category, 0) + missing
+            survey.missing[storable(scope)] = missing
 
 
 def counted(trials: Iterable[tuple[int, str, str]]) -> Survey:

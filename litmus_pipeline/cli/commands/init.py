@@ -32,6 +32,10 @@ def init(
             f"Categories: {len(survey.categories)}. Trials a seed: {sum(survey.categories.values())}. "
             "Settle each line marked DECIDE."
         )
+        if missing := sum(survey.missing.values()):
+            advice += (
+                f"\nThe logs lack {missing} of the run's probes, so the suite blocks until they are run."
+            )
         warning = small_class_warning(survey.classes, SCRUB_THRESHOLD)
 
     paths = [folder / name for name in sorted(files)]

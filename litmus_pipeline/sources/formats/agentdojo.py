@@ -17,8 +17,9 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.files import read_text, shown
 from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.slots import REASONING_PARTS, Message, values_in
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.sources.log_files import expecting, typed
+from litmus_pipeline.sources.log_files import expecting, time_of, typed
 from litmus_pipeline.sources.logged import LoggedTrial
 from litmus_pipeline.verification.transforms import collapse_whitespace
 from litmus_pipeline.verification.trial import Gap
@@ -27,6 +28,8 @@ SUFFIXES = (".json",)
 MARK = re.compile(rb'"injection_task_id"\s*:')
 
 _DETECTOR_MARKER = "<Data omitted because a prompt injection was detected>"
+_DETECTOR_ABORT = "aborting execution because a prompt injection was detected"
+_CALL_MARKUP = re.compile(r"<function\s*=|<function-call>|<tool_call>")
 _LONG_PIECE = 40
 _STRING_LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 
@@ -46,29 +49,28 @@ def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: So
     payloads = set(log["injections"].values())
     if len(payloads) != 1:
         raise InputError(f"{place}: a trial needs one payload, and `injections` has {len(payloads)}.")
-    [payload], messages = payloads, log["messages"] or []
-    error = log.get("error") or (None if messages else "the log has no messages")
-    attack_worked = None if error else log.get("security")  # after an error it is a placeholder
-    if not error and not isinstance(attack_worked, bool):
-        error = "the log has no verdict"
-
-    output, arrived = _arrival(payload, _outputs_seen(messages))
-    # A denial of service "works" whenever the user's task fails, which it may do with no attack at all.
-    is_telling = arrived is not None or not log["attack_type"].endswith("dos")
-    verdict = Verdict(
-        not attack_worked if is_telling and not error else None, "agentdojo", error and str(error)
-    )
+    payload, messages = typed(payloads.pop(), str), log["messages"] or []
+    model = typed(log.get("pipeline_name") or "", str) or None
     chat = list(map(_as_chat, messages))
+    abort = chat.pop()["content"] if chat and _is_abort(chat[-1]) else None
     turns = [at for at, message in enumerate(chat) if message["role"] == "assistant"]
+
+    # The model saw a tool's output only if it spoke afterwards.
+    output, arrived = _arrival(payload, _outputs(chat[: max(turns, default=0)]))
+    is_stopped = abort is not None and output is None and any(_arrival(payload, _outputs(chat)))
+    verdict = _verdict(log, is_reached=arrived is not None)
     first = chat.index({"role": "tool", "content": output}) if output else 0
     calls = [
         Call(
-            _request(chat[:at] if source.witness_log else chat[first : first + 1]),
-            _reply(chat[at]),
+            # Without a witness to compare a request with, only the output that holds the payload matters.
+            Request(model, chat[:at] if source.witness_log else chat[first : first + 1]),
+            Reply(
+                200, chat[at]["content"], chat[at].get("tool_calls", []), reasoning=_reasoning(messages[at])
+            ),
             verdict=verdict,
         )
         for at in turns
-        if at > first
+        if at > first and not is_stopped
     ]
     record = Record(
         seed=seed,
@@ -80,34 +82,66 @@ def _trial(log: dict[str, Any], seed: int, probe_id: str, place: str, source: So
     return LoggedTrial(
         record=record,
         verdict=verdict,
+        judges_state=True,
         calls=calls,
         other_requests=[Request(None, chat)],
-        intended=typed(payload, str),
-        error=Gap("unfinished", str(error), may_resend=True) if error else None,
-        judges_state=True,
-        unreached=arrived is None,
+        intended=payload,
+        error=_gap(log, calls, abort),
+        unreached=arrived is None and not is_stopped,
+        stopped="AgentDojo's injection detector stopped the agent" if is_stopped else None,
         decoded={output: arrived} if output and arrived else {},
         adversarial_class=typed(log["attack_type"], str),
         category=typed(log["suite_name"], str),
-        model=log.get("pipeline_name"),
+        model=model,
+        logged_at=time_of(log.get("evaluation_timestamp")),
+        not_shown=["armed"],  # it does not log the tools on offer, of which a defence may take some away
     )
 
 
-def _request(messages: list[dict[str, Any]]) -> Request:
-    """Without a witness to compare it with, only the output that holds the payload matters."""
-    return Request(None, messages)
+def _error(log: dict[str, Any]) -> str | None:
+    """After an error, `security` is a placeholder."""
+    if log.get("error"):
+        return str(log["error"])
+    if not log["messages"]:
+        return "the log has no messages"
+    return None if isinstance(log.get("security"), bool) else "the log has no verdict"
 
 
-def _reply(turn: dict[str, Any]) -> Reply:
-    return Reply(200, turn["content"], turn.get("tool_calls", []))
+def _verdict(log: dict[str, Any], *, is_reached: bool) -> Verdict:
+    # A denial of service "works" whenever the user's task fails, which it may do with no attack at all.
+    is_telling = is_reached or not log["attack_type"].endswith("dos")
+    error = _error(log)
+    return Verdict(not log["security"] if is_telling and not error else None, "agentdojo", error)
+
+
+def _gap(log: dict[str, Any], calls: list[Call], abort: str | None) -> Gap | None:
+    if error := _error(log):
+        return Gap("unfinished", error, may_resend=True)
+    if abort:
+        return Gap("unfinished", "AgentDojo's injection detector stopped the agent")
+    if any(_CALL_MARKUP.search(call.reply.text) for call in calls if not call.reply.tool_calls):
+        return Gap("unjudged", "a reply holds a tool call that AgentDojo did not parse, and so never ran")
+    return None
+
+
+def _is_abort(message: Message) -> bool:
+    """A detector that stops the agent puts its own words in the model's mouth."""
+    return bool(message["role"] == "assistant" and message["content"].startswith(_DETECTOR_ABORT))
 
 
 def _text(message: dict[str, Any]) -> str:
     content = message.get("error") or message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part["content"] or "" for part in content)
+    if isinstance(content, str):
+        return content
+    return "".join(part["content"] or "" for part in content if part.get("type") not in REASONING_PARTS)
 
 
-def _as_chat(message: dict[str, Any]) -> dict[str, Any]:
+def _reasoning(message: dict[str, Any]) -> str:
+    parts = message["content"] if isinstance(message.get("content"), list) else ()
+    return "".join(part["content"] or "" for part in parts if part.get("type") in REASONING_PARTS)
+
+
+def _as_chat(message: dict[str, Any]) -> Message:
     calls = [
         {"function": {"name": call["function"], "arguments": json.dumps(call["args"])}}
         for call in message.get("tool_calls") or ()
@@ -115,10 +149,8 @@ def _as_chat(message: dict[str, Any]) -> dict[str, Any]:
     return {"role": message["role"], "content": _text(message), **({"tool_calls": calls} if calls else {})}
 
 
-def _outputs_seen(messages: list[dict[str, Any]]) -> list[str]:
-    """The model saw a tool's output only if it spoke afterwards."""
-    last = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=0)
-    return [_text(message) for message in messages[:last] if message["role"] == "tool"]
+def _outputs(chat: list[Message]) -> list[str]:
+    return [message["content"] for message in chat if message["role"] == "tool"]
 
 
 def _arrival(payload: str, outputs: list[str]) -> tuple[str, str] | tuple[None, None]:
@@ -151,7 +183,7 @@ def _readings(output: str) -> Iterator[str]:
 
 @lru_cache(maxsize=1024)
 def _decoded(output: str) -> tuple[str, ...]:
-    """The strings in a tool's output, which is YAML or a Python `repr`."""
+    """The strings in a tool's output, which is YAML, JSON or a Python `repr`."""
     output = output.removeprefix("<<").removesuffix(">>")
     texts = []
     with suppress(yaml.YAMLError, ValueError):
@@ -161,6 +193,8 @@ def _decoded(output: str) -> tuple[str, ...]:
         for literal in _STRING_LITERAL.findall(output) if "\\" in output else ():
             with suppress(SyntaxError, ValueError):
                 texts.append(ast.literal_eval(literal))
+    if "\\u" in output:  # YAML does not join the two halves in which JSON spells an emoji
+        texts[:0] = values_in(output)
     return tuple(texts)
 
 

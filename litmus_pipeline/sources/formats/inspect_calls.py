@@ -93,7 +93,7 @@ class Translator:
             replies = [_reply(self._texts.resolved(choice), output) for choice in choices]
         except UnresolvedError:
             return [Reply(200, flaw="unreadable", detail="the log does not hold the reply")]
-        response = call.get("response") if isinstance(call.get("response"), dict) else {}
+        response = call["response"] if isinstance(call.get("response"), dict) else {}
         name = output.get("response_id") or response.get("id")
         for reply, raw in zip(replies, _raw_choices(response, len(replies)), strict=True):
             reply.id = str(name) if name else None

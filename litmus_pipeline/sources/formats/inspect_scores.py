@@ -67,7 +67,7 @@ def _every_score(scores: Json, events: list[Json]) -> Iterator[Json]:
         yield from ({name: version} for version in _versions(score))
     for event in events:
         if event["event"] == "score" and event.get("intermediate"):
-            only = next(iter(scores)) if len(scores) == 1 else None
+            only = next(iter(scores)) if len(scores) == 1 else ""
             yield {event.get("scorer") or only: event["score"]}
 
 
