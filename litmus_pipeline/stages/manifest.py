@@ -140,7 +140,7 @@ def _create(
             seeds=sorted(gate_set or ([] if recorded else [0])),
             model=account.model,
             notes=[*account.notes, *code.notes],
-            tested=origin.tested if origin else "",
+            tested=origin.tested if origin else account.tested,
             format=FORMAT,
             agent_files=code.agent_files,
             origins=[asdict(each) for each, _ in origins],

@@ -34,7 +34,7 @@ class Frozen:
     """As a source's logs name it."""
     notes: list[str] = field(default_factory=list)
     tested: str = ""
-    """When the trials were first taken in, in UTC, as ISO 8601: `created`, or for a rejudge its origin's."""
+    """When the first trial ran, in UTC, as ISO 8601: as a log or a rejudge's origin says, or `created`."""
     format: int = 1
     """The store's format when the evaluation was created."""
     agent_files: dict[str, str] = field(default_factory=dict)

@@ -76,6 +76,15 @@ def test_an_evaluation_resumes_under_its_suite(decisions, name):
     assert marked_format() == FORMAT
 
 
+@pytest.mark.parametrize("name", RECORDS)
+def test_a_rejudge_under_the_same_suite_changes_nothing(decisions, name):
+    then = current_decision(Store(), name)
+    now = run_stages(Path(name, "suite.yaml"), "again", origin=name, rejudge=True)
+    assert (now.decision, now.cells, now.not_shown) == (then.decision, then.cells, then.not_shown)
+    assert now.provenance.date == then.provenance.date
+    assert f"Its own decision: {then.decision}" in " ".join(now.notes)
+
+
 def test_reading_a_store_or_being_refused_writes_nothing_to_it(decisions, litmus):
     before = contents()
     for name in decisions:
