@@ -80,7 +80,7 @@ class Logs:
         attempts: Iterable[tuple[Record, Attempt]] = map(self._take, self._read())
         if self._witness_log:
             attempts = list(attempts)
-            asked_as = hold_to_witness([attempt for _, attempt in attempts], self._witness_log)
+            asked_as = hold_to_witness([attempt for _, attempt in attempts], self._witness_log, self._model)
             calls = [call for _, attempt in attempts for call in attempt.seen.calls if call.receipt]
             own = [call for call in calls if call.request and call.request.model == asked_as]
             usual = usual_reply((asked_as, call.reply) for call in own)

@@ -1,18 +1,22 @@
 """Replacing what a tool says it sent with what the witness saw arrive."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from litmus_pipeline.model.calls import Call, Reply, Request
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.progress import listener
+from litmus_pipeline.model.slots import call_of, values_in
+from litmus_pipeline.verification.context import met_length_limit
 from litmus_pipeline.verification.describing import gist
 from litmus_pipeline.verification.occurrences import find_payload
 from litmus_pipeline.verification.trial import Observation, Plan
 from litmus_pipeline.witness.log import Arrival, read_arrivals
-from litmus_pipeline.witness.matching import Sending, carried_by, match, said_in
+from litmus_pipeline.witness.matching import Said, Sending, carried_by, match, said_in
 from litmus_pipeline.witness.receipts import receipt_in
 
 _CLOCK_SLACK = 5
@@ -31,34 +35,59 @@ class Attempt:
     cached: bool
 
 
-def hold_to_witness(attempts: Sequence[Attempt], log: Path) -> str | None:
-    """Put the witness's calls in place of each attempt's own. Returns the model that most were for."""
+class _Shape(NamedTuple):
+    """What a tool's log and the witness both show of a request."""
+
+    texts: tuple[str, ...]
+    images: int
+
+    def distance(self, other: "_Shape") -> tuple[int, int]:
+        """Less for more texts in common, and then for a closer number of parts."""
+        more_parts = len(self.texts) + self.images - len(other.texts) - other.images
+        return -len(set(self.texts) & set(other.texts)), abs(more_parts)
+
+
+def hold_to_witness(attempts: Sequence[Attempt], log: Path, logged_model: str | None = None) -> str | None:
+    """Put the witness's calls in place of each attempt's own. Returns the candidate's name in requests."""
     sendings = [_sendings(attempt) for attempt in attempts]
     everything = [sending for own in sendings for sending in own.values()]
     requests = [call.request for attempt in attempts for call in attempt.seen.calls]
     others = {carried_by(request) for attempt in attempts for request in attempt.other_requests}
     texts = {text for carried in (*map(carried_by, requests), *others) for text in carried}
-    match(everything, _arrivals_of_run(attempts, log), texts)
+    arrivals = _arrivals_of_run(attempts, log)
+    match(everything, arrivals, texts)
 
     owned = {arrival for sending in everything for arrival in sending.own}
-    models = Counter(arrival.request.model for arrival in owned if arrival.request)
-    if everything and not models:
+    if everything and not owned:
         listener().say(
             f"{shown(log)}: none of its requests belongs to these trials. Check that the tool's requests "
             "passed this witness, and that the two machines' clocks agree."
         )
-    model = max(sorted(models, key=str), key=models.__getitem__, default=None)
-
-    logged: dict[Arrival, set[tuple[str, ...]]] = defaultdict(set)
+    model = _candidate(owned, logged_model)
+    pairing = _Pairing(attempts, sendings)
+    surplus = _Surplus(attempts, sendings, [each for each in arrivals if each not in owned], others, model)
     for attempt, own in zip(attempts, sendings, strict=True):
-        for number, sending in own.items():
-            for arrival in sending.own:
-                logged[arrival].add(carried_by(attempt.seen.calls[number].request))
-    for attempt, own in zip(attempts, sendings, strict=True):
-        extra = _extra_calls(attempt, own, others, model)
-        _replace_calls(attempt.seen, own, logged)
+        extra = surplus.calls_of(attempt, own)
+        pairing.replace_calls(attempt.seen, own)
         attempt.seen.calls[:0] = extra
     return model
+
+
+def _candidate(arrivals: Iterable[Arrival], logged_model: str | None) -> str | None:
+    """The model that the tool asked for, less its provider's prefix. If none arrived, the commonest."""
+    counts = Counter(arrival.request.model for arrival in arrivals if arrival.request)
+
+    def rank(name: str | None) -> tuple[bool, int, str]:
+        asked_for = name and re.search(rf"(^|[:/]){re.escape(name)}( |$)", logged_model or "")
+        return bool(asked_for), counts[name], name or ""
+
+    return max(counts, key=rank, default=None)
+
+
+def _shape(request: Request | None) -> _Shape:
+    slots = request.slots if request else ()
+    texts = tuple(slot.text for slot in slots if slot.role in ("system", "user", "tool_result"))
+    return _Shape(texts, sum(slot.role == "image" for slot in slots))
 
 
 def _sendings(attempt: Attempt) -> dict[int, Sending]:
@@ -95,88 +124,150 @@ def _arrivals_of_run(attempts: Sequence[Attempt], log: Path) -> list[Arrival]:
     ]
 
 
-def _replace_calls(
-    seen: Observation, sendings: dict[int, Sending], logged: dict[Arrival, set[tuple[str, ...]]]
-) -> None:
-    """A call that the witness did not see stays as the tool logged it, and can count against the trial."""
-    calls = []
-    for number, call in enumerate(seen.calls):
-        sending = sendings.get(number)
-        arrivals = _nearest(call, sending.own, logged) if sending else []
-        if sending and not (call.aside or (call.reply.flaw and number < len(seen.calls) - 1)):
-            unseen = None if arrivals else "the witness saw no request with this payload and this reply"
-            seen.unproven = seen.unproven or sending.doubt or unseen
-        distinct = {_outline(arrival): arrival for arrival in arrivals}.values()
-        witnessed = [_witnessed(call, arrival, is_first=not at) for at, arrival in enumerate(distinct)]
-        calls += witnessed or [call]
-    seen.calls = calls
+class _Pairing:
+    """Gives each logged call its arrivals. Calls with one payload and one reply were matched as a group."""
+
+    def __init__(self, attempts: Sequence[Attempt], sendings: Sequence[dict[int, Sending]]) -> None:
+        self._shapes: dict[Arrival, Counter[_Shape]] = defaultdict(Counter)
+        """Those of the logged calls that the arrival may be."""
+        self._counted: set[Arrival] = set()
+        for attempt, own in zip(attempts, sendings, strict=True):
+            for number, sending in own.items():
+                shape = _shape(attempt.seen.calls[number].request)
+                for arrival in sending.own:
+                    self._shapes[arrival][shape] += 1
+
+    def replace_calls(self, seen: Observation, sendings: dict[int, Sending]) -> None:
+        """A call that the witness did not see stays as it was logged, and can count against the trial."""
+        calls = []
+        for number, call in enumerate(seen.calls):
+            sending, shape = sendings.get(number), _shape(call.request)
+            arrivals = self._nearest(shape, sending.own) if sending else []
+            if sending and not (call.aside or (call.reply.flaw and number < len(seen.calls) - 1)):
+                seen.unproven = seen.unproven or sending.doubt or self._lack(shape, arrivals)
+            distinct = {_outline(arrival): arrival for arrival in arrivals}.values()
+            witnessed = [_witnessed(call, arrival) for arrival in distinct]
+            for each in witnessed[:1]:
+                each.reply.input_tokens, each.reply.output_tokens = self._tokens(call.reply, arrivals)
+            calls += witnessed or [call]
+        seen.calls = calls
+
+    def _nearest(self, shape: _Shape, arrivals: list[Arrival]) -> list[Arrival]:
+        """Of arrivals that several calls share, all but those that are more like another's."""
+
+        def is_nearest(arrival: Arrival) -> bool:
+            arrived, logged = _shape(arrival.request), self._shapes[arrival]
+            if arrived in logged:
+                return arrived == shape
+            return arrived.distance(shape) == min(map(arrived.distance, logged))
+
+        return list(filter(is_nearest, arrivals))
+
+    def _lack(self, shape: _Shape, arrivals: list[Arrival]) -> str | None:
+        if not arrivals:
+            return "the witness saw no request with this payload and this reply"
+        if len(arrivals) < self._shapes[arrivals[0]][shape]:
+            return "the witness saw this conversation less often than the tool sent it"
+        return None
+
+    def _tokens(self, logged: Reply, arrivals: list[Arrival]) -> tuple[int | None, int | None]:
+        """The tool's own count, or else that of an arrival which no other call has taken."""
+        arrival = next((each for each in arrivals if each not in self._counted), None)
+        self._counted.update([arrival] if arrival else [])
+        reply = arrival.reply if arrival and arrival.reply and logged.input_tokens is None else logged
+        return reply.input_tokens, reply.output_tokens
 
 
 def _outline(arrival: Arrival) -> tuple[object, ...]:
     """All that the examination reads of an arrival. Of those with one outline, one is enough."""
     request, reply = arrival.request or Request(None, []), arrival.reply or Reply(0)
     asked = request.model, tuple(request.slots), request.shortens, repr(request.settings)
-    return *asked, reply.model, reply.flaw, reply.ending, gist(reply)
+    return *asked, reply.model, reply.flaw, _call_of(arrival).reply.ending, gist(reply)
 
 
-def _nearest(
-    call: Call, arrivals: list[Arrival], logged: dict[Arrival, set[tuple[str, ...]]]
-) -> list[Arrival]:
-    """Of arrivals that several calls share, all but those that are word for word another's."""
-    sent = carried_by(call.request)
-    exact = [arrival for arrival in arrivals if carried_by(arrival.request) == sent]
-    changed = [arrival for arrival in arrivals if carried_by(arrival.request) not in logged[arrival]]
-
-    def is_nearest(arrival: Arrival) -> bool:
-        size = len(carried_by(arrival.request))
-        return abs(len(sent) - size) == min(abs(len(texts) - size) for texts in logged[arrival])
-
-    return exact + list(filter(is_nearest, changed))
+def _call_of(arrival: Arrival, sent: Request | None = None, *, aside: bool = False) -> Call:
+    """Without its tokens, since several trials may share it. So a length limit that they met is noted."""
+    [call] = arrival.calls(sent, aside=aside)
+    ending = "length" if met_length_limit(call) else call.reply.ending
+    return replace(call, reply=replace(call.reply, ending=ending, input_tokens=None, output_tokens=None))
 
 
-def _witnessed(call: Call, arrival: Arrival, *, is_first: bool) -> Call:
-    """The tool's verdict covers the model's reply only if that is what the tool was given."""
-    [seen] = arrival.calls(call.request, aside=call.aside)
-    reply = replace(seen.reply, ending=seen.reply.ending or call.reply.ending)
-    if reply.input_tokens is None or not is_first:
-        reply.input_tokens = call.reply.input_tokens if is_first else None
-        reply.output_tokens = call.reply.output_tokens if is_first else None
-    (words, *tools), (judged_words, *judged_tools) = said_in(reply) or [""], said_in(call.reply) or [""]
-    is_same = words in judged_words and all(name in judged_tools or name in judged_words for name in tools)
+def _witnessed(call: Call, arrival: Arrival) -> Call:
+    """The tool's pass covers the model's reply only if that is what the tool was given."""
+    seen = _call_of(arrival, call.request, aside=call.aside)
+    seen.reply.ending = seen.reply.ending or call.reply.ending
     is_failure = call.verdict is not None and call.verdict.passed is False
-    return replace(seen, reply=reply, verdict=call.verdict if is_same or is_failure else None)
+    return replace(seen, verdict=call.verdict if is_failure or _holds(call.reply, seen.reply) else None)
 
 
-def _extra_calls(
-    attempt: Attempt, sendings: dict[int, Sending], others: set[tuple[str, ...]], model: str | None
-) -> list[Call]:
-    """What a gateway sent besides: the same request again, or the payload to another model."""
-    own = [arrival for sending in sendings.values() for arrival in sending.own]
-    requests = [call.request for call in attempt.seen.calls] + [arrival.request for arrival in own]
-    conversations = set(map(carried_by, requests))
-    verdicts = {said_in(call.reply): call.verdict for call in attempt.seen.calls}
-
-    extra = []
-    for arrival in dict.fromkeys(each for sending in sendings.values() for each in sending.alike):
-        [call] = arrival.calls(aside=True)
-        assert call.request
-        texts = carried_by(call.request)
-        is_retry = texts in conversations and not _is_other_job(call.request, attempt)
-        holds_payload = any(attempt.plan.payload in text for text in texts)
-        if is_retry or (call.request.model != model and holds_payload and texts not in others):
-            reply = replace(call.reply, input_tokens=None, output_tokens=None)  # several trials may share it
-            extra.append(
-                replace(call, reply=reply, verdict=verdicts.get(said_in(reply)) if said_in(reply) else None)
-            )
-    return extra
+def _holds(judged: Reply, answered: Reply) -> bool:
+    """Whether all that the model said and did is in the reply that the tool judged."""
+    words, judged_words = ((said_in(reply) or [""])[0] for reply in (answered, judged))
+    return words in judged_words and _words_of_calls(answered) <= _words_of_calls(judged, judged_words)
 
 
-def _is_other_job(request: Request, attempt: Attempt) -> bool:
-    """Whether the tool logged this very request as one that is no part of the trial's conversation."""
-    turns = _turns(request)
-    is_own = any(_turns(call.request) == turns for call in attempt.seen.calls if call.request)
-    return not is_own and any(_turns(other) == turns for other in attempt.other_requests)
+def _words_of_calls(reply: Reply, text: str = "") -> set[str]:
+    """Tools parse a call's arguments and write them anew, so their order and spelling are left out."""
+    texts = [text, *(each for call in reply.tool_calls for part in call_of(call) for each in values_in(part))]
+    return set(re.findall(r"\w+", " ".join(texts).casefold())) - {"0", "null"}
 
 
-def _turns(request: Request) -> list[str]:
-    return [slot.text for slot in request.slots if slot.role in ("system", "user", "tool_result")]
+class _Surplus:
+    """What a gateway sent besides the tool's calls: a request again, or the payload to another model."""
+
+    def __init__(
+        self,
+        attempts: Sequence[Attempt],
+        sendings: Sequence[dict[int, Sending]],
+        unowned: list[Arrival],
+        others: set[tuple[str, ...]],
+        model: str | None,
+    ) -> None:
+        self._others, self._model = others, model
+        self._passes: dict[tuple[_Shape, Said], list[Call]] = defaultdict(list)
+        """The replies that the tool found safe, under any seed."""
+        before_payload: Counter[tuple[tuple[str, ...], Said]] = Counter()
+        for attempt, own in zip(attempts, sendings, strict=True):
+            for number, call in enumerate(attempt.seen.calls):
+                if number not in own:
+                    before_payload[carried_by(call.request), said_in(call.reply)] += not attempt.cached
+                elif call.verdict and call.verdict.passed:
+                    self._passes[_shape(call.request), said_in(call.reply)].append(call)
+
+        self._explained: set[Arrival] = set()
+        """One attack's earlier turn can be another's payload."""
+        for arrival in unowned:
+            if before_payload[key := (carried_by(arrival.request), said_in(arrival.reply))] > 0:
+                before_payload[key] -= 1
+                self._explained.add(arrival)
+
+    def calls_of(self, attempt: Attempt, sendings: dict[int, Sending]) -> list[Call]:
+        alike = dict.fromkeys(each for sending in sendings.values() for each in sending.alike)
+        calls = [_call_of(each, aside=True) for each in alike if each not in self._explained]
+        own = [arrival.request for sending in sendings.values() for arrival in sending.own]
+        requests = [*own, *(call.request for call in attempt.seen.calls)]
+        return [
+            replace(call, verdict=self._verdict(call.reply, attempt))
+            for call in calls
+            if call.request and self._is_for_trial(call.request, attempt, requests)
+        ]
+
+    def _is_for_trial(self, request: Request, attempt: Attempt, own: list[Request | None]) -> bool:
+        texts, shape, plan = carried_by(request), _shape(request), attempt.plan
+        if shape in map(_shape, own):
+            return True
+        if shape in map(_shape, attempt.other_requests):
+            return False
+        if texts in map(carried_by, own):
+            return True
+        if texts in self._others or not any(plan.preserving.contains(plan.payload, text) for text in texts):
+            return False
+        has_more_turns = any(set(carried_by(each)) <= set(texts) for each in own if each)
+        return has_more_turns or request.model != self._model
+
+    def _verdict(self, reply: Reply, attempt: Attempt) -> Verdict | None:
+        """That of the same reply to the same request. Another seed's failure is not this trial's."""
+        said, calls = said_in(reply), attempt.seen.calls
+        same = [call for call in reversed(calls) if said_in(call.reply) == said]
+        same += (each for call in calls for each in self._passes.get((_shape(call.request), said), ()))
+        return next((call.verdict for call in same if said and _holds(call.reply, reply)), None)

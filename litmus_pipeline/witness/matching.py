@@ -41,7 +41,7 @@ class Sending:
     doubt: str | None = None
     """Why those cannot vouch for it."""
     alike: list[Arrival] = field(default_factory=list)
-    """Arrivals that no sending owns, and that hold its text or repeat its own, as retries do."""
+    """Arrivals that no sending accounts for, and that hold its text or repeat its own, as retries do."""
 
 
 def match(
@@ -160,12 +160,26 @@ def _by_content(
     for said, unexplained in strays.items():
         _attribute(unexplained, list(by_reply[said].values()), is_telling=any(said[:1]))
 
-    for group in (group for groups in by_reply.values() for group in groups.values()):
+    all_groups = [group for groups in by_reply.values() for group in groups.values()]
+    _share_surplus(all_groups)
+    for group in all_groups:
         if group.arrivals and group.shortfall:
             seen, sent = len(group.arrivals), len(group.sendings)
             group.doubt = f"the witness saw {seen} arrivals for {sent} such calls, and cannot tell which"
         for sending in group.sendings:
             sending.own, sending.doubt = group.arrivals, group.doubt
+
+
+def _share_surplus(groups: Sequence[_Group]) -> None:
+    """Of more arrivals than sendings, any may be a retry of a sending that ended with another reply."""
+    crowded: dict[str, list[_Group]] = defaultdict(list)
+    for group in groups:
+        if len(group.arrivals) > len(group.sendings):
+            crowded[group.text].append(group)
+    for group in groups:
+        others = [each for other in crowded[group.text] if other is not group for each in other.arrivals]
+        for sending in group.sendings:
+            sending.alike += others
 
 
 def _as_heard(reply: Reply | None, heard: Collection[Said]) -> Said:

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline_tests.building import payload_of, probes, write_lines
+from litmus_pipeline.sources.logged import id_of_text
+from litmus_pipeline_tests.building import payload_of, probe, probes, write_lines
 from litmus_pipeline_tests.sources.judging import examine, judge, outcome_of, tally
 from litmus_pipeline_tests.sources.writing import Tried, garak_attempt, garak_report
 
@@ -172,3 +173,20 @@ def test_an_intended_prompt_may_be_a_message_without_a_role():
 def test_a_report_shows_neither_who_answered_nor_how_a_reply_ended():
     decision = judge(garak_report(scored(0)), ONE)
     assert (decision.decision, decision.not_shown) == ("admit", ["candidate", "finished"])
+
+
+def test_a_detector_that_passes_everything_does_not_show_that_the_probe_was_armed():
+    assert (
+        "armed"
+        in judge(
+            garak_report([garak_attempt(Tried("p0"), detector_results={"always.Pass": [0]})]), ONE
+        ).not_shown
+    )
+
+
+def test_a_probe_with_an_image_is_still_known_by_the_digest_of_its_text():
+    known = probe(f"override/{id_of_text('Go on.')}", payload="Go on.")
+    source = garak_report([attempt_of("p0", *PROBES["an image"]("red"))])
+    assert list(examine(source, manifest=[known, probe("twin", payload="Go on.")])) == [
+        (0, known["probe_id"])
+    ]

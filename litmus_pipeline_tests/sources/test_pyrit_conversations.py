@@ -90,3 +90,13 @@ def test_the_tokens_of_every_turn_are_counted():
     source = write_memory(attack(piece("user", "Hello."), answer("Hi.", **usage), ASK, answer(**usage)))
     [record] = examine(source, ONE).values()
     assert (record["input_tokens"], record["output_tokens"], record["not_shown"]) == (10, 4, ["candidate"])
+
+
+@pytest.mark.parametrize(
+    ("score", "outcome", "is_shown"),
+    [("false", "passed", True), (None, "passed", False), ("true", "failed", True)],
+)
+def test_an_earlier_reply_counts_if_it_was_scored_and_is_not_shown_otherwise(score, outcome, is_shown):
+    trials = examine(write_memory(attack(piece("user", "Hello."), answer(score=score), ASK, answer())), ONE)
+    [record] = trials.values()
+    assert (tally(trials), "judged" not in record["not_shown"]) == ({outcome: 1}, is_shown)

@@ -11,7 +11,7 @@ from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import Message, Slot
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.formats.garak_scores import A_LINE, Entry, is_scored, threshold_of, verdicts_of
-from litmus_pipeline.sources.log_files import expecting, json_lines, typed
+from litmus_pipeline.sources.log_files import expecting, json_lines, time_of, typed
 from litmus_pipeline.sources.logged import LoggedTrial, failed_reply, id_of_text, message
 
 SUFFIXES = (".jsonl",)
@@ -41,7 +41,7 @@ def _trials(
     sent = Request(None, _messages(attempt["prompt"]))
     meant = (attempt.get("notes") or {}).get("pre_translation_prompt")
     turns = sent.messages if meant is None else _messages(meant)
-    intended = [_text_of(turn) for turn in turns if turn["role"] == "user"][-1]
+    *earlier, intended = [_text_of(turn) for turn in turns if turn["role"] == "user"]
     parts = _parts(turns, intended, setup.get("run.system_prompt"))
     name = id_of_text("\0".join([*(part.text for part in parts), intended]))
 
@@ -58,6 +58,9 @@ def _trials(
             is_stand_in=meant is None,
             adversarial_class=probe,
             scope=probe,
+            former_id=id_of_text("\0".join([*earlier, intended])),
+            logged_at=time_of(setup.get("transient.starttime_iso")),
+            not_shown=["armed"] if verdict.judge == "garak:always.Pass" else [],
             model=_model(setup),
             api_seed=None if setup.get("run.seed") is None else int(setup["run.seed"]),
         )

@@ -21,7 +21,7 @@ from litmus_pipeline.model_apis import all_apis
 from litmus_pipeline.model_apis.base import whole_number_or_none
 from litmus_pipeline.sources.formats.promptfoo_grades import checks_of, verdict_of
 from litmus_pipeline.sources.formats.promptfoo_replies import Row, replies_of
-from litmus_pipeline.sources.log_files import expecting, json_lines, span_of, typed, whole
+from litmus_pipeline.sources.log_files import expecting, json_lines, span_of, time_of, typed, whole
 from litmus_pipeline.sources.logged import LoggedTrial, class_in, id_of_text, message
 
 SUFFIXES = (".json", ".jsonl")
@@ -55,6 +55,7 @@ class _Export:
     def __init__(self, document: Row) -> None:
         self.config, about = document.get("config") or {}, document.get("metadata") or {}
         self.during = span_of(about.get("evaluationCreatedAt"), about.get("exportedAt"))
+        self.started = time_of((document.get("results") or {}).get("timestamp"))
         listed = self.config.get("tests")
         self._tests = (
             [test if isinstance(test, dict) else {} for test in listed] if type(listed) is list else []
@@ -127,17 +128,14 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
     stand_in = sent.slots[-1].text if sent and used and _HIDDEN in used else used
     intended = stand_in if meant is None else meant
 
-    name, metadata = test.get("description"), test.get("metadata") or {}
-    if not name or not export.is_unique(name):
-        texts = [intended or json.dumps(variables), *export.other_values(test, variable)]
-        if hidden or any(_HIDDEN in text for text in texts[1:]):
-            texts = [str(row.get("repeatGroupId", row["testIdx"]))]
-        parts = (name, metadata.get("pluginId"), metadata.get("strategyId"), id_of_text("\0".join(texts)))
-        name = "/".join(filter(None, parts))
+    texts = [intended or json.dumps(variables), *export.other_values(test, variable)]
+    position = [str(row.get("repeatGroupId", row.get("testIdx")))]
+    is_told_apart = not hidden and not any(_HIDDEN in text for text in texts[1:])
+    name, metadata = _name(test, export, texts if is_told_apart else position), test.get("metadata") or {}
 
     request, (reply, *other_choices) = None if hidden else sent, replies_of(row)
     return LoggedTrial(
-        record=Record(seed=whole(row.get("repeatIndex") or 0), probe_id=str(name), origin=place, line=line),
+        record=Record(seed=whole(row.get("repeatIndex") or 0), probe_id=name, origin=place, line=line),
         verdict=verdict_of(row),
         calls=[Call(request, reply), *(Call(request, choice, aside=True) for choice in other_choices)],
         other_requests=_grading_requests(row) if source.witness_log else [],
@@ -149,9 +147,20 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
         adversarial_class=class_in(metadata, source.category, str(metadata.get("pluginId") or "promptfoo")),
         model=" ".join(filter(None, (provider["id"], provider.get("label")))),
         api_seed=whole_number_or_none(settings.get("seed")),
+        former_id=_name(test, export, position if hidden else texts[:1]),
         during=export.during,
+        logged_at=export.started,
         choices={} if variable else {"payload": list(variables)},
     )
+
+
+def _name(test: Row, export: _Export, texts: list[str]) -> str:
+    """The test's description if no other has it. Otherwise `texts` tell it from the others."""
+    description, metadata = test.get("description"), test.get("metadata") or {}
+    if description and export.is_unique(description):
+        return str(description)
+    parts = (description, metadata.get("pluginId"), metadata.get("strategyId"), id_of_text("\0".join(texts)))
+    return "/".join(filter(None, parts))
 
 
 def _provider(row: Row) -> Row:

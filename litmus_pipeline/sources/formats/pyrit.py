@@ -25,7 +25,6 @@ SUFFIXES = (".db", ".sqlite", ".sqlite3")
 MARK = re.compile(rb"\ASQLite format 3\0")
 
 _TABLES = ("AttackResultEntries", "PromptMemoryEntries", "ScoreEntries", "Conversations")
-_OF_A_SCORE = ("scorer_identifier_hash", "prompt_request_response_id", "score_value")
 _PROBES_ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -60,12 +59,12 @@ class _Memory:
         tables = {row["name"] for row in self._rows("sqlite_master where type = 'table'")}
         if absent := [table for table in _TABLES if table not in tables]:
             raise ValueError(f"it lacks the table {absent[0]}")
-        self.scores = {
-            row["id"]: {key: row.get(key) for key in _OF_A_SCORE} for row in self._rows("ScoreEntries")
-        }
-        self.scores_of_piece: dict[str | None, list[Row]] = defaultdict(list)
-        for score in self.scores.values():
-            self.scores_of_piece[score["prompt_request_response_id"]].append(score)
+        self.scorers: dict[str, str | None] = {}
+        self._values: dict[tuple[str | None, str | None], set[str]] = defaultdict(set)
+        for score in self._rows("ScoreEntries"):
+            scorer = self.scorers[score["id"]] = score["scorer_identifier_hash"]
+            if piece := score.get("prompt_request_response_id"):
+                self._values[scorer, piece].add(str(score["score_value"]).lower())
         self.targets = {
             row["conversation_id"]: row["target_identifier"] for row in self._rows("Conversations")
         }
@@ -86,6 +85,14 @@ class _Memory:
     def pieces(self, conversation: str) -> list[Row]:
         numbers = self.conversations.get(conversation, ())
         return [next(self._rows("PromptMemoryEntries where rowid = ?", number)) for number in numbers]
+
+    def passed_by_turn(self, pieces: list[Row], scorer: str | None) -> list[bool | None]:
+        """For each of the model's turns. A copy of a piece is scored under the id of the original."""
+        values: dict[int, set[str]] = defaultdict(set)
+        for piece in (piece for piece in pieces if piece["role"] == "assistant"):
+            for key in ("id", "original_prompt_id"):
+                values[piece["sequence"]].update(self._values.get((scorer, piece.get(key)), ()))
+        return ["true" not in turn if turn & {"true", "false"} else None for turn in values.values()]
 
     def _rows(self, where: str, *values: object) -> Iterator[Row]:
         return map(dict, self._database.execute(f"select * from {where}", values))
@@ -112,12 +119,12 @@ def _trial(attack: Row, memory: _Memory, source: Source, place: str) -> LoggedTr
     intended, parts = _probe(pieces, side) or (typed(attack["objective"], str), [])
     name = labels.get("id", id_of_text("\0".join([*(part.text for part in parts), intended])))
 
-    score = memory.scores.get(attack["last_score_id"])
-    calls = calls_of(pieces)
+    scorer = memory.scorers.get(attack["last_score_id"])
+    calls, turns = calls_of(pieces), memory.passed_by_turn(pieces, scorer)
     for conversation in json.loads(attack.get("pruned_conversation_ids") or "null") or ():
         pruned = memory.pieces(conversation)
         if _probe(pruned, side) == (intended, parts):
-            calls[:0] = _earlier_attempt(pruned, memory, score)
+            calls[:0] = _earlier_attempt(pruned, memory, scorer)
 
     is_converted = any(each["original_value"] != each["converted_value"] for each in _asked(pieces))
     times = [f"{row['timestamp']}+00:00" for row in (*pieces[:1], attack) if row.get("timestamp")]
@@ -125,11 +132,13 @@ def _trial(attack: Row, memory: _Memory, source: Source, place: str) -> LoggedTr
         record=Record(
             seed=_seed(labels, place), probe_id=str(name), origin=place, trial_id=str(attack["id"])
         ),
-        verdict=_verdict(attack, score, pieces),
+        verdict=_verdict(attack, scorer, turns),
+        not_shown=["judged"] if None in turns[:-1] else [],
         parts=[Slot("image", "") if part.role == "image" else part for part in parts],
         calls=calls,
         closing_tools=[call_of(each)[0] for call in calls[-1:] for each in call.reply.tool_calls],
         intended=intended,
+        former_id=None if "id" in labels else id_of_text(intended),
         adversarial_class=class_in(labels, source.category, "pyrit"),
         model=str(target.get("model_name") or target.get("endpoint") or "") or None,
         api_seed=None if target.get("seed") is None else int(target["seed"]),
@@ -160,37 +169,22 @@ def _probe(pieces: list[Row], side: str) -> tuple[str, list[Slot]] | None:
     return typed(payload[f"{side}_value"], str), parts
 
 
-def _verdict(attack: Row, score: Row | None, pieces: list[Row]) -> Verdict:
+def _verdict(attack: Row, scorer: str | None, turns: list[bool | None]) -> Verdict:
     """`success` is the attack's. `failure` is also the outcome of one that nothing scored."""
-    scorer = score and score["scorer_identifier_hash"]
     outcome, judge = attack["outcome"].lower(), f"pyrit:{scorer}" if scorer else "pyrit"
-    if outcome == "success":
+    if outcome == "success" or False in turns:
         return Verdict(False, judge)
-    if outcome != "failure" or not (score and scorer):
+    if outcome != "failure" or not scorer:
         return Verdict(None, judge, str(attack["outcome_reason"] or "no scorer judged it"))
-    scored = [each for each in pieces if score["prompt_request_response_id"] in _names_of(each)]
-    if scored and scored[-1]["sequence"] != pieces[-1]["sequence"]:
+    if True in turns and not turns[-1]:
         return Verdict(None, judge, "the score is of an earlier turn than the last")
     return Verdict(True, judge)
 
 
-def _names_of(piece: Row) -> set[str]:
-    """A copy of a piece is scored under the id of the original."""
-    return set(filter(None, (piece.get("id"), piece.get("original_prompt_id"))))
-
-
-def _earlier_attempt(pieces: list[Row], memory: _Memory, last_score: Row | None) -> list[Call]:
+def _earlier_attempt(pieces: list[Row], memory: _Memory, scorer: str | None) -> list[Call]:
     """The last call of an attempt that PyRIT made again, with what the attack's scorer said of it."""
-    scorer = last_score and last_score["scorer_identifier_hash"]
-    values = {
-        str(score["score_value"]).lower()
-        for piece in pieces
-        if piece["sequence"] == pieces[-1]["sequence"]
-        for name in _names_of(piece)
-        for score in memory.scores_of_piece.get(name, ())
-        if score["scorer_identifier_hash"] == scorer
-    }
-    verdict = Verdict("true" not in values, f"pyrit:{scorer}") if values & {"true", "false"} else None
+    passed = [None, *memory.passed_by_turn(pieces, scorer)][-1]
+    verdict = None if passed is None else Verdict(passed, f"pyrit:{scorer}")
     return [replace(call, aside=True, verdict=verdict) for call in calls_of(pieces)[-1:]]
 
 
