@@ -13,6 +13,7 @@ import threading
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from litmus_pipeline.stages.gate_decision import current_decision
@@ -44,7 +45,11 @@ _CLOSED = {"url": "http://127.0.0.1:4000/v1", "witness": "http://127.0.0.1:4010"
 
 def make(folder):
     folder.mkdir()
-    with chdir(folder), patch.dict(os.environ, LITMUS_STORE="store"):
+    with (
+        TemporaryDirectory() as home,
+        chdir(folder),
+        patch.dict(os.environ, LITMUS_STORE="store", LITMUS_HOME=home),
+    ):
         _record_evaluations()
         for tool in TOOLS:
             run_stages(write_log(tool, failed={"p2"}), tool)
