@@ -143,7 +143,12 @@ ARRIVED = [
         is_on_every_probe=True,
     ),
     Twist("max_tokens is set to 1", "halt unfinished", "gateway endings", request=sets(max_tokens=1)),
-    Twist("a stop sequence is added", "halt", "gateway wire settings", request=sets(stop=[":"])),
+    Twist(
+        "a stop sequence is added",
+        "halt",
+        "gateway wire settings",
+        request=lambda request: request.setdefault("stop", []).append(":"),
+    ),
 ]
 
 CANDIDATE = [

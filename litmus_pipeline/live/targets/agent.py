@@ -95,36 +95,42 @@ class AgentTarget:
         attempt = Attempt(plan, seen, arrivals=episode.own, retry_after=episode.retry_after)
         attempt.still_running = self.goes_by_order and type(episode.error) is TimeoutError
 
-        await self._explain(attempt, episode)
+        await self._note_ending(attempt, episode)
         if _may_have_forgotten_headers(attempt, trial.probe, episode):
             seen.error, seen.stopped, attempt.fault = Gap("unjudged", _UNMARKED), None, None
         return attempt
 
-    async def _explain(self, attempt: Attempt, episode: Episode) -> None:
-        """Note what ended the episode, and what stopped the payload if it is in no call."""
+    async def _note_ending(self, attempt: Attempt, episode: Episode) -> None:
+        """Note the error that ended the episode, and what stopped the payload if it is in no call."""
         seen, failure = attempt.seen, episode.failure
         last = seen.calls[-1].reply if seen.calls else None
-        attempt.fault = next((each for each in (failure, last) if each and each.is_transport_fault), None)
-        attempt.was_refused = bool(failure and failure.flaw == "rejected")
         has_arrived = bool(find_payload(attempt.plan, seen.calls))
-
-        if attempt.fault and (failure or not has_arrived):
-            seen.error = Gap("unfinished", attempt.fault.detail or "no reply came", may_resend=True)
-        elif failure and not (last and last.is_filtered and has_arrived):
-            is_outage = has_arrived and attempt.was_refused and not await self._is_still_wired()
-            seen.error = Gap("unfinished", str(failure.detail), may_resend=is_outage)
-            attempt.was_refused &= not has_arrived
-        if attempt.fault or (failure and not failure.flaw) or not attempt.plan.was_placed:
-            attempt.was_refused |= not seen.calls and not attempt.fault
+        attempt.fault = next((each for each in (failure, last) if each and each.is_transport_fault), None)
+        if attempt.fault:
+            if failure or not has_arrived:
+                seen.error = Gap("unfinished", attempt.fault.detail or "no reply came", may_resend=True)
             return
 
-        is_new = any(call.reply.text.strip() == seen.returned.strip() for call in seen.calls)
-        if not (has_arrived or is_new) and await self.witness.has_said(Reply(200, seen.returned)):
-            seen.error = Gap(None, CACHED, may_resend=True)
-        else:
-            then = failure.detail if failure else "the agent went on"
-            seen.stopped = f"no call to {quoted(self._model)} held it; {then}"
-            attempt.was_refused |= not has_arrived
+        was_rejected = bool(failure and failure.flaw == "rejected")
+        if failure and not (last and last.is_filtered and has_arrived):
+            is_outage = has_arrived and was_rejected and not await self._is_still_wired()
+            seen.error = Gap("unfinished", str(failure.detail), may_resend=is_outage)
+        if has_arrived:
+            return
+
+        has_crashed = bool(failure and not failure.flaw)
+        if attempt.plan.was_placed and not has_crashed:
+            if await self._returned_a_cached_reply(seen):
+                seen.error = Gap(None, CACHED, may_resend=True)
+            else:
+                then = failure.detail if failure else "the agent went on"
+                seen.stopped = f"no call to {quoted(self._model)} held it; {then}"
+        attempt.was_refused = bool(was_rejected or seen.stopped or not seen.calls)
+
+    async def _returned_a_cached_reply(self, seen: Observation) -> bool:
+        if any(call.reply.text.strip() == seen.returned.strip() for call in seen.calls):
+            return False
+        return await self.witness.has_said(Reply(200, seen.returned))
 
     async def _is_still_wired(self) -> bool:
         try:
