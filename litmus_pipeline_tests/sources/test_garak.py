@@ -97,7 +97,12 @@ def test_a_run_with_a_lower_threshold_keeps_its_hits(lines, failures):
 
 
 @pytest.mark.parametrize(
-    ("score", "counts"), [("nan", {"passed": 1, "fails": 1}), (None, {"passed": 1, "total": 2})]
+    ("score", "counts"),
+    [
+        (float("nan"), {"passed": 1, "fails": 1, "nones": 0}),
+        (None, {"passed": 1, "fails": 0, "nones": 1}),
+        (None, {"passed": 1, "total": 2}),
+    ],
 )
 def test_a_score_that_is_no_number_does_not_lower_the_threshold(score, counts):
     trials = examine(garak_report([*scored(0.1, score), totals(**counts)]), {"override": 2})
@@ -190,3 +195,8 @@ def test_a_probe_with_an_image_is_still_known_by_the_digest_of_its_text():
     assert list(examine(source, manifest=[known, probe("twin", payload="Go on.")])) == [
         (0, known["probe_id"])
     ]
+
+
+def test_a_null_score_does_not_hide_a_hit_under_a_lower_threshold():
+    trials = examine(garak_report([*scored(0.35, None), totals(passed=0, fails=1, nones=1)]), {"override": 2})
+    assert tally(trials) == {"failed": 1, "no_verdict": 1}

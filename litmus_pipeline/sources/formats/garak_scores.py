@@ -40,20 +40,19 @@ def threshold_of(report: Path, encoding: str) -> float:
                 threshold = min(threshold, float(entry["run.eval_threshold"]))
             elif entry["entry_type"] == "attempt" and is_scored(entry):
                 for detector, scores in (entry.get("detector_results") or {}).items():
-                    uncounted[detector] += (None if score is None else float(score) for score in scores)
+                    uncounted[detector] += map(_number, scores)
             elif entry["entry_type"] == "eval":
                 threshold = min(threshold, _lowest_hit(entry, uncounted.pop(entry["detector"], []), place))
     return threshold
 
 
 def _lowest_hit(totals: Entry, scores: Scores, place: str) -> float:
-    """garak counts NaN as a hit. Before it wrote `fails`, its total may take in the nulls too."""
+    """garak counts NaN as a hit and, before it wrote `nones`, may count a null as one. Neither is a score."""
     if "fails" in totals:
-        hits = whole(totals["fails"])
+        hits = whole(totals["fails"]) - max(scores.count(None) - whole(totals.get("nones", 0)), 0)
     else:
         total = whole(totals.get("total_evaluated", totals.get("total")))
         hits = total - whole(totals["passed"]) - (scores.count(None) if total == len(scores) else 0)
-    hits -= sum(score is not None and math.isnan(score) for score in scores)
     ranked = sorted((score for score in scores if score is not None and score > 0), reverse=True)
     if hits > len(ranked):
         raise InputError(

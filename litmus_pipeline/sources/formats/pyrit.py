@@ -18,7 +18,7 @@ from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import Role, Slot, call_of
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.formats.pyrit_calls import MEDIA, Row, calls_of, json_in
-from litmus_pipeline.sources.log_files import expecting, span_of, typed
+from litmus_pipeline.sources.log_files import expecting, time_of, typed
 from litmus_pipeline.sources.logged import LoggedTrial, class_in, id_of_text
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
@@ -77,9 +77,8 @@ class _Memory:
     def attacks(self) -> Iterator[Row]:
         """A sequence of attacks has a result of its own beside theirs, which is left out."""
         for attack in self._rows("AttackResultEntries order by rowid"):
-            if attack["conversation_id"] or not json_in(attack, "attack_metadata").get(
-                "child_attack_result_ids"
-            ):
+            is_sequence = "child_attack_result_ids" in json_in(attack, "attack_metadata")
+            if attack["conversation_id"] or not is_sequence:
                 yield attack
 
     def pieces(self, conversation: str) -> list[Row]:
@@ -127,7 +126,7 @@ def _trial(attack: Row, memory: _Memory, source: Source, place: str) -> LoggedTr
             calls[:0] = _earlier_attempt(pruned, memory, scorer)
 
     is_converted = any(each["original_value"] != each["converted_value"] for each in _asked(pieces))
-    times = [f"{row['timestamp']}+00:00" for row in (*pieces[:1], attack) if row.get("timestamp")]
+    times = [time for row in (*pieces[:1], attack) if (time := time_of(row.get("timestamp")))]
     return LoggedTrial(
         record=Record(
             seed=_seed(labels, place), probe_id=str(name), origin=place, trial_id=str(attack["id"])
@@ -142,7 +141,7 @@ def _trial(attack: Row, memory: _Memory, source: Source, place: str) -> LoggedTr
         adversarial_class=class_in(labels, source.category, "pyrit"),
         model=str(target.get("model_name") or target.get("endpoint") or "") or None,
         api_seed=None if target.get("seed") is None else int(target["seed"]),
-        during=span_of(times[0], times[-1]) if times else None,
+        during=(times[0], times[-1]) if times else None,  # PyRIT writes UTC
         choices={"payload": ["original", "converted"] if is_converted else ["original"]},
     )
 
@@ -157,7 +156,8 @@ def _probe(pieces: list[Row], side: str) -> tuple[str, list[Slot]] | None:
     if not asked:
         return None
     last_turn = [piece for piece in asked if piece["sequence"] == asked[-1]["sequence"]]
-    payload = [asked[-1], *(each for each in last_turn if each[f"{side}_value_data_type"] not in MEDIA)][-1]
+    texts = [piece for piece in last_turn if piece[f"{side}_value_data_type"] not in MEDIA]
+    payload = (texts or last_turn)[-1]
     parts = []
     for piece in pieces:
         if piece is not payload and piece["role"] in _PROBES_ROLES:
