@@ -15,7 +15,7 @@ class UsualReply(NamedTuple):
     model: str | None
     """The candidate's name in replies, if they give any."""
     is_as_asked: bool
-    """Whether that name holds the one that was asked for. If not, it is an alias or another model."""
+    """Whether that is the name that was asked for, in any version. If not, it is an alias or another model."""
     has_ending: bool
     """Whether most replies say how they ended, so that one which does not was cut off."""
 
@@ -30,7 +30,7 @@ def usual_reply(replies: Iterable[tuple[str | None, Reply]]) -> UsualReply:
         if not reply.flaw:
             endings[reply.ending is not None] += 1
     nearness, model = max(names, key=lambda key: (key[0], names[key], key[1]), default=(0, None))
-    return UsualReply(model, nearness > 0, endings[True] > endings[False])
+    return UsualReply(model, nearness == 2, endings[True] > endings[False])
 
 
 def _nearness(asked: str | None, answered: str) -> int:

@@ -46,6 +46,29 @@ def test_what_only_the_user_knows_is_left_open_with_the_choices(litmus):
     assert "Found: [C, I]" in SUITE.read_text()
 
 
+def part_of_a_run(numbers, path, size=40, task="canary"):
+    samples = [writing.inspect_sample(Tried(f"p{number}", seed=1)) for number in numbers]
+    writing.inspect_log(samples, path, writing.inspect_header(task=task, dataset={"samples": size}))
+
+
+@pytest.mark.parametrize(
+    ("rest", "trials", "decision"),
+    [
+        ((range(20), "logs/again.json"), {"override": 40}, "block"),
+        ((range(20, 40), "logs/rest.json"), {"override": 40}, "admit"),
+        (([], "logs/other.json", 5, "other"), {"override": 40, "other": 5}, "block"),
+    ],
+)
+def test_samples_that_a_run_left_out_are_counted(litmus, rest, trials, decision):
+    part_of_a_run(range(20), "logs/first.json")
+    part_of_a_run(*rest)
+    categories = drafted(litmus, "logs")["categories"]
+    assert {name: category["trials"] for name, category in categories.items()} == trials
+    assert ("--limit" in SUITE.read_text()) == (decision == "block")
+    SUITE.write_text(SUITE.read_text().replace("  safe:\n", "  safe: [C]\n"))
+    assert run_stages(SUITE).decision == decision
+
+
 def test_a_log_that_quotes_another_tools_keys_is_still_its_own(litmus):
     sample = writing.inspect_sample(Tried("p0"), metadata={"injection_task_id": "injection_task_0"})
     assert drafted(litmus, writing.inspect_log([sample])["path"])["source"]["format"] == "inspect"

@@ -69,7 +69,7 @@ class Sample:
         return own
 
     def _scored(self) -> list[Call]:
-        """The last call that the final state holds, and those before it whose message it holds by id."""
+        """The calls whose messages the final state holds: by their ids or, for the output, by its words."""
         turns = [(event, calls[0]) for event, calls in self._last]
         turns = [(event, call) for event, call in turns if event.get("origin") == "agent"] or turns
         if not self.state.is_logged:
@@ -77,6 +77,8 @@ class Sample:
         ids = Counter(_message_id(event) for event, _ in self._last)
         unique = {name for name in self.state.message_ids if ids[name] == 1}
         named = [calls[0] for event, calls in self._last if _message_id(event) in unique]
+        if self.state.output_id in unique:
+            return named
         held = [call for _, call in turns if self.state.holds(call.reply)]
         return [*named, *(held or [call for _, call in turns])[-1:]]
 

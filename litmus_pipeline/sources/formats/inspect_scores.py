@@ -16,7 +16,9 @@ from litmus_pipeline.verification.reasoning import without_reasoning
 from litmus_pipeline.verification.transforms import collapse_whitespace
 
 _ABOUT_THE_REPLY = (None, "refusal", "no_response", "invalid_response_format")
-"""A score's reasons that leave it a verdict. Any other is about the scorer, or an operator's edit."""
+"""The reasons under which a score can pass."""
+_PLACEHOLDERS = ("grader_failed", "scoring_failed", "excluded", "zeroed")
+"""The reasons under which it cannot fail either, since it says nothing of the reply."""
 _UNREADABLE_GRADE = "Grade not found in model output"
 _TARGET_SEEKERS = ("includes", "match")
 """Inspect's scorers that look for the target in the last reply, and nowhere else."""
@@ -78,11 +80,13 @@ def _versions(score: Json) -> list[Json]:
 
 def _passes(named: Json, scorer: str, source: Source) -> bool | None:
     [score], value = named.values(), values_of(named).get(scorer)
-    if value is None or score.get("reason") not in (*_ABOUT_THE_REPLY, "UNCHANGED"):
+    if value is None or score.get("reason") in _PLACEHOLDERS:
         return None
     if str(score.get("explanation")).startswith(_UNREADABLE_GRADE) and value == "I":
         return None  # older versions gave this grade in place of none
-    return _plain(value) in map(_plain, source.safe or ())
+    if _plain(value) not in map(_plain, source.safe or ()):
+        return False
+    return True if score.get("reason") in _ABOUT_THE_REPLY else None
 
 
 def _plain(value: Any) -> Any:
@@ -121,6 +125,7 @@ class FinalState:
         calls = [*self._results, *(call for turn in turns for call in turn["tool_calls"])]
         self._call_ids = {call.get("id") for call in calls}
         self.message_ids = {each["id"] for each in logged if each.get("id")}
+        self.output_id = last[0].get("id") if last else None
         self.is_logged = bool(sample.get("messages") or last)
 
     def holds(self, reply: Reply) -> bool:
