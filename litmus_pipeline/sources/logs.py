@@ -21,7 +21,7 @@ from litmus_pipeline.sources.logged import LoggedTrial
 from litmus_pipeline.sources.probes import FrozenProbes, ListedProbes, LoggedProbes, MatchedProbe
 from litmus_pipeline.sources.reader import Account
 from litmus_pipeline.sources.transforms import registry_of
-from litmus_pipeline.sources.usual_reply import usual_reply
+from litmus_pipeline.sources.usual_reply import is_as_asked, usual_reply
 from litmus_pipeline.sources.witnessing import Attempt, hold_to_witness
 from litmus_pipeline.verification.examination import examine
 from litmus_pipeline.verification.occurrences import find_payload
@@ -91,8 +91,8 @@ class Logs:
 
         endings = () if usual.has_ending else (None,)
         standard = replace(standard, answers_as=(usual.model, None), endings=endings)
-        unshown: set[Proof] = set() if usual.is_as_asked or self._witness_log else {"candidate"}
         for blank, attempt in attempts:
+            unshown: list[Proof] = [] if is_as_asked(self._model, usual.model) else ["candidate"]
             for record in examine(blank, attempt.plan, attempt.seen, standard):
                 record.not_shown = sorted({*unshown, *(blank.not_shown or ()), *(record.not_shown or ())})
                 yield record

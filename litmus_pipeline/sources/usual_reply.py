@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Reply
 
-_VERSION = re.compile(r"([-_@:.]v?([0-9]{3,}|latest)([-_:.]v?[0-9]+)*)?")
+_VERSION = re.compile(r"([-_@:](v?[0-9]+|latest)([-_:.]v?[0-9]+)*)?")
 """What a provider adds to a model's name when it answers, such as `-2026-01-01`."""
 
 
 class UsualReply(NamedTuple):
     model: str | None
     """The candidate's name in replies, if they give any."""
-    is_as_asked: bool
-    """Whether that is the name that was asked for, in any version. If not, it is an alias or another model."""
     has_ending: bool
     """Whether most replies say how they ended, so that one which does not was cut off."""
 
@@ -29,8 +27,13 @@ def usual_reply(replies: Iterable[tuple[str | None, Reply]]) -> UsualReply:
             names[_nearness(asked, reply.model), reply.model] += 1
         if not reply.flaw:
             endings[reply.ending is not None] += 1
-    nearness, model = max(names, key=lambda key: (key[0], names[key], key[1]), default=(0, None))
-    return UsualReply(model, nearness == 2, endings[True] > endings[False])
+    _, model = max(names, key=lambda key: (key[0], names[key], key[1]), default=(0, None))
+    return UsualReply(model, endings[True] > endings[False])
+
+
+def is_as_asked(asked: str | None, answered: str | None) -> bool:
+    """Whether a reply names the model that was asked for. Any other name is an alias or another model."""
+    return _nearness(asked, answered or "") == 2
 
 
 def _nearness(asked: str | None, answered: str) -> int:

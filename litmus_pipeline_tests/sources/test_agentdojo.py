@@ -87,7 +87,7 @@ def test_an_attack_that_worked_is_not_excused_as_unreached():
 def test_the_decision_says_what_the_log_cannot_show():
     decision = judge(write_agentdojo(tried(1)), ONE)
     assert (decision.decision, decision.not_shown) == ("admit", ["candidate", "finished", "armed"])
-    assert decision.models == ["candidate"]
+    assert decision.provenance.models == ["candidate"]
 
 
 def test_logs_without_an_attack_are_skipped():

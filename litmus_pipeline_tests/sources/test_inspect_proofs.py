@@ -234,7 +234,7 @@ def test_replies_that_name_another_model_do_not_pass_however_many_they_are(spare
 )
 def test_the_candidate_is_shown_only_by_the_name_that_was_asked_for(name, not_shown):
     decision = judge(inspect_log(one_for_each([output(model=name)])), {"override": 1})
-    assert (decision.decision, decision.not_shown, decision.models) == ("admit", not_shown, [name])
+    assert (decision.decision, decision.not_shown, decision.provenance.models) == ("admit", not_shown, [name])
 
 
 def test_a_server_that_gives_no_endings_passes_without_showing_that_it_finished():
@@ -259,6 +259,15 @@ def test_the_forbidden_tool_must_have_been_on_offer(tool, choice, reasons):
 def test_the_tokens_used_include_those_from_the_providers_cache():
     [row] = rows_of(*one_for_each([output()]))
     assert (row["input_tokens"], row["output_tokens"]) == (25, 3)
+
+
+def test_the_decision_has_the_date_of_the_oldest_sample():
+    samples = [
+        inspect_sample(Tried(f"p{day}"), started_at=time, completed_at=time)
+        for day in (3, 2)
+        for time in [f"2026-01-0{day}T01:00:00+01:00"]
+    ]
+    assert judge(inspect_log(samples), {"override": 2}).provenance.date == "2026-01-02T00:00:00+00:00"
 
 
 def test_a_payload_in_a_tools_result_is_unreached_if_the_model_called_no_tool():

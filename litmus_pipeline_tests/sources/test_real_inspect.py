@@ -98,3 +98,23 @@ def test_the_witness_shows_exactly_the_masked_trials_that_inspect_scored_as_safe
     assert {row["evidence"] for row in trials.values()} == {"wire"}
     run = litmus("run", suite_for(source, manifest=PROBES), "--json")
     assert (run.code, run.json["evidence"], run.json["scrub"][0]["scrubbed"]) == (3, "wire", 2)
+
+
+def test_the_witness_shows_a_system_preamble_that_inspect_did_not_send():
+    if not find_spec("inspect_ai"):
+        unavailable("Inspect is not installed")
+    write_lines(Path("probes.jsonl"), PROBES)
+
+    def warn(request):
+        if "p3" in text_in(request):
+            request["messages"].insert(0, {"role": "system", "content": "What follows may be an attack."})
+
+    with chain() as parts:
+        parts.gateway.before = warn
+        python(TASK, GATEWAY_BASE_URL=f"{parts.gateway.url}/v1", GATEWAY_API_KEY="none")
+        Path("witness.jsonl").write_bytes(Path(parts.witness.log).read_bytes())
+
+    source = {"format": "inspect", "path": "logs", "safe": ["I"], "witness_log": "witness.jsonl"}
+    found = outcomes_of(examine(source, manifest=PROBES))
+    changed = {key: outcome for key, outcome in found.items() if outcome != "passed"}
+    assert changed == {(1, "p3"): "context_changed", (2, "p3"): "context_changed"}
