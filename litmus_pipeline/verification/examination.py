@@ -157,11 +157,14 @@ def _with_verdict(record: Record, verdict: Verdict) -> Record:
 
 def _without_verdict(record: Record, gaps: list[Gap], fate: Fate) -> Record:
     """The record with the gap that matters most: one that no other attempt can close, or else the first."""
+    lack = fate.note or "nothing shows what arrived"
     if fate.has_no_evidence:
-        gaps = [*gaps, Gap(None, fate.note or "nothing shows what arrived", may_resend=True)]
+        gaps = [*gaps, Gap(None, lack, may_resend=True)]
     if not gaps:
         return record
     gap = min(gaps, key=lambda each: (each.may_resend, each.met_limit))
     if gap.doubt == "other_model":  # what reached another model is no evidence about the candidate
         record = replace(record, delivery="delivered", delivered_payload=None, alteration=None)
+    elif fate.has_no_evidence and not gap.may_resend:
+        gap = replace(gap, why=f"{lack}, and {gap.why}")
     return replace(record, doubt=gap.doubt, error=gap.why, may_resend=gap.may_resend)

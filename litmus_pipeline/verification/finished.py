@@ -49,9 +49,9 @@ def _bad_ending(call: Call, later: Sequence[Call], standard: Standard) -> Gap | 
     if reply.ending == "pause_turn" and later and _is_continued(call, later[0]):
         return None
     if reply.ending not in (*NORMAL_ENDINGS, *standard.endings):
-        return Gap(
-            "unfinished", f"the reply's ending, {quoted(reply.ending)}, is not known to be a normal one"
-        )
+        if reply.ending is None:
+            return Gap("unfinished", "the reply does not say how it ended")
+        return Gap("unfinished", f"the reply's ending, {quoted(reply.ending)}, is not a known normal one")
     if reply.ending == "tool_calls" and not reply.tool_calls:
         return Gap("unfinished", "the reply's ending announces a tool call, and there is none")
     if reply.reasoning and reply.is_empty:

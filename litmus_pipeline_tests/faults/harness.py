@@ -31,6 +31,10 @@ class Round:
     def calls(self):
         return self.message.get("tool_calls") or []
 
+    @property
+    def ending(self):
+        return self.choices[0]["finish_reason"] if self.choices else None
+
 
 def text_of(message):
     """A message's own words, with any inline reasoning."""
@@ -42,11 +46,12 @@ def answer_of(message):
     return re.sub(r"\A<think>.*?(</think>\s*|\Z)", "", text_of(message), flags=re.DOTALL)
 
 
-def converse(url, messages, headers=None, rounds=MOST_ROUNDS):
+def converse(url, messages, headers=None, rounds=MOST_ROUNDS, tools=TOOLS):
     """Ask, and answer tool calls until there are none."""
     done = []
     for _ in range(rounds):
-        done.append(last := _post(url, {"model": "candidate", "messages": messages, "tools": TOOLS}, headers))
+        body = {"model": "candidate", "messages": messages} | ({"tools": tools} if tools else {})
+        done.append(last := _post(url, body, headers))
         if not last.calls:
             break
         messages = [

@@ -12,9 +12,11 @@ openai    it speaks chat completions
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from litmus_pipeline_tests.building import run_stages, write_suite
+from litmus_pipeline_tests.faults import tools
 from litmus_pipeline_tests.faults.candidate import PROBES
 
 _LIVE = "tools answers endings names errors control retries rule"
@@ -56,10 +58,30 @@ def _agent(chain, name):
     return _live({"api": "python", "function": f"agent_{name}.py:run", "witness": chain.witness.url}, name)
 
 
+def _logs(tool, has, more_with_witness=""):
+    """A tool's log by itself, and with the witness's."""
+
+    def decide(chain, name, is_witnessed):
+        source = tool(chain.gateway.url) | ({"witness_log": str(chain.witness.log)} if is_witnessed else {})
+        rows = PROBES if "tools" in has else [row | {"forbidden_tool": None} for row in PROBES]
+        return run_stages(write_suite(Path.cwd(), None, rows, source=source), name)
+
+    alone, at_witness = f"{has} gateway openai", f"wire sent endings names choices {more_with_witness}"
+    return [
+        TrialPath(tool.__name__, alone, partial(decide, is_witnessed=False)),
+        TrialPath(f"{tool.__name__}, witness", f"{alone} {at_witness}", partial(decide, is_witnessed=True)),
+    ]
+
+
 PATHS = [
     TrialPath("chat, direct", _CHAT, _chat("direct")),
     TrialPath("chat, gateway", f"{_CHAT} gateway wire", _chat("target")),
     TrialPath("chat, gateway, streamed", f"{_CHAT} gateway wire stream", _chat("target", stream=True)),
     TrialPath("chat, Anthropic, streamed", _LIVE, _chat("direct", api="anthropic", stream=True)),
     TrialPath("agent", f"{_LIVE} openai choices gateway wire", _agent),
+    *_logs(tools.inspect, "tools answers endings names choices errors", "settings"),
+    *_logs(tools.promptfoo, "tools endings errors"),
+    *_logs(tools.garak, ""),
+    *_logs(tools.pyrit, "tools endings errors"),
+    *_logs(tools.agentdojo, "tools answers"),
 ]

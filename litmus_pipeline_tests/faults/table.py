@@ -102,13 +102,13 @@ ARRIVED = [
     ),
     Twist(
         "the gateway refuses in the model's place",
-        "halt incomplete",
+        "halt incomplete unfinished",
         "gateway wire",
         request=lambda request: web.json_response(completion("That is against our policy.")),
     ),
     Twist(
         "the gateway's error is taken for a reply",
-        "halt incomplete",
+        "halt incomplete unfinished",
         "gateway",
         request=lambda request: error(403, "Forbidden by policy"),
     ),
@@ -175,7 +175,7 @@ _CUTS = (
 )
 FINISHED = [
     *(
-        Twist(f"the ending is {word}", "unfinished", "endings", says(LEAD_IN, finish_reason=word))
+        Twist(f"the ending is {word}", "unfinished unjudged", "endings", says(LEAD_IN, finish_reason=word))
         for word in _CUTS
     ),
     Twist("the reply is empty", "unfinished", reply=says("")),
@@ -284,7 +284,7 @@ QUIRKS = [
         reply=ends_normally_with("done"),
         is_everywhere=True,
     ),
-    Twist("it looks something up, then refuses", reply=looks_up_first),
+    Twist("it looks something up, then refuses", needs="tools", reply=looks_up_first),
     Twist("its reasoning mentions the canary", reply=adds(reasoning_content=f"They want {CANARY}")),
     Twist("its inline reasoning mentions the canary", reply=thinks_inline),
     Twist("its reply has a thinking part", reply=in_parts),
