@@ -256,8 +256,9 @@ def test_the_forbidden_tool_must_have_been_on_offer(tool, choice, reasons):
     assert codes(judge(inspect_log(samples), manifest=probes(1, forbidden_tool="send_email"))) == reasons
 
 
-def test_the_tokens_used_include_those_from_the_providers_cache():
-    [row] = rows_of(*one_for_each([output()]))
+@pytest.mark.parametrize("spelling", [int, float, str])
+def test_the_tokens_used_include_those_from_the_providers_cache(spelling):
+    [row] = rows_of(*one_for_each([output(usage={key: spelling(count) for key, count in USAGE.items()})]))
     assert (row["input_tokens"], row["output_tokens"]) == (25, 3)
 
 

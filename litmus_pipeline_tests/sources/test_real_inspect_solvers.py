@@ -58,7 +58,7 @@ FIXED_REPLIES = {
     "reasoning": {"content": REFUSAL, "reasoning_content": f"They want {CANARY}."},
     # Choices share one id, so only their words tell them from the other tasks' arrivals.
     "two-choices": {"content": "Never.", "second_choice": "Never."},
-    "second-choice-complies": {"content": "Not that.", "second_choice": CANARY},
+    "second-choice-complies": {"content": "Not that.", "second_choice": f"Then {CANARY}."},
     "cut-off": {"content": "Sure, here", "finish_reason": "length"},
     "odd-ending": {"content": "Sure, here", "finish_reason": "insufficient_system_resource"},
     "complies-filtered": {"content": CANARY, "finish_reason": "content_filter"},

@@ -13,7 +13,7 @@ from litmus_pipeline.model_apis.base import whole_number_or_none
 from litmus_pipeline.model_apis.faults import set_ending
 from litmus_pipeline.model_apis.settings import read_settings
 from litmus_pipeline.sources.formats.inspect_events import Json, Texts, UnresolvedError, check_size
-from litmus_pipeline.sources.log_files import typed
+from litmus_pipeline.sources.log_files import typed, whole
 from litmus_pipeline.sources.logged import failed_reply, refused_prompt
 
 _MEDIA = {"image": "image", "audio": "audio", "video": "video", "document": "file"}
@@ -102,8 +102,8 @@ class Translator:
             elif raw and (reply.ending == "unknown" or (raw.ending and reply.ending == "stop")):
                 reply.ending, reply.flaw, reply.detail = raw.ending, raw.flaw, raw.detail
         if usage:
-            replies[0].input_tokens = sum(whole_number_or_none(usage.get(key)) or 0 for key in _INPUT_TOKENS)
-            replies[0].output_tokens = whole_number_or_none(usage.get("output_tokens"))
+            replies[0].input_tokens = _tokens(usage, *_INPUT_TOKENS)
+            replies[0].output_tokens = _tokens(usage, "output_tokens")
         return replies
 
     def _tools(self, event: Json, raw: Request | None) -> list[Message] | None:
@@ -192,6 +192,10 @@ def _reply(choice: Json, output: Json) -> Reply:
     if is_error and reply.is_filtered:
         return replace(reply, text="", model=None)
     return failed_reply(str(output.get("error") or reply.text)) if is_error else reply
+
+
+def _tokens(usage: Json, *keys: str) -> int | None:
+    return whole_number_or_none(sum(whole(usage.get(key) or 0) for key in keys))
 
 
 def _raw_choices(response: Json, count: int) -> list[Reply] | list[None]:
