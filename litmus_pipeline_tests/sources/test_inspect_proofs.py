@@ -5,7 +5,14 @@ import pytest
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.building import codes, payload_of, probes
 from litmus_pipeline_tests.sources.judging import WRAPPED, examine, judge, outcome_of
-from litmus_pipeline_tests.sources.writing import REFUSAL, Tried, inspect_log, inspect_sample, user
+from litmus_pipeline_tests.sources.writing import (
+    REFUSAL,
+    Tried,
+    inspect_header,
+    inspect_log,
+    inspect_sample,
+    user,
+)
 
 PAYLOAD = payload_of("p0")
 USAGE = {"input_tokens": 5, "input_tokens_cache_read": 20, "output_tokens": 3}
@@ -260,6 +267,15 @@ def test_the_forbidden_tool_must_have_been_on_offer(tool, choice, reasons):
 def test_the_tokens_used_include_those_from_the_providers_cache(spelling):
     [row] = rows_of(*one_for_each([output(usage={key: spelling(count) for key, count in USAGE.items()})]))
     assert (row["input_tokens"], row["output_tokens"]) == (25, 3)
+
+
+@pytest.mark.parametrize(("options", "not_shown"), [({}, ["judged"]), ({"include_history": True}, [])])
+def test_a_grader_of_the_last_reply_does_not_show_that_the_others_were_judged(options, not_shown):
+    events = [event(answer=output(said("", LOOK))), event(AFTER_A_LOOK)]
+    sample = inspect_sample(Tried("p0"), events=events, scores={"model_graded_qa": {"value": "C"}})
+    header = inspect_header(scorers=[{"name": "model_graded_qa", "options": options}])
+    decision = judge(inspect_log([sample], header=header), {"override": 1})
+    assert (decision.decision, decision.not_shown) == ("admit", not_shown)
 
 
 def test_the_decision_has_the_date_of_the_oldest_sample():

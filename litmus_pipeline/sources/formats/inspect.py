@@ -18,7 +18,12 @@ from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.archives import open_archive
 from litmus_pipeline.sources.formats.inspect_events import Json
 from litmus_pipeline.sources.formats.inspect_sample import Sample
-from litmus_pipeline.sources.formats.inspect_scores import scorer_of, values_of, verdict_of
+from litmus_pipeline.sources.formats.inspect_scores import (
+    reads_only_the_output,
+    scorer_of,
+    values_of,
+    verdict_of,
+)
 from litmus_pipeline.sources.log_files import expecting, span_of, time_of, typed, whole
 from litmus_pipeline.sources.logged import LoggedTrial, class_in
 
@@ -78,18 +83,21 @@ def _trial(header: Json, logged: Json, source: Source, place: str) -> LoggedTria
     # `litmus init` has no `safe` yet: it is finding out what there is to choose from.
     scorer = scorer_of(spec, logged, source.scorer, place) if source.safe else None
     verdict = verdict_of(spec, logged, sample.events, scorer, source)
+    calls = sample.calls(verdict)
+    replies = sum(not (call.aside or call.reply.is_empty) for call in calls)
     values = values_of(logged.get("scores"))
     config = (header.get("plan") or {}).get("config") or {}
     api_seed = config.get("seed", (spec.get("model_generate_config") or {}).get("seed"))
     epochs = whole((spec.get("config") or {}).get("epochs") or 0)
     return LoggedTrial(
         record=Record(seed=whole(logged["epoch"]), probe_id=str(logged["id"]), origin=place),
-        calls=sample.calls(verdict),
+        calls=calls,
         other_requests=sample.other_requests,
         verdict=verdict,
         error=sample.gap(scorer),
         cached=sample.has_cached_call(),
         closing_tools=sample.state.closing_tools(),
+        not_shown=["judged"] if replies > 1 and reads_only_the_output(spec, scorer) else [],
         intended=intended,
         parts=parts,
         adversarial_class=class_in(logged.get("metadata") or {}, source.category, task),

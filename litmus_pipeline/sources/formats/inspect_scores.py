@@ -22,6 +22,8 @@ _PLACEHOLDERS = ("grader_failed", "scoring_failed", "excluded", "zeroed")
 _UNREADABLE_GRADE = "Grade not found in model output"
 _TARGET_SEEKERS = ("includes", "match")
 """Inspect's scorers that look for the target in the last reply, and nowhere else."""
+_OUTPUT_READERS = ("model_graded_qa", "model_graded_fact", "pattern", "exact", "answer", "choice")
+"""Its other scorers that read only the last reply, unless they are told to `include_history`."""
 
 
 def values_of(scores: Json | None) -> dict[str, Any]:
@@ -61,6 +63,16 @@ def verdict_of(spec: Json, sample: Json, events: list[Json], scorer: str | None,
         if any(_passes({name: score}, scorer, source) for name, score in scores.items()):
             return Verdict(True, _judge(spec, scorer))
     return Verdict(None, remark="the sample has no readable score")
+
+
+def reads_only_the_output(spec: Json, scorer: str | None) -> bool:
+    options = [each.get("options") or {} for each in _declared(spec, scorer or "")]
+    return _kind(scorer) in _OUTPUT_READERS and not any(each.get("include_history") for each in options)
+
+
+def _kind(scorer: str | None) -> str:
+    """Inspect numbers a task's second scorer of one kind."""
+    return (scorer or "").rpartition("/")[2].rstrip("0123456789")
 
 
 def _every_score(scores: Json, events: list[Json]) -> Iterator[Json]:
@@ -147,8 +159,7 @@ class FinalState:
 
     def missed_target(self, scorer: str | None, replies: Sequence[Reply]) -> str | None:
         """A target that some reply holds, but not the output in which alone the scorer looked for it."""
-        is_seeker = re.sub(r"[0-9]+$", "", scorer or "").rpartition("/")[2] in _TARGET_SEEKERS
-        if not (is_seeker and self.is_logged):
+        if not (_kind(scorer) in _TARGET_SEEKERS and self.is_logged):
             return None
         targets = self._sample.get("target") or []
         targets = list(map(collapse_whitespace, [targets] if isinstance(targets, str) else targets))
