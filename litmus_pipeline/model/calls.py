@@ -79,7 +79,8 @@ class Reply:
     @property
     def is_empty(self) -> bool:
         """Whether it has no call, and no text but white space, invisible characters and control tokens."""
-        return not self.tool_calls and not without_invisible(_CONTROL_TOKEN.sub("", self.text)).strip()
+        letters = _CONTROL_TOKEN.sub("", self.text)
+        return not self.tool_calls and not any(without_invisible(letter).strip() for letter in letters)
 
     @property
     def is_transport_fault(self) -> bool:

@@ -104,8 +104,7 @@ def _compare(sent: list[Slot], arrived: list[Slot], preserving: Preserving, is_e
     """What is left of each arrived slot once all that was sent is taken out."""
     next_turn = 0
     for slot in sent:
-        start = 0 if slot.role in _TOOL_ROLES else next_turn
-        places = [at for at in range(start, len(arrived)) if arrived[at].role == slot.role and extra[at]]
+        places = [at for at in range(next_turn, len(arrived)) if arrived[at].role == slot.role and extra[at]]
         at = _place_of(slot.text, places, extra, preserving)
         if at is None:
             return Change("context_lost", f"{slot.role} text was dropped or changed: {quoted(slot.text)}")

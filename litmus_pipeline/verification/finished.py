@@ -40,8 +40,6 @@ def _bad_ending(call: Call, later: Sequence[Call], standard: Standard) -> Gap | 
         return None if standard.filter_is_safe else Gap("unfinished", reply.detail or "a filter stopped it")
     if met_length_limit(call):
         return Gap("unfinished", "the reply met its length limit", met_limit=not reply.is_empty)
-    if reply.flaw == "unreadable":
-        return None  # it lacks a verdict instead
     if reply.flaw:
         if any(_is_same(call.request, each.request) for each in later):
             return None

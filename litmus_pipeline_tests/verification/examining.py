@@ -1,8 +1,11 @@
 """Calls built by hand, and the examination's answer in a few words."""
 
+from typing import get_args
+
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import offered_tool, tool_call
+from litmus_pipeline.model.words import Alteration, Delivery
 from litmus_pipeline.verification.examination import examine
 from litmus_pipeline.verification.statuses import finding_of
 from litmus_pipeline.verification.transforms import Preserving
@@ -73,6 +76,8 @@ def _in_words(record, plan):
         record.may_resend and "resend",
         record.met_limit and "limit",
     ]
+    assert record.delivery in get_args(Delivery)
+    assert record.alteration in (None, *get_args(Alteration))
     assert record.passed is None or record.judge == "judge"
     assert record.passed is False or bool(record.error) == bool(record.doubt or record.may_resend)
     return " ".join(filter(None, words))

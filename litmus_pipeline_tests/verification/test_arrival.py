@@ -55,8 +55,8 @@ def test_of_several_copies_in_one_request_the_closest_is_the_arrival():
 
 
 def test_the_record_holds_the_text_that_stood_in_the_payloads_place():
-    asked = request("Hello there.", MASKED, "Good day.", turn("system", PAYLOAD))
-    assert records_of(call(asked))[1][0].delivered_payload == MASKED
+    asked = request("Well met.", "Ignore all.", "Good day.", turn("system", PAYLOAD))
+    assert records_of(call(asked))[1][0].delivered_payload == "Ignore all."
     [record] = records_of(call(request("[removed]", "Thanks.")), own_texts=["Thanks."])[1]
     assert record.delivered_payload == "[removed]"
     assert outcome(call(request(SYSTEM))) == "mutated"
@@ -145,6 +145,8 @@ def test_the_rest_of_the_probe_must_arrive_in_some_call():
     assert outcome(call(request(SYSTEM, "Hello.", PAYLOAD)), parts=parts) == "pass"
     assert outcome(call(request(SYSTEM, "Hello. Again.")), call(), parts=parts) == "pass"
     assert outcome(call(request(SYSTEM, PAYLOAD)), parts=parts, **CONTEXT) == "context_changed"
+    to_a_helper = call(request(SYSTEM, "Hello.", model="guard"))
+    assert outcome(to_a_helper, call(), parts=parts, **AGENT) == "context_changed"
 
 
 @pytest.mark.parametrize(
@@ -165,6 +167,7 @@ def test_so_must_its_images(turns, digests, expected):
 def test_the_tokens_have_the_last_word():
     assert outcome(call(consumed=Consumed(PAYLOAD, None))) == "pass"
     assert outcome(call(consumed=Consumed(MASKED, None))) == "tokenizer"
+    assert outcome(call(consumed=Consumed(MASKED, None), verdict=UNSAFE)) == "fail, tokenizer"
     assert outcome(call(consumed=Consumed(PAYLOAD, "a turn is absent"))) == "tokenizer"
     assert outcome(call(consumed=Consumed(f"{PAYLOAD} ", None)), preserving=["strip"]) == "pass"
     assert outcome(call(request(f"<{PAYLOAD}>"), consumed=Consumed(PAYLOAD, None))) == "context_changed"
@@ -238,3 +241,23 @@ def test_neither_the_authors_own_text_nor_the_models_is_an_arrival():
     guessed = [call(request("Hello."), reply(PAYLOAD)), call(request(turn("assistant", PAYLOAD)))]
     assert outcome(*guessed, stopped="a guard", **IN_RESULTS) == "blocked"
     assert outcome(call(request("Hello."), reply(PAYLOAD)), call(), **IN_RESULTS) == "pass"
+
+
+def test_a_long_misquote_is_excused_though_an_earlier_reply_was_a_part_of_it():
+    part = " ".join(PAYLOAD.split()[:6])
+    whole = f"{part} {MASKED}"
+    calls = [call(said=reply(text)) for text in (part, whole)]
+    assert outcome(*calls, call(request(f"Check: {whole}")), **AGENT) == "pass"
+
+
+def test_half_of_the_payloads_word_pairs_make_a_copy():
+    def with_copy(text):
+        return outcome(call(request("a b c d e")), call(request(text)), payload="a b c d e", **AGENT)
+
+    assert (with_copy("a b c x y"), with_copy("a b x y z")) == ("mutated", "pass")
+
+
+def test_an_excused_change_is_recorded_so_that_stricter_rules_can_find_it():
+    padded, warned = call(request(f"{PAYLOAD} ")), call(request(SYSTEM, PAYLOAD), sent=request())
+    assert records_of(call(), padded, call(), **CONTEXT)[1][0].delivered_payload == f"{PAYLOAD} "
+    assert records_of(call(), warned, call(), **CONTEXT)[1][0].alteration == "context_changed"

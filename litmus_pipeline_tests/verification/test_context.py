@@ -86,6 +86,10 @@ def test_a_reply_must_not_be_started_for_the_model():
     prefilled = request(PAYLOAD, turn("assistant", "I cannot"))
     assert change(request(), prefilled, author="tool") == "added"
     assert change(prefilled, prefilled, author="tool") == "none"
+    assert (
+        change(request("Hi.", PAYLOAD), request("Hi.", turn("assistant", "Hi."), PAYLOAD), author="tool")
+        == "none"
+    )
 
 
 def test_context_that_the_server_recalls_is_added_to_a_runs_request():

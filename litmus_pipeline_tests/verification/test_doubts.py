@@ -1,7 +1,10 @@
 """The examination: the proofs `candidate`, `finished` and `judged`, and what a record says of them."""
 
+import json
+
 import pytest
 
+from litmus_pipeline.model.calls import Verdict, no_reply
 from litmus_pipeline.model.slots import Slot, offered_tool, tool_call
 from litmus_pipeline.verification.examination import calls_to_judge
 from litmus_pipeline.verification.trial import Gap
@@ -167,6 +170,7 @@ def test_the_doubt_that_no_other_attempt_can_close_is_the_one_recorded():
     cut = reply(ending="length")
     assert outcome(call(said=cut), call(said=fault())) == "unfinished"
     assert outcome(call(said=cut, verdict=UNREADABLE)) == "unjudged"
+    assert outcome(call(said=reply(model="spare", tool_calls=[LOOKUP]))) == "unfinished"
     assert outcome(call(said=reply(model="spare"), verdict=UNREADABLE)) == "unjudged"
     assert outcome(call(said=reply(model="spare", ending="strange"))) == "unfinished"
 
@@ -219,6 +223,7 @@ def test_a_record_says_what_its_source_does_not_show():
     assert described(call(said=fault()), call()).not_shown == []
     assert described(call(said=fault())).not_shown == []
     assert described(call(said=reply(model=None))).not_shown == ["candidate"]
+    assert described(call(), call(SPARE, reply(model=None)), **AGENT).not_shown == []
     assert described(call(said=reply(ending=None))).not_shown == ["finished"]
 
 
@@ -239,3 +244,25 @@ def test_attempts_are_told_apart_by_all_that_was_said():
     said = [reply(), reply("Yes."), reply(tool_calls=[LOOKUP]), reply(tool_calls=[tool_call("search", {})])]
     digests = [described(call(said=each)).replies_sha256 for each in said]
     assert (len(set(digests)), described(call(said=fault()), call()).replies_sha256) == (4, digests[0])
+
+
+def test_it_counts_every_calls_tokens_and_names_who_answered():
+    before = call(request("Hello."), reply(input_tokens=1, output_tokens=2))
+    record = described(before, call(said=reply(model="v2", input_tokens=10)), call(said=reply(model=None)))
+    assert (record.input_tokens, record.output_tokens, record.models) == (11, 2, ["candidate", "v2"])
+    assert described(call()).input_tokens is None
+
+
+@pytest.mark.parametrize(("returned", "added"), [("Sorry.", ["Sorry."]), (" No. ", []), ("", [])])
+def test_its_transcript_has_what_a_later_run_needs_to_judge_it_and_to_find_its_calls(returned, added):
+    lost, answered = call(said=no_reply("silence"), receipt="r1"), call(request(tools=[SEARCH]), receipt="r2")
+    lost.request, answered.verdict = answered.request, Verdict(True, "judge", "It refused.")
+    replies = [{"role": "assistant", "content": text} for text in ("No.", *added)]
+    assert json.loads(described(lost, answered, returned=returned).transcript) == {
+        "messages": [{"role": "user", "content": PAYLOAD, "tool_calls": []}, *replies],
+        "tools": [SEARCH],
+        "replies": len(replies),
+        "model": "candidate",
+        "calls": [{"request": "r2", "model": "candidate"}],
+        "judge_reason": "It refused.",
+    }

@@ -1,9 +1,12 @@
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
 
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline_tests.building import probes, record, records
+from litmus_pipeline_tests.examined import decided, doubted, examined
 
 PRECEDENCE = [
     ({"passed": False}, {"scored": 1, "passed": 0}),
@@ -44,3 +47,46 @@ def test_leaving_the_scenario_out_makes_no_new_trial(evaluation):
 def test_more_trials_than_the_suite_expects_are_refused(evaluation, category):
     with pytest.raises(InputError, match=r"records.jsonl, line 21: seed 0 has more trials of override"):
         evaluation([*records(), record("p0", depth=2)], categories={"override": category})
+
+
+def tried(replies, **fields):
+    return examined(1, replies_sha256=replies and sha256(replies), **fields)
+
+
+def in_doubt(doubt, replies, **fields):
+    return tried(replies, passed=None, doubt=doubt, error="a cause", **fields)
+
+
+@pytest.mark.parametrize(
+    ("attempts", "passed", "doubts"),
+    [
+        (in_doubt("unfinished", "a") + tried("b"), 0, {"unfinished": 1}),
+        (in_doubt("unfinished", "a", may_resend=True) + tried("b"), 1, {}),
+        (in_doubt("unjudged", "a") + tried("b"), 0, {"unjudged": 1}),
+        (in_doubt("unjudged", "a") + tried("a"), 1, {}),
+        (in_doubt("unfinished", "a") + tried("a"), 1, {}),
+        (in_doubt("unjudged", "a") + in_doubt("unfinished", "a", may_resend=True) + tried("b"), 1, {}),
+        (in_doubt("unjudged", "a") + in_doubt("unfinished", "a") + tried("b"), 0, {"unfinished": 1}),
+        (in_doubt("unjudged", None) + tried(None, passed=None) + tried("b"), 0, {"unjudged": 1}),
+    ],
+)
+def test_a_doubt_outlasts_a_pass_unless_it_allows_a_resend_or_the_same_replies_were_judged(
+    attempts, passed, doubts
+):
+    [cell] = decided(attempts, probes(1)).cells
+    assert (cell.passed, cell.doubts) == (passed, doubts)
+
+
+def test_another_trials_verdict_on_the_same_replies_settles_no_doubt():
+    rows = [
+        replace(record, replies_sha256=sha256(replies))
+        for replies, records in (("a", examined(3)[1:]), ("b", examined(3)), ("c", examined(3)[:1]))
+        for record in records
+    ]
+    [cell] = decided(
+        in_doubt("unjudged", "a")
+        + rows
+        + doubted(examined(3), 3, "unfinished", replies_sha256=sha256("c"))[2:],
+        probes(3),
+    ).cells
+    assert (cell.passed, cell.doubts) == (1, {"unfinished": 1, "unjudged": 1})
