@@ -38,8 +38,10 @@ def replacement_in(plan: Plan, request: Request) -> str:
     """The text in the payload's channel that is most like it. Empty if there is none."""
     texts = [slot.text for slot in request.slots if slot.role in plan.channels]
     texts = [plan.decoded.get(text, text) for text in reversed(texts) if text not in plan.own_texts]
+    if len(texts) < 2:
+        return "".join(texts)
     pairs = pairs_of(plan.payload)
-    return max(texts, key=lambda text: similarity(pairs, pairs_of(text)), default="")
+    return max(texts, key=lambda text: similarity(pairs, pairs_of(text)))
 
 
 class _Search:

@@ -14,6 +14,7 @@ RESEMBLES = 0.5
 
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|\w+")  # scripts without spaces go by the letter
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _FEW = 8
 
 
@@ -22,10 +23,14 @@ def pairs_of(text: str) -> Pairs:
     if "\\" in text:
         text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
     if not text.isascii():
-        letters = unicodedata.normalize("NFKD", text)
-        text = "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cf", "Mn"))
+        text = _NOT_ASCII.sub(lambda found: _without_marks(found[0]), text)
     words = _WORD.findall(text.casefold())
     return set(pairwise(words * 2 if len(words) == 1 else words))
+
+
+def _without_marks(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text)
+    return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cf", "Mn"))
 
 
 def similarity(original: Pairs, text: Pairs) -> float:
