@@ -44,16 +44,21 @@ def find_files(
     files = named | {file for file in below if suffix_of(file) in taken}
     others = (below - files) | copies_beside(named)
     if suffix_of(Path(name)) in suffixes and not (folder / name).exists():  # all of a run may have rotated
-        others |= {folder / found for found in glob.glob(f"{name}?*", root_dir=folder, recursive=True)}  # noqa: PTH207
+        others |= _matches(folder, f"{name}?*")
     if not (folder / name).is_file():
         files = _without(files, besides, skipped)
-    others = {file for file in others - files if suffix_of(file) not in taken}
+    packed = _matches(folder, f"{name}.gz") | {file.with_name(f"{file.name}.gz") for file in named}
+    others = {file for file in others - files if suffix_of(file) not in taken or file in packed}
     others = _without(others, besides, tuple(f"{each}*" for each in skipped))
     refuse_left_out(sorted(others), files, suffixes, mark)
     if not files and "{date}" not in pattern:
         cause = f"it holds no {', '.join(suffixes)} file" if names else "there is no such file or folder"
         raise NoFilesError(f"{shown(folder / name)}: {cause}. Check `source.path`, or `--source`.")
     return sorted(files, key=natural_order)
+
+
+def _matches(folder: Path, pattern: str) -> set[Path]:
+    return {folder / found for found in glob.glob(pattern, root_dir=folder, recursive=True)}  # noqa: PTH207
 
 
 def _without(files: set[Path], besides: Collection[Path], skipped: tuple[str, ...]) -> set[Path]:

@@ -52,6 +52,21 @@ def test_a_run_that_has_been_rotated_away_whole_is_refused(runs, path):
 
 
 @pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("runs/run.jsonl", "run.jsonl.gz"),
+        ("runs/*.jsonl", "other.jsonl.gz"),
+        ("runs/{date}.jsonl", "2026-01-01.jsonl.gz"),
+    ],
+)
+def test_a_packed_file_is_refused_unless_the_path_takes_it_in(runs, path, name):
+    (runs / name).write_bytes(gzip.compress(LINE))
+    with pytest.raises(InputError, match=f"runs/{name}: its trials cannot be left out"):
+        found(path)
+    assert set(found("runs")) == set(found("runs/*.jsonl*")) == {"run.jsonl", name}
+
+
+@pytest.mark.parametrize(
     ("name", "content"),
     [
         ("second", LINE),
