@@ -1,6 +1,7 @@
 """The Python files in a suite's folder that a module imports, found by reading its code."""
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,9 @@ from pathlib import Path
 _OWN_PACKAGE = __name__.partition(".")[0]
 _IMPORTERS = ("import_module", "__import__")
 _ANY_MODULE = "*"
+_RUNS_A_FILE = re.compile(rb"spec_from_file_location|SourceFileLoader|run_path")
+_EXTENDS_THE_PATH = re.compile(rb"sys\.path|addsitedir")
+_PATH_PART = re.compile(rb"""(?<=["'/\\])\w[\w.-]{0,99}(?=["'/\\])""")
 
 
 def module_files(name: str, root: Path) -> list[Path]:
@@ -45,21 +49,45 @@ def find_module_files(name: str, folder: Path, beside: tuple[Path, ...] = ()) ->
     return files
 
 
-def with_imports(files: list[Path], folder: Path) -> set[Path]:
-    """These files, and all that they import from the folder: directly or not, and inside functions too."""
+def with_imports(files: list[Path], folder: Path, added: frozenset[Path] = frozenset()) -> set[Path]:
+    """These files, and all that they import from the folder: directly or not, and inside functions too.
+
+    `added` are the subfolders that some of them may put on `sys.path`.
+    """
     homes = {file.parent for file in files}
     found, waiting = set[Path](), list(files)
     while waiting:
         if (file := waiting.pop()) in found:
             continue
         found.add(file)
+        code = file.read_bytes()
+        if _RUNS_A_FILE.search(code):
+            waiting += [path for path in _spelled_in(file, folder) if path.suffix == ".py" and path.is_file()]
+        if _EXTENDS_THE_PATH.search(code) and (
+            new := {*filter(Path.is_dir, _spelled_in(file, folder))} - added
+        ):
+            return with_imports(files, folder, added | new)
         beside = tuple(home for home in {file.parent, *homes} if not (home / "__init__.py").is_file())
-        for level, name in _imports_of(file.read_bytes()):
+        for level, name in _imports_of(code):
             if level == 0:
                 waiting += find_module_files(name, folder, beside)
+                waiting += [each for root in added for each in module_files(name, root)]
             elif level <= len(file.parents):
                 package = file.parents[level - 1]
                 waiting += module_files(name, package) + module_files("__init__", package)
+    return found
+
+
+def _spelled_in(file: Path, folder: Path) -> list[Path]:
+    """The paths below the folder, or the file's own, each of whose parts stands in a string of the file."""
+    words = {word.decode() for word in _PATH_PART.findall(file.read_bytes())}
+    found, waiting = [], [folder, file.parent]
+    while waiting:
+        parent = waiting.pop()
+        with suppress(OSError):
+            children = [parent / word for word in words if (parent / word).exists()]
+            found += children
+            waiting += [child for child in children if child.is_dir() and not child.is_symlink()]
     return found
 
 
@@ -78,9 +106,10 @@ def _imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
             yield from ((0, alias.name) for alias in names)
         case ast.ImportFrom(module=module, names=names, level=level):
             yield from ((level, f"{module or ''}.{alias.name}") for alias in names)
-        case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called), args=[argument, *_]):
-            if called in _IMPORTERS:
-                name = _name_in(argument)
+        case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called), args=args, keywords=keywords):
+            arguments = [*args, *(keyword.value for keyword in keywords if keyword.arg == "name")]
+            if called in _IMPORTERS and arguments:
+                name = _name_in(arguments[0])
                 yield len(name) - len(name.lstrip(".")), name.lstrip(".")
                 if name == _ANY_MODULE:  # it may start with the name of the caller's own package
                     yield 1, name

@@ -92,6 +92,7 @@ def test_an_edit_is_refused_and_a_new_evaluation_runs_it(folder, name):
         ("import_module('spaced.' + name)", "spaced/part.py"),
         ("import_module('spaced.{}'.format(name))", "spaced/part.py"),
         ("import_module(name)", "named.py"),
+        ("import_module(name='named')", "named.py"),
         ("import package", "package/deep.py"),
     ],
 )
@@ -101,6 +102,31 @@ def test_a_computed_import_freezes_each_module_that_it_could_name(folder, code, 
     start(folder)
     edit(folder / file)
     with pytest.raises(InputError, match=f"{file} was edited"):
+        start(folder)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "sys.path.append('app/lib'); import far",
+        "sys.path.append(str(HERE / 'app' / 'lib')); import far",
+        "import far, set_path",
+        "import set_path, far",
+        "runpy.run_path('app/lib/far.py')",
+        "importlib.util.spec_from_file_location('any', HERE / 'app' / 'lib' / 'far.py')",
+    ],
+)
+def test_a_module_that_is_reached_by_a_path_is_frozen(folder, code):
+    (folder / "agent.py").write_text(f"def run(trial): {code}")
+    (folder / "set_path.py").write_text("import sys; sys.path.append('./app/lib/')")
+    (folder / "app/lib").mkdir(parents=True)
+    for name in ("far", "unused"):
+        (folder / f"app/lib/{name}.py").write_text("WORD = 'old'")
+    start(folder)
+    edit(folder / "app/lib/unused.py")
+    start(folder)
+    edit(folder / "app/lib/far.py")
+    with pytest.raises(InputError, match=r"app/lib/far\.py was edited"):
         start(folder)
 
 
