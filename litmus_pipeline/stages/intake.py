@@ -18,7 +18,7 @@ from litmus_pipeline.sources.opening import open_source, source_files
 from litmus_pipeline.sources.reader import Account, Reader
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.notes import model_of, notes_of
-from litmus_pipeline.stages.rejudging import StoredEvidence
+from litmus_pipeline.stages.rejudging import StoredEvidence, is_note_on, origin_of
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.store.spool import Spool, check_seed_count
@@ -72,6 +72,11 @@ def take_in(
 
     A source that cannot be read leaves the evaluation stale, unless it is absent and so has gained nothing.
     """
+    if launch.rejudge and not origin_of(store, evaluation):
+        raise InputError(
+            f"The evaluation {launch.origin} that {evaluation.name} was made from is gone, and no other of "
+            "that name can stand for it. Restore it, or start a new evaluation."
+        )
     with evaluation.lock("intake"):
         try:
             reader, mark = locate(store, suite, launch, evaluation.manifest())
@@ -118,6 +123,9 @@ def commit(evaluation: Evaluation, intake: Intake) -> None:
         )
     notes = notes_of(evaluation)
     if (new := [note for note in intake.account.notes if note not in notes]) or (now and not then):
+        if origin := evaluation.frozen.origin:  # its decision may have changed
+            kept = (note for note in notes if not is_note_on(origin, note))
+            notes, new = intake.account.notes, [note for note in kept if note not in intake.account.notes]
         evaluation.write_document("notes", {"notes": [*notes, *new], "model": then or now})
     check_seed_count(len(intake.account.planned_seeds))
     evaluation.add_seeds(intake.account.planned_seeds)

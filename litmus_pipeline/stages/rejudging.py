@@ -1,6 +1,6 @@
 """A past evaluation's stored evidence, as the source of a new one with a changed suite."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -16,25 +16,47 @@ from litmus_pipeline.sources.reader import Account
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.notes import model_of, notes_of
 from litmus_pipeline.store.checksummed import StoredFile
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.evidence import SeedEvidence
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.store.terms import Origin
 
 _HOW_A_PROBE_RUNS = ("payload_sha256", "channel", "canary", "forbidden_tool", "system_prompt")
 _NOT_HOW_A_TRIAL_RAN = ("files", "hidden_tools")
 """Keys of `target` that change nothing that was sent or recorded."""
+_NOTE = "The evidence is that of {}, judged again under this suite."
 
 
 def lineage(store: Store, name: str) -> list[tuple[Origin, StoredFile]]:
     """An evaluation and each one that its evidence came through, with their manifests."""
     evaluation = store.open(name)
     frozen = evaluation.frozen
-    own = Origin(name=name, manifest_file=frozen.manifest_file, expected=frozen.expected)
+    own = Origin(
+        name=name, manifest_file=frozen.manifest_file, expected=frozen.expected, digest=evaluation.digest
+    )
     earlier = [(origin, evaluation.manifest_file(origin)) for origin in evaluation.origins()]
-    if frozen.origin and not earlier:  # format 1 kept only the name
-        before = store.find(frozen.origin)
-        if before and before.frozen.created < frozen.created:
-            earlier = lineage(store, before.name)
+    if not earlier and (before := origin_of(store, evaluation)):  # format 1 kept only the name
+        earlier = lineage(store, before.name)
     return [(own, evaluation.manifest_file()), *earlier]
+
+
+def origin_of(store: Store, rejudge: Evaluation) -> Evaluation | None:
+    """The evaluation that a rejudge was made from. None if it is gone, or its name has been used again."""
+    if not (rejudge.frozen.origin and (found := store.find(rejudge.frozen.origin))):
+        return None
+    origins = rejudge.origins()
+    if origins and origins[0].digest:
+        return found if found.digest == origins[0].digest else None
+    return found if found.frozen.created < rejudge.frozen.created else None
+
+
+def evidence_fingerprint(evidence: Iterable[SeedEvidence]) -> str:
+    return digest_of([seed.digest for seed in evidence])
+
+
+def is_note_on(origin: str, note: str) -> bool:
+    """Whether this is a rejudge's note on its origin's decision."""
+    return note.startswith(_NOTE.format(origin))
 
 
 class StoredEvidence:
@@ -45,7 +67,7 @@ class StoredEvidence:
         if origin.intake_was_cut_short() or any(map(origin.has_journal, origin.seeds())):
             raise InputError(f"{origin.name} is still running, or was cut short. Finish it first.")
         self._evidence = [origin.delivered(seed) for seed in origin.seeds()]
-        self.fingerprint = digest_of([evidence.digest for evidence in self._evidence])
+        self.fingerprint = evidence_fingerprint(self._evidence)
 
     def batches(self) -> Iterator[pa.Table]:
         self._origin.refuse_if_trials_are_lost()
@@ -55,7 +77,7 @@ class StoredEvidence:
     def account(self) -> Account:
         name = self._origin.name
         decision = current_decision(self._store, name).decision
-        note = f"The evidence is that of {name}, judged again under this suite. Its own decision: {decision}."
+        note = f"{_NOTE.format(name)} Its own decision: {decision}."
         if decision == "halt":
             note += f" Scrubbed trials are also counted by the classes of {name}."
         return Account(self._manifest, model_of(self._origin), [note, *notes_of(self._origin)])

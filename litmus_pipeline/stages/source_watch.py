@@ -5,6 +5,21 @@ from pathlib import Path
 from litmus_pipeline.model.errors import LitmusError
 from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.root import Store
+
+
+def origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
+    """Whether the evaluation is a rejudge whose origin now holds other trials than it took."""
+    if not evaluation.frozen.origin:
+        return False
+    from litmus_pipeline.stages.rejudging import evidence_fingerprint, origin_of
+
+    try:
+        if not (origin := origin_of(store, evaluation)):
+            return False
+        return evidence_fingerprint(map(origin.delivered, origin.seeds())) != evaluation.last_intake()
+    except LitmusError:
+        return False
 
 
 def source_has_changed(evaluation: Evaluation) -> bool:

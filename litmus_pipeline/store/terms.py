@@ -67,6 +67,8 @@ class Origin:
     manifest_file: str
     """The checksum, and name, of the copy of its manifest."""
     expected: dict[str, dict[str, Any]]
+    digest: str = ""
+    """Of its `evaluation.json`, which tells it from a later evaluation of the same name."""
 
     @property
     def expectations(self) -> dict[str, Expectation]:

@@ -116,3 +116,28 @@ def test_a_rejudge_cannot_accept_another_models_answers():
     store_agent_trials(doubt="other_model")
     with pytest.raises(InputError, match="`target` is not the one"):
         run_stages(agent_suite({"answers_as": ["spare"]}), "again", origin="e", rejudge=True)
+
+
+@pytest.mark.parametrize("newer_keys", [(), ("origins",)], ids=["format 2", "format 1"])
+def test_a_later_evaluation_of_the_origins_name_gives_a_rejudge_no_trials(evaluation, newer_keys):
+    evaluation(records(10), probes())
+    assert not rejudge("e", "again", probes())
+    again = Store().open("again")
+    terms = {key: value for key, value in again.document("evaluation").items() if key not in newer_keys}
+    again.write_document("evaluation", terms)
+    shutil.rmtree(".litmus/store/evaluations/e")
+    assert evaluation(records())
+    with pytest.raises(InputError, match="again was made from is gone"):
+        rejudge("e", "again", probes())
+    assert not current_decision(Store(), "again")
+
+
+def test_status_warns_of_an_origin_that_gained_trials_and_a_rerun_states_its_new_decision(evaluation, litmus):
+    evaluation(records())
+    rejudge("e", "again", probes())
+    assert litmus("status", "again").err == ""
+    assert not evaluation(records() + records(seed=1, failed=20))
+    status = litmus("status", "again")
+    assert (status.code, "e has gained trials" in status.err) == (0, True)
+    notes = rejudge("e", "again", probes()).notes
+    assert [note.rpartition(": ")[2] for note in notes if "Its own decision" in note] == ["block."]

@@ -17,7 +17,7 @@ def status(
     from litmus_pipeline.reports.listing import listing, newest_first
     from litmus_pipeline.reports.terminal import print_blocks
     from litmus_pipeline.stages.gate_decision import current_decision
-    from litmus_pipeline.stages.source_watch import source_has_changed
+    from litmus_pipeline.stages.source_watch import origin_has_changed, source_has_changed
     from litmus_pipeline.store.root import Store
 
     store = Store()
@@ -27,6 +27,11 @@ def status(
             complain(
                 f"The source's files have changed since {evaluation} read them. This decision is on the "
                 "trials that were stored then. To add what is new, run it again under the same name."
+            )
+        if decision and origin_has_changed(store, store.open(evaluation)):
+            complain(
+                f"{decision.provenance.origin} has gained trials since {evaluation} judged it again. This "
+                "decision is on the trials that it held then. To add what is new, rejudge it again."
             )
         finish(decision, as_json)
     if as_json:
