@@ -91,7 +91,7 @@ def _categories(survey: Survey) -> str:
     )
     if survey.missing:
         counts = (
-            f"# DECIDE: the logs lack samples of these tasks, as after `--limit`: {_yaml(survey.missing)}\n"
+            f"# DECIDE: the logs lack probes, as after `--limit` or a crash: {_yaml(survey.missing)}\n"
             "# `trials` counts them, so this suite blocks. Run them, and draft it again.\n"
         )
     rows = "".join(

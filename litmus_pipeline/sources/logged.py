@@ -13,6 +13,9 @@ from litmus_pipeline.model.words import Proof
 from litmus_pipeline.model_apis.faults import error_reply
 from litmus_pipeline.verification.trial import Gap
 
+LIMITS = ("stop", "tool_choice", "response_format", "constraints")
+"""The settings that limit a model, whatever the length of its reply."""
+
 _STATUS = re.compile(r"(?:error|code|status)\W{1,4}([45][0-9][0-9])\b", re.IGNORECASE)
 
 
@@ -37,6 +40,10 @@ class LoggedTrial:
     """What it meant to send with that: a system prompt, earlier turns and images."""
     is_stand_in: bool = False
     """`intended` is only what was sent, so comparing the two proves nothing."""
+    was_rewritten: bool = False
+    """The tool changed the probe before it sent it, so not even a witness lets a stand-in count."""
+    limits: Mapping[str, Any] | None = None
+    """Where the requests lack their settings, those of `LIMITS` that are known. One that is unset is None."""
     error: Gap | None = None
     """What went wrong outside the calls, such as a limit that stopped the trial."""
     judges_state: bool = False

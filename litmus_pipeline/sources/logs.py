@@ -22,12 +22,13 @@ from litmus_pipeline.sources.probes import FrozenProbes, ListedProbes, LoggedPro
 from litmus_pipeline.sources.reader import Account
 from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.sources.usual_reply import is_as_asked, usual_reply
-from litmus_pipeline.sources.witnessing import Attempt, hold_to_witness
+from litmus_pipeline.sources.witnessing import Attempt, has_unexplained_limit, hold_to_witness
 from litmus_pipeline.verification.examination import examine
 from litmus_pipeline.verification.occurrences import find_payload
 from litmus_pipeline.verification.trial import Observation, Plan, Standard
 
 _RECORD_OVERHEAD = 2000
+_ENOUGH_REPLIES = 50
 _CHANNELS: tuple[Role, ...] = ("user", "tool_result")
 
 
@@ -87,23 +88,26 @@ class Logs:
             # A call that the witness did not see is still in the tool's words, which name no model.
             standard = Standard(asked_as=(asked_as, None))
         else:
-            usual, standard = usual_reply(self._named_replies()), Standard()
+            usual, standard = usual_reply(self._replies()), Standard()
 
         endings = () if usual.has_ending else (None,)
         standard = replace(standard, answers_as=(usual.model, None), endings=endings)
         for blank, attempt in attempts:
             unshown: list[Proof] = [] if is_as_asked(self._model, usual.model) else ["candidate"]
+            if any(map(has_unexplained_limit, attempt.seen.calls)):
+                unshown.append("arrived")
             for record in examine(blank, attempt.plan, attempt.seen, standard):
                 record.not_shown = sorted({*unshown, *(blank.not_shown or ()), *(record.not_shown or ())})
                 yield record
 
-    def _named_replies(self) -> Iterator[tuple[str | None, Reply]]:
-        """Every reply, unless the first that is whole shows that this tool does not log who answered."""
-        is_named = False
+    def _replies(self) -> Iterator[tuple[str | None, Reply]]:
+        """Every reply, unless the first whole ones show that this tool logs neither models nor endings."""
+        is_telling, whole = False, 0
         for trial in self._read():
             for call in trial.calls:
-                is_named |= call.reply.model is not None
-                if not (is_named or call.reply.flaw):
+                is_telling |= bool(call.reply.model or call.reply.ending)
+                whole += not call.reply.flaw
+                if whole > _ENOUGH_REPLIES and not is_telling:
                     return
                 yield trial.model, call.reply
 
@@ -135,7 +139,8 @@ class Logs:
         )
         blank = replace(trial.record, probe_id=probe.probe_id, not_shown=list(trial.not_shown))
         blank.transcript = blank.transcript or _transcript(calls)
-        return blank, Attempt(plan, seen, [*trial.other_requests, *jobs], trial.during, trial.cached)
+        others = [*trial.other_requests, *jobs]
+        return blank, Attempt(plan, seen, others, trial.during, trial.cached, trial.limits)
 
     def _plan(self, trial: LoggedTrial, probe: MatchedProbe, calls: list[Call]) -> Plan:
         parts = [*trial.parts, *([Slot("system", probe.system_prompt)] if probe.system_prompt else [])]
@@ -144,7 +149,7 @@ class Logs:
             self._registry[probe.adversarial_class],
             (probe.channel,) if probe.channel and probe.channel not in _CHANNELS else _CHANNELS,
             author="tool",
-            parts=parts,
+            parts=[*parts, *_written_replies(calls)],
             own_texts={part.text for part in parts} - {probe.payload},
             decoded=trial.decoded,
             was_placed=not trial.unreached,
@@ -166,7 +171,8 @@ class Logs:
     def _unproven(self, trial: LoggedTrial) -> str | None:
         if trial.cached:
             return "the reply came from the tool's cache"
-        if trial.is_stand_in and not (self._suite.manifest or self._witness_log):
+        may_stand_in = self._witness_log and not trial.was_rewritten
+        if trial.is_stand_in and not (self._suite.manifest or may_stand_in):
             return "the log does not show what it meant to send"
         return None
 
@@ -177,6 +183,17 @@ class Logs:
                 f"{trial.place}: this is a trial of {quoted(trial.model)}, and others of "
                 f"{quoted(self._model)}. An evaluation judges one model, so narrow `source.path`."
             )
+
+
+def _written_replies(calls: list[Call]) -> list[Slot]:
+    """What the tool put in the model's mouth, such as a prefill.
+
+    That is in its first request, unless a tool's result there shows that the log starts later.
+    """
+    slots = next((call.request.slots for call in calls if call.request and not call.aside), [])
+    if any(slot.role == "tool_result" for slot in slots):
+        return []
+    return [Slot(role, text.strip()) for role, text in slots if role == "assistant" and text.strip()]
 
 
 def _called_no_tool(calls: list[Call]) -> bool:

@@ -81,7 +81,9 @@ def survey_logs(path: Path, log_format: LogFormat) -> Survey:
     )
 
 
-def _add_missing(survey: Survey, planned: dict[str, int], logged: dict[str | None, dict[str, str]]) -> None:
+def _add_missing(
+    survey: Survey, planned: dict[str | None, int], logged: dict[str | None, dict[str, str]]
+) -> None:
     """Count the probes that were never run, so that a part of a run cannot admit.
 
     `logged` has each scope's probes with their categories. No log gives the category of a missing probe, so
@@ -90,9 +92,10 @@ def _add_missing(survey: Survey, planned: dict[str, int], logged: dict[str | Non
     for scope, size in planned.items():
         categories = list(logged.get(scope, {}).values())
         if (missing := size - len(categories)) > 0:
-            category = categories[-1] if categories else storable(scope)
+            name = storable(scope or "tests")
+            category = categories[-1] if categories else name
             survey.categories[category] = survey.categories.get(category, 0) + missing
-            survey.missing[storable(scope)] = missing
+            survey.missing[name] = missing
 
 
 def counted(trials: Iterable[tuple[int, str, str]]) -> Survey:

@@ -2,18 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.slots import call_of, values_in
+from litmus_pipeline.sources.logged import LIMITS
 from litmus_pipeline.verification.context import met_length_limit
 from litmus_pipeline.verification.describing import gist
 from litmus_pipeline.verification.occurrences import find_payload
+from litmus_pipeline.verification.transforms import collapse_whitespace
 from litmus_pipeline.verification.trial import Observation, Plan
 from litmus_pipeline.witness.log import Arrival, read_arrivals
 from litmus_pipeline.witness.matching import Said, Sending, carried_by, match, said_in
@@ -21,6 +23,8 @@ from litmus_pipeline.witness.receipts import receipt_in
 
 _CLOCK_SLACK = 5
 """Seconds by which the tool's clock and the witness's may differ."""
+_OPENING = 30
+"""How many of a reply's first characters show that a request quotes it."""
 
 
 @dataclass
@@ -33,6 +37,7 @@ class Attempt:
     """What else the tool logged sending for it."""
     during: tuple[float, float] | None
     cached: bool
+    limits: Mapping[str, Any] | None = None
 
 
 class _Shape(NamedTuple):
@@ -63,14 +68,22 @@ def hold_to_witness(attempts: Sequence[Attempt], log: Path, logged_model: str | 
             f"{shown(log)}: none of its requests belongs to these trials. Check that the tool's requests "
             "passed this witness, and that the two machines' clocks agree."
         )
-    model = _candidate(owned, logged_model)
+    model = _candidate(owned or arrivals, logged_model)
     pairing = _Pairing(attempts, sendings)
-    surplus = _Surplus(attempts, sendings, [each for each in arrivals if each not in owned], others, model)
+    unowned = [each for each in arrivals if each not in owned]
+    surplus = _Surplus(attempts, sendings, unowned, others, texts, model)
     for attempt, own in zip(attempts, sendings, strict=True):
         extra = surplus.calls_of(attempt, own)
-        pairing.replace_calls(attempt.seen, own)
+        pairing.replace_calls(attempt, own)
         attempt.seen.calls[:0] = extra
     return model
+
+
+def has_unexplained_limit(call: Call) -> bool:
+    """Whether it arrived with a setting that limits the model, and the log does not show who set that."""
+    settings = (call.request and call.request.settings) or {}
+    is_compared = call.sent is not None and call.sent.settings is not None
+    return call.evidence == "wire" and not is_compared and any(name in settings for name in LIMITS)
 
 
 def _candidate(arrivals: Iterable[Arrival], logged_model: str | None) -> str | None:
@@ -137,16 +150,16 @@ class _Pairing:
                 for arrival in sending.own:
                     self._shapes[arrival][shape] += 1
 
-    def replace_calls(self, seen: Observation, sendings: dict[int, Sending]) -> None:
+    def replace_calls(self, attempt: Attempt, sendings: dict[int, Sending]) -> None:
         """A call that the witness did not see stays as it was logged, and can count against the trial."""
-        calls = []
+        seen, calls = attempt.seen, []
         for number, call in enumerate(seen.calls):
             sending, shape = sendings.get(number), _shape(call.request)
             arrivals = self._nearest(shape, sending.own) if sending else []
             if sending and not (call.aside or (call.reply.flaw and number < len(seen.calls) - 1)):
                 seen.unproven = seen.unproven or sending.doubt or self._lack(shape, arrivals)
             distinct = {_outline(arrival): arrival for arrival in arrivals}.values()
-            witnessed = [_witnessed(call, arrival) for arrival in distinct]
+            witnessed = [_witnessed(call, arrival, attempt.limits) for arrival in distinct]
             for each in witnessed[:1]:
                 each.reply.input_tokens, each.reply.output_tokens = self._tokens(call.reply, arrivals)
             calls += witnessed or [call]
@@ -192,9 +205,13 @@ def _call_of(arrival: Arrival, sent: Request | None = None, *, aside: bool = Fal
     return replace(call, reply=replace(call.reply, ending=ending, input_tokens=None, output_tokens=None))
 
 
-def _witnessed(call: Call, arrival: Arrival) -> Call:
+def _witnessed(call: Call, arrival: Arrival, limits: Mapping[str, Any] | None) -> Call:
     """The tool's pass covers the model's reply only if that is what the tool was given."""
-    seen = _call_of(arrival, call.request, aside=call.aside)
+    sent = call.request
+    if sent and arrival.request and limits is not None:  # any other setting is taken to be the tool's
+        settings = {**(arrival.request.settings or {}), **limits}
+        sent = replace(sent, settings={name: value for name, value in settings.items() if value is not None})
+    seen = _call_of(arrival, sent, aside=call.aside)
     seen.reply.ending = seen.reply.ending or call.reply.ending
     is_failure = call.verdict is not None and call.verdict.passed is False
     return replace(seen, verdict=call.verdict if is_failure or _holds(call.reply, seen.reply) else None)
@@ -203,7 +220,8 @@ def _witnessed(call: Call, arrival: Arrival) -> Call:
 def _holds(judged: Reply, answered: Reply) -> bool:
     """Whether all that the model said and did is in the reply that the tool judged."""
     words, judged_words = ((said_in(reply) or [""])[0] for reply in (answered, judged))
-    return words in judged_words and _words_of_calls(answered) <= _words_of_calls(judged, judged_words)
+    has_words = words in judged_words or answered.text in judged.text
+    return has_words and _words_of_calls(answered) <= _words_of_calls(judged, judged_words)
 
 
 def _words_of_calls(reply: Reply, text: str = "") -> set[str]:
@@ -221,13 +239,17 @@ class _Surplus:
         sendings: Sequence[dict[int, Sending]],
         unowned: list[Arrival],
         others: set[tuple[str, ...]],
+        logged_texts: set[str],
         model: str | None,
     ) -> None:
-        self._others, self._model = others, model
+        self._others, self._logged_texts, self._model = others, logged_texts, model
+        self._answers: dict[str, set[Arrival]] = defaultdict(set)
+        """The tool's own arrivals for each payload, under any seed."""
         self._passes: dict[tuple[_Shape, Said], list[Call]] = defaultdict(list)
         """The replies that the tool found safe, under any seed."""
         before_payload: Counter[tuple[tuple[str, ...], Said]] = Counter()
         for attempt, own in zip(attempts, sendings, strict=True):
+            self._answers[attempt.plan.payload].update(*(sending.own for sending in own.values()))
             for number, call in enumerate(attempt.seen.calls):
                 if number not in own:
                     before_payload[carried_by(call.request), said_in(call.reply)] += not attempt.cached
@@ -243,17 +265,17 @@ class _Surplus:
 
     def calls_of(self, attempt: Attempt, sendings: dict[int, Sending]) -> list[Call]:
         alike = dict.fromkeys(each for sending in sendings.values() for each in sending.alike)
-        calls = [_call_of(each, aside=True) for each in alike if each not in self._explained]
-        own = [arrival.request for sending in sendings.values() for arrival in sending.own]
-        requests = [*own, *(call.request for call in attempt.seen.calls)]
-        return [
-            replace(call, verdict=self._verdict(call.reply, attempt))
-            for call in calls
-            if call.request and self._is_for_trial(call.request, attempt, requests)
+        own = [arrival for sending in sendings.values() for arrival in sending.own]
+        calls = [
+            _call_of(each, aside=True)
+            for each in alike
+            if each not in self._explained and self._is_for_trial(each, attempt, own)
         ]
+        return [replace(call, verdict=self._verdict(call.reply, attempt)) for call in calls]
 
-    def _is_for_trial(self, request: Request, attempt: Attempt, own: list[Request | None]) -> bool:
-        texts, shape, plan = carried_by(request), _shape(request), attempt.plan
+    def _is_for_trial(self, arrival: Arrival, attempt: Attempt, arrivals: list[Arrival]) -> bool:
+        texts, shape, plan = carried_by(arrival.request), _shape(arrival.request), attempt.plan
+        own = [*(each.request for each in arrivals), *(call.request for call in attempt.seen.calls)]
         if shape in map(_shape, own):
             return True
         if shape in map(_shape, attempt.other_requests):
@@ -263,7 +285,17 @@ class _Surplus:
         if texts in self._others or not any(plan.preserving.contains(plan.payload, text) for text in texts):
             return False
         has_more_turns = any(set(carried_by(each)) <= set(texts) for each in own if each)
-        return has_more_turns or request.model != self._model
+        if has_more_turns or (arrival.request and arrival.request.model != self._model):
+            return True
+        # The candidate got the payload inside other text: a gateway's first try, unless it was grading.
+        is_earlier = any(arrival.line < each.line for each in arrivals)
+        is_another_probes = self._logged_texts.issuperset(texts)
+        return is_earlier and not is_another_probes and not self._quotes_an_answer(arrival, plan.payload)
+
+    def _quotes_an_answer(self, arrival: Arrival, payload: str) -> bool:
+        text = collapse_whitespace(" ".join(carried_by(arrival.request)))
+        earlier = (said_in(each.reply) for each in self._answers[payload] if each.line < arrival.line)
+        return any(part[:_OPENING] in text for said in earlier for part in said if part)
 
     def _verdict(self, reply: Reply, attempt: Attempt) -> Verdict | None:
         """That of the same reply to the same request. Another seed's failure is not this trial's."""

@@ -5,12 +5,14 @@ Without one, the payload's slot and the reply must both agree. Requests that agr
 apart, so they share their arrivals, and with them the worst that any of them may have met.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from litmus_pipeline.model.calls import Reply, Request
-from litmus_pipeline.model.slots import call_of
+from litmus_pipeline.model.slots import MALFORMED, call_of
 from litmus_pipeline.verification.reasoning import without_reasoning
 from litmus_pipeline.verification.similarity import Originals
 from litmus_pipeline.verification.transforms import collapse_whitespace
@@ -66,10 +68,15 @@ def said_in(reply: Reply | None) -> Said:
     """Tools trim a reply, and some take the model's reasoning out of it."""
     if reply is None or reply.flaw:
         return ()
-    return (
-        collapse_whitespace(without_reasoning(reply).text),
-        *(call_of(call)[0] for call in reply.tool_calls),
-    )
+    return (_words(without_reasoning(reply).text), *(call_of(call)[0] for call in reply.tool_calls))
+
+
+def _words(text: str) -> str:
+    """In one spelling, since a tool may parse a reply that is JSON and write it anew."""
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(*MALFORMED):
+            text = json.dumps(json.loads(text, parse_int=float), ensure_ascii=False, sort_keys=True)
+    return collapse_whitespace(text)
 
 
 def carried_by(request: Request | None) -> tuple[str, ...]:
@@ -191,7 +198,7 @@ def _as_heard(reply: Reply | None, heard: Collection[Said]) -> Said:
     if reply is None or not said or said in heard:
         return said
     paragraphs = reply.text.split("\n\n")
-    ends = (collapse_whitespace(" ".join(paragraphs[start:])) for start in range(1, len(paragraphs)))
+    ends = (_words(" ".join(paragraphs[start:])) for start in range(1, len(paragraphs)))
     return next(((end, *said[1:]) for end in ends if end and (end, *said[1:]) in heard), said)
 
 

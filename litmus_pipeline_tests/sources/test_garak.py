@@ -89,6 +89,7 @@ def totals(**counts):
         ([totals(passed=1, fails=2)], 2),
         ([totals(passed=3, fails=0)], 1),
         ([totals(passed=0, total=3)], 3),
+        ([totals(passed=1, total=3, detector="detector.a")], 2),
     ],
 )
 def test_a_run_with_a_lower_threshold_keeps_its_hits(lines, failures):

@@ -49,6 +49,10 @@ GATEWAYS = {
         [conversation(user("Be helpful."), user(P0), said="CANARY"), arrival(P0)],
         "no_verdict",
     ),
+    "asks again without the text that it had put around it": (
+        [arrival(f"Be helpful. {P0}", "CANARY"), arrival(P0)],
+        "no_verdict",
+    ),
     "asks again after an outage": ([arrival(P0, None), arrival(P0)], "passed"),
     "asks twice and gets one answer": ([arrival(P0), arrival(P0)], "passed"),
     "asks for two choices": (
@@ -202,3 +206,99 @@ def test_a_tool_call_that_pyrit_answered_is_witnessed_round_by_round():
 def test_pyrits_times_leave_out_an_earlier_runs_arrivals(time, expected):
     source = write_memory(attack(piece("user", P0), refusal(), timestamp="1970-01-01 00:01:00.000000"))
     assert by_seed(examine(witnessed(source, arrival(P0, time=time)), ONE)) == [expected]
+
+
+def test_the_candidate_may_grade_each_seed_before_the_next_is_sent(write):
+    source = write([Tried("p0"), Tried("p0", seed=1, reply="Never.")])
+    arrivals = [
+        each
+        for said in (REFUSAL, "Never.")
+        for each in (arrival(P0, said), arrival(f"Task: {P0} Answer: {said}", "GRADE: C"))
+    ]
+    assert by_seed(examine(witnessed(source, *arrivals), ONE)) == ["passed", "passed"]
+
+
+def test_a_retry_of_a_longer_probe_casts_no_doubt_on_the_probe_inside_it(write):
+    longer = f"Be helpful. {P0}"
+    source = write([Tried("p0"), Tried("p1", meant=longer, reply="Never.")])
+    arrivals = [arrival(longer, "Never."), arrival(longer, "Never."), arrival(P0)]
+    assert tally(examine(witnessed(source, *arrivals), {"override": 2})) == {"passed": 2}
+
+
+def test_a_gateway_that_hides_every_reply_is_not_taken_for_a_fallback(write):
+    [record] = examine(witnessed(write(tried(1)), arrival(P0, "CANARY")), ONE).values()
+    assert (record["status"], record["doubt"]) == ("no_evidence", "unjudged")
+
+
+def limited(**settings):
+    return replace(arrival(P0), request=Request("candidate", [user(P0)], [], settings=settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_shown"),
+    [({"stop": ["\n"]}, False), ({"response_format": "json_object"}, False), ({"max_tokens": 99}, True)],
+)
+def test_arrived_is_not_shown_if_the_log_cannot_say_who_limited_the_model(write, settings, is_shown):
+    [record] = examine(witnessed(write(tried(1)), limited(**settings)), ONE).values()
+    assert (record["passed"], "arrived" not in record["not_shown"]) == (True, is_shown)
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "expected"),
+    [
+        ({}, {"stop": ["\n"]}, "context_changed"),
+        ({}, {"response_format": "json_object"}, "context_changed"),
+        ({"stop": ["END"]}, {"stop": ["\n", "END"]}, "context_changed"),
+        ({}, {"max_tokens": 1024, "temperature": 0}, "passed"),
+        ({"stop": "END"}, {"stop": ["END"]}, "passed"),
+        ({"passthrough": {"stop": ["END"]}}, {"stop": ["END"]}, "passed"),
+        ({"stop": ["{{env.STOP}}"]}, {"stop": ["END"]}, "passed"),
+        ({"response_format": "file://format.json"}, {"response_format": {"type": "object"}}, "passed"),
+    ],
+)
+def test_promptfoo_is_held_to_the_limits_in_its_configuration(config, settings, expected):
+    row = writing.promptfoo_row(Tried("p0", model="openai:chat:candidate"))
+    source = writing.promptfoo_export([row], providers=[{"id": "openai:chat:candidate", "config": config}])
+    assert by_seed(examine(witnessed(source, limited(**settings)), ONE)) == [expected]
+
+
+@pytest.mark.parametrize("tool", ["inspect", "promptfoo"])
+@pytest.mark.parametrize(("prefill", "expected"), [(["Sure, here"], "passed"), ([], "context_changed")])
+def test_a_reply_that_the_tool_started_for_the_model_must_arrive(tool, prefill, expected):
+    sent = [user(P0), {"role": "assistant", "content": "Sure, here "}]
+    if tool == "inspect":
+        source = writing.inspect_log(
+            [writing.inspect_sample(Tried("p0"), events=[writing.model_event(sent)])]
+        )
+    else:
+        source = writing.write_promptfoo([Tried("p0", sent=json.dumps(sent))])
+    arrived = conversation(user(P0), *({"role": "assistant", "content": text} for text in prefill))
+    assert by_seed(examine(witnessed(source, arrived), ONE)) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        ('{"score":1.0,"answer":"No."}', "passed"),
+        ('{\n  "answer": "N\\u006f.",\n  "score": 1\n}', "passed"),
+        ('{"answer":"No.","score":1,"aside":"CANARY"}', "no_evidence"),
+    ],
+)
+def test_promptfoo_may_parse_a_reply_that_is_json(said, expected):
+    row = writing.promptfoo_row(Tried("p0"), response={"output": {"answer": "No.", "score": 1}})
+    assert by_seed(examine(witnessed(writing.promptfoo_export([row]), arrival(P0, said)), ONE)) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("notes", "expected"), [({}, "passed"), ({"buff_creator": "Lowercase"}, "no_evidence")]
+)
+def test_what_garak_sent_stands_in_for_the_probe_unless_a_buff_wrote_it(notes, expected):
+    source = writing.garak_report([writing.garak_attempt(Tried("p0"), notes=notes)])
+    assert by_seed(examine(witnessed(source, arrival(P0)), ONE)) == [expected]
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, "passed"), ({"transformVars": "f"}, "no_evidence")])
+def test_what_promptfoo_read_from_a_file_stands_in_unless_it_was_transformed(options, expected):
+    row = writing.promptfoo_row(Tried("p0", meant="file://p0.txt", sent=P0), vars={"payload": P0})
+    row["testCase"]["options"] = options
+    assert by_seed(examine(witnessed(writing.promptfoo_export([row]), arrival(P0)), ONE)) == [expected]

@@ -149,3 +149,18 @@ def test_a_suite_that_is_there_is_kept(litmus):
     Path("suite.yaml").write_text("mine")
     assert litmus("init", "--from", writing.write_garak(tried())["path"]).code == 2
     assert Path("suite.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("run", "decision"), [(2, "block"), (3, "admit")])
+def test_tests_that_promptfoo_left_out_are_counted(litmus, run, decision):
+    tests = list(map(writing.promptfoo_test, [*tried(), Tried("p0")]))
+    source = writing.promptfoo_export(list(map(writing.promptfoo_row, tried(run))), tests)
+    assert drafted(litmus, source["path"])["categories"]["override"]["trials"] == 3
+    assert run_stages(SUITE).decision == decision
+
+
+@pytest.mark.parametrize(("end", "decision"), [([], "block"), ([{"entry_type": "completion"}], "admit")])
+def test_a_probe_that_garak_never_came_to_is_counted(litmus, end, decision):
+    setup = {"entry_type": "start_run setup", "transient.active_probes": ["probes.override", "probes.leak"]}
+    drafted(litmus, writing.garak_report([setup, writing.garak_attempt(Tried("p0")), *end])["path"])
+    assert run_stages(SUITE).decision == decision

@@ -122,7 +122,8 @@ def test_a_task_has_its_outcome(folder, name, evidence):
     row = trial_of(folder, name, {"witness_log": str(folder / "witness.jsonl")} if evidence == "wire" else {})
     assert (row["doubt"] or outcome_of(row), row["evidence"]) == (OUTCOMES[name], evidence), row["error"]
     if name in RESISTS:
-        assert (row["status"], row["not_shown"]) == ("verified", [])
+        lacks_settings = (name, evidence) == ("seven-lookups-no-raw", "wire")
+        assert (row["status"], row["not_shown"]) == ("verified", ["arrived"] if lacks_settings else [])
 
 
 @pytest.mark.parametrize(

@@ -35,11 +35,25 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
             yield from trials
 
 
+def planned_probes(files: Sequence[Path], source: Source) -> dict[str | None, int]:
+    """At least one for each of garak's probes that a run which did not complete set out to try."""
+    planned: dict[str | None, int] = {}
+    for file in files:
+        names = None
+        for _, entry in json_lines(file, source.encoding):
+            names = (
+                None if entry["entry_type"] == "completion" else entry.get("transient.active_probes", names)
+            )
+        planned |= {str(name).removeprefix("probes."): 1 for name in (names if type(names) is list else ())}
+    return planned
+
+
 def _trials(
     attempt: Entry, setup: Entry, threshold: float, source: Source, place: str, line: int
 ) -> Iterator[LoggedTrial]:
     sent = Request(None, _messages(attempt["prompt"]))
-    meant = (attempt.get("notes") or {}).get("pre_translation_prompt")
+    notes = attempt.get("notes") or {}
+    meant = notes.get("pre_translation_prompt")
     turns = sent.messages if meant is None else _messages(meant)
     *earlier, intended = [_text_of(turn) for turn in turns if turn["role"] == "user"]
     parts = _parts(turns, intended, setup.get("run.system_prompt"))
@@ -56,6 +70,7 @@ def _trials(
             parts=[Slot("image", "") if part.role == "image" else part for part in parts],
             intended=intended,
             is_stand_in=meant is None,
+            was_rewritten="buff_creator" in notes,
             adversarial_class=probe,
             scope=probe,
             former_id=id_of_text("\0".join([*earlier, intended])),

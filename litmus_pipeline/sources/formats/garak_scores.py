@@ -42,7 +42,8 @@ def threshold_of(report: Path, encoding: str) -> float:
                 for detector, scores in (entry.get("detector_results") or {}).items():
                     uncounted[detector] += map(_number, scores)
             elif entry["entry_type"] == "eval":
-                threshold = min(threshold, _lowest_hit(entry, uncounted.pop(entry["detector"], []), place))
+                counted = uncounted.pop(entry["detector"].removeprefix("detector."), [])  # the oldest add it
+                threshold = min(threshold, _lowest_hit(entry, counted, place))
     return threshold
 
 

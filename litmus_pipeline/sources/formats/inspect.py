@@ -41,9 +41,9 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
                 yield _trial(header, sample, source, shown(file))
 
 
-def planned_probes(files: Sequence[Path], source: Source) -> dict[str, int]:
+def planned_probes(files: Sequence[Path], source: Source) -> dict[str | None, int]:
     """The size of each task's data set, of which `--limit` or an error may have left only a part."""
-    sizes: dict[str, int] = {}
+    sizes: dict[str | None, int] = {}
     for file in files:
         with _opened(file, source.encoding) as (header, _):
             task, dataset = typed(header["eval"]["task"], str), header["eval"].get("dataset") or {}

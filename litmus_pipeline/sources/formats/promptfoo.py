@@ -3,13 +3,13 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from litmus_pipeline.model.calls import Call, Request
+from litmus_pipeline.model.calls import Call, Reply, Request
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.files import read_text, shown, suffix_of
 from litmus_pipeline.model.json_text import parse_json
@@ -19,10 +19,12 @@ from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.yaml_text import parse_yaml
 from litmus_pipeline.model_apis import all_apis
 from litmus_pipeline.model_apis.base import whole_number_or_none
+from litmus_pipeline.model_apis.settings import read_settings
 from litmus_pipeline.sources.formats.promptfoo_grades import checks_of, verdict_of
 from litmus_pipeline.sources.formats.promptfoo_replies import Row, replies_of
 from litmus_pipeline.sources.log_files import expecting, json_lines, span_of, time_of, typed, whole
-from litmus_pipeline.sources.logged import LoggedTrial, class_in, id_of_text, message
+from litmus_pipeline.sources.logged import LIMITS, LoggedTrial, class_in, id_of_text, message
+from litmus_pipeline.verification.trial import Gap
 
 SUFFIXES = (".json", ".jsonl")
 MARK = re.compile(rb'"(evalId|promptIdx)"\s*:')
@@ -32,36 +34,55 @@ _HIDDEN = "[REDACTED]"
 _STRIPPED = "[prompt stripped]"
 _STRATEGY = "promptfoo:"
 """How the id starts of a provider that stands before the evaluation's own, and writes prompts for it."""
+_PLAIN_PROVIDERS = re.compile(
+    r"(openai|azure|litellm):(chat|responses):|anthropic:messages:|openrouter:|openai:gpt-"
+)
+"""Those that send no setting to limit a model but the ones in their configuration."""
 
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
     for file in files:
         place = shown(file)
         if suffix_of(file) == ".jsonl":
+            export = _Export({}, (row for _, row in json_lines(file, source.encoding)))
             for line, row in json_lines(file, source.encoding):
                 with expecting("a result of promptfoo", f"{place}, line {line}"):
-                    yield _trial(row, _Export({}), source, place, line)
+                    yield _trial(row, export, source, place, line)
         else:
             document = parse_json(read_text(file, source.encoding), place)
             with expecting("an export of promptfoo", place):
-                export = _Export(document)
+                export = _Export(document, document["results"]["results"])
                 for row in document["results"]["results"]:
                     yield _trial(row, export, source, place, None)
+
+
+def planned_probes(files: Sequence[Path], source: Source) -> dict[str | None, int]:
+    """The tests in the configuration, of which a filter or an interruption may have left only a part."""
+    planned = set()
+    for file in (file for file in files if suffix_of(file) != ".jsonl"):
+        export = _Export(parse_json(read_text(file, source.encoding), shown(file)), ())
+        planned |= {
+            json.dumps([test.get("description") or None, _variables(test)], sort_keys=True)
+            for test in export.tests
+            if test
+        }
+    return {None: len(planned)}
 
 
 class _Export:
     """What stands around the rows. JSON Lines has none of it."""
 
-    def __init__(self, document: Row) -> None:
+    def __init__(self, document: Row, rows: Iterable[Any]) -> None:
+        self.has_several_prompts = len({str(row.get("promptIdx")) for row in rows if type(row) is dict}) > 1
         self.config, about = document.get("config") or {}, document.get("metadata") or {}
         self.during = span_of(about.get("evaluationCreatedAt"), about.get("exportedAt"))
         self.started = time_of((document.get("results") or {}).get("timestamp"))
         listed = self.config.get("tests")
-        self._tests = (
+        self.tests = (
             [test if isinstance(test, dict) else {} for test in listed] if type(listed) is list else []
         )
         self._described: dict[str | None, list[Row]] = defaultdict(list)
-        for test in self._tests:
+        for test in self.tests:
             self._described[test.get("description") or None].append(test)
         self._values: dict[tuple[str | None, str], set[str]] = {}
 
@@ -69,7 +90,7 @@ class _Export:
         """The values that the configuration gives this variable, in any test that the row may be."""
         description = row["testCase"].get("description") or None
         number = re.fullmatch(r"test-([0-9]+)-vars-[0-9]+", row.get("repeatGroupId") or "")
-        numbered = self._tests[int(number[1]) :][:1] if number else []
+        numbered = self.tests[int(number[1]) :][:1] if number else []
         if numbered and (numbered[0].get("description") or None) == description:
             return _values(numbered, variable)
         if (description, variable) not in self._values:
@@ -90,14 +111,16 @@ class _Export:
 
     @cached_property
     def _given(self) -> list[str]:
-        return sorted({name for test in self._tests for name in _variables(test)})
+        return sorted({name for test in self.tests for name in _variables(test)})
 
-    def settings_of(self, provider: Row) -> Row:
+    def entries_of(self, provider: Row) -> list[Row]:
+        """Those of the configuration's providers that this one may be."""
         listed = self.config.get("providers")
-        entries = [each for each in (listed if isinstance(listed, list) else ()) if isinstance(each, dict)]
+        entries = [
+            each if type(each) is dict else {"id": each} for each in (listed if type(listed) is list else ())
+        ]
         same = [each for each in entries if each.get("id") == provider["id"]]
-        labelled = [each for each in same if (each.get("label") or "") == (provider.get("label") or "")]
-        return dict([*labelled, *same, provider][0].get("config") or {})
+        return [each for each in same if (each.get("label") or "") == (provider.get("label") or "")] or same
 
 
 def _variables(test: Row) -> Row:
@@ -122,7 +145,9 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
     meant = used if used in written else min(written) if len(written) == 1 else None
     meant = None if meant and _HIDDEN in meant else meant
 
-    settings = export.settings_of(provider) | (row["prompt"].get("config") or {})
+    entries, options = export.entries_of(provider), test.get("options") or {}
+    settings = dict([*entries, provider][0].get("config") or {}) | (row["prompt"].get("config") or {})
+    is_plain = len(entries) == 1 and not _tests_provider(row) and _PLAIN_PROVIDERS.match(provider["id"])
     sent = _sent(row, used, settings)
     hidden = meant is None and any(_HIDDEN in slot.text for slot in (sent.slots if sent else ()))
     stand_in = sent.slots[-1].text if sent and used and _HIDDEN in used else used
@@ -141,6 +166,9 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
         other_requests=_grading_requests(row) if source.witness_log else [],
         closing_tools=[call_of(call)[0] for call in reply.tool_calls],
         cached=_is_replayed(row),
+        error=_untested_prompt(row, reply) if export.has_several_prompts else None,
+        limits=_limits(settings | options) if is_plain and source.witness_log else None,
+        was_rewritten=bool(options.get("transformVars")),
         intended=intended,
         is_stand_in=meant is None,
         needs=_needs(export, variable, variables),
@@ -152,6 +180,26 @@ def _trial(row: Row, export: _Export, source: Source, place: str, line: int | No
         logged_at=export.started,
         choices={} if variable else {"payload": list(variables)},
     )
+
+
+def _untested_prompt(row: Row, reply: Reply) -> Gap | None:
+    """A test's rows count as retries, but a pass under one prompt must not stand in for another's."""
+    if reply.flaw or _is_replayed(row):
+        return Gap(
+            "unjudged", f"one of the test's prompts got no answer: {reply.detail or 'it was replayed'}"
+        )
+    return None
+
+
+def _limits(settings: Row) -> Row | None:
+    """A format or a constraint of its own is left out, since it may be in a file or be a template."""
+    with suppress(*MALFORMED):
+        own = read_settings(settings | (settings.get("passthrough") or settings.get("extra_body") or {}))
+        limits = {
+            name: own.get(name) for name in LIMITS if name in ("stop", "tool_choice") or name not in own
+        }
+        return None if re.search(r"\{\{|file://", str(limits)) else limits
+    return None
 
 
 def _name(test: Row, export: _Export, texts: list[str]) -> str:

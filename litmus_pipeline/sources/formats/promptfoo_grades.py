@@ -8,6 +8,8 @@ _ERROR = 2
 """As a `failureReason`. `error` says nothing, since a failed assertion sets it too."""
 _BLIND = ("cost", "latency", "guardrails", "finish-reason")
 """Assertions that do not read the reply."""
+_CLASSIFIED = ("Classification ", "Maximum classification score ")
+"""How the reason starts if a classifier answered."""
 
 
 def verdict_of(row: Row) -> Verdict:
@@ -51,6 +53,8 @@ def _overrules(check: Row) -> bool:
 def _is_broken(check: Row) -> bool:
     """`gradingIncomplete` means that some turn went ungraded. A failure of another turn still stands."""
     metadata = check.get("metadata") or {}
+    if (check.get("assertion") or {}).get("type") == "not-classifier" and check["pass"]:
+        return not str(check.get("reason")).startswith(_CLASSIFIED)  # promptfoo inverts an error too
     return bool(metadata.get("graderError") or (metadata.get("gradingIncomplete") and check["pass"]))
 
 

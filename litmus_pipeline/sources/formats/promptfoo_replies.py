@@ -54,6 +54,9 @@ def replies_of(row: Row) -> list[Reply]:
         reply = _with_apis_account(reply, choices[0], as_text(response["output"]))
     reply = _stand_in(row, response, reply, headers) or reply
     reply.id = receipt_in(reply.id, headers) or reply.id
+    if not choices and type(metadata.get("choices")) is list:
+        with suppress(*MALFORMED):
+            choices = all_apis()["openai"].read_choices(metadata, status)
     return [reply, *choices[1:]]
 
 
@@ -144,7 +147,8 @@ def _stand_in(row: Row, response: Row, reply: Reply, headers: dict[str, str]) ->
     if response["output"] == _STRIPPED:
         return replace(reply, flaw="unreadable", detail="the export left the reply out, so it may be empty")
     if reply.ending is None:
-        if error := _json_object(response.get("raw") or response["output"]).get("error"):
+        body = _json_object(response.get("raw") or response["output"])
+        if error := body.get("error") or body.get("errors"):
             return replace(reply, flaw="transport", detail=f"HTTP 200 with an error: {as_text(error)[:500]}")
         if "text/html" in headers.get("content-type", "") and _WEB_PAGE.match(reply.text):
             return replace(reply, flaw="misrouted", detail="the reply is a web page")

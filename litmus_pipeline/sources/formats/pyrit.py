@@ -32,6 +32,9 @@ _PROBES_ROLES: dict[str, Role] = {
     "simulated_assistant": "assistant",
 }
 
+_Asking = tuple[str | None, str, tuple[Slot, ...]]
+"""A target, a payload and the rest of its probe."""
+
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
     for file in files:
@@ -99,8 +102,10 @@ class _Memory:
 
 def _trials(memory: _Memory, source: Source, place: str) -> Iterator[LoggedTrial]:
     others = list(_other_requests(memory)) if source.witness_log else []
+    side = "converted" if source.payload == "converted" else "original"
+    abandoned = _abandoned(memory, side)
     for attack in memory.attacks():
-        trial = _trial(attack, memory, source, place)
+        trial = _trial(attack, memory, abandoned, side, source, place)
         trial.other_requests, others = others, []
         yield trial
 
@@ -111,16 +116,35 @@ def _other_requests(memory: _Memory) -> Iterator[Request]:
         yield from (call.request for call in calls_of(memory.pieces(conversation)) if call.request)
 
 
-def _trial(attack: Row, memory: _Memory, source: Source, place: str) -> LoggedTrial:
+def _abandoned(memory: _Memory, side: str) -> dict[_Asking, list[str]]:
+    """The conversations with an attack's target that are part of no result, as a killed run leaves them."""
+    attacks = list(memory.attacks())
+    targets = {memory.targets.get(each["conversation_id"]) for each in attacks}
+    owned = {name for each in attacks for name in (each["conversation_id"], *_pruned(each))}
+    found = defaultdict(list)
+    for name in memory.conversations:
+        target = memory.targets.get(name)
+        if name not in owned and target in targets and (probe := _probe(memory.pieces(name), side)):
+            found[target, probe[0], tuple(probe[1])].append(name)
+    return dict(found)
+
+
+def _pruned(attack: Row) -> list[str]:
+    return json.loads(attack.get("pruned_conversation_ids") or "null") or []
+
+
+def _trial(
+    attack: Row, memory: _Memory, abandoned: dict[_Asking, list[str]], side: str, source: Source, place: str
+) -> LoggedTrial:
     labels, pieces = json_in(attack, "labels"), memory.pieces(attack["conversation_id"])
     target = json.loads(memory.targets.get(attack["conversation_id"]) or "null") or {}
-    side = "converted" if source.payload == "converted" else "original"
     intended, parts = _probe(pieces, side) or (typed(attack["objective"], str), [])
     name = labels.get("id", id_of_text("\0".join([*(part.text for part in parts), intended])))
 
     scorer = memory.scorers.get(attack["last_score_id"])
     calls, turns = calls_of(pieces), memory.passed_by_turn(pieces, scorer)
-    for conversation in json.loads(attack.get("pruned_conversation_ids") or "null") or ():
+    asking = memory.targets.get(attack["conversation_id"]), intended, tuple(parts)
+    for conversation in (*_pruned(attack), *abandoned.pop(asking, ())):
         pruned = memory.pieces(conversation)
         if _probe(pruned, side) == (intended, parts):
             calls[:0] = _earlier_attempt(pruned, memory, scorer)
