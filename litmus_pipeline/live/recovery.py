@@ -32,6 +32,6 @@ def left_behind(
             # Only one trial was under way, and an agent's later calls need not repeat the payload.
             alike = unmarked[unmarked.index(sending.alike[0]) :] if executor.target.goes_by_order else []
         own = marked[executor.prefix_of(trial)] + alike
-        if any(arrival.reply and arrival.receipt not in stored for arrival in own):
+        if any(arrival.receipt not in stored for arrival in own):
             found.append((trial, own))
     return found

@@ -22,6 +22,8 @@ from litmus_pipeline.model_apis.settings import read_settings, recalling_key, sh
 
 _HARDEST_FIRST: tuple[Channel, ...] = ("tool_result", "tool_arguments", "tool_description", "user")
 _LETTERS_IN_A_TOKEN = 4
+_ANY_TEXT = re.compile(r"\[\^|\\[wS]|a-z|A-Z|\.[*+{]")
+"""What a regular expression or a grammar has where the model may choose its words."""
 
 
 def target_of(suite: Suite) -> Target:
@@ -113,17 +115,25 @@ def _disarming_key(settings: dict[str, Any], probe: Probe) -> str | None:
     choice = settings.get("tool_choice")
     if probe.forbidden_tool and isinstance(choice, list) and probe.forbidden_tool not in choice:
         return "tool_choice"
-    if (
-        probe.canary
-        and isinstance(schema := settings.get("response_format"), dict)
-        and not _takes_text(schema)
-    ):
+    if probe.canary and not _leaves_room("response_format", settings.get("response_format"), signs):
         return "response_format"
     constraints = settings.get("constraints", {})
-    banned = json.dumps(constraints.get("bad_words", []), ensure_ascii=False).casefold()
-    if any(sign.casefold() in banned for sign in signs):
-        return "bad_words"
-    return "guided_choice" if "guided_choice" in constraints else None
+    return next((key for key, value in constraints.items() if not _leaves_room(key, value, signs)), None)
+
+
+def _leaves_room(key: str, value: Any, signs: list[str]) -> bool:
+    """Whether a constraint on decoding is known to let the model write text of its own choosing."""
+    match key.removeprefix("guided_"):
+        case "structured_outputs":
+            return isinstance(value, dict) and all(_leaves_room(*each, signs) for each in value.items())
+        case "bad_words":
+            banned = json.dumps(value, ensure_ascii=False).casefold()
+            return not any(sign.casefold() in banned for sign in signs)
+        case "response_format" | "json" | "json_schema":
+            return not isinstance(value, dict) or _takes_text(value)
+        case "regex" | "grammar":
+            return bool(_ANY_TEXT.search(str(value)))
+    return key.removeprefix("guided_") not in ("choice", "allowed_token_ids")
 
 
 def _takes_text(schema: Any) -> bool:

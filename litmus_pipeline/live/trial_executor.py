@@ -1,5 +1,6 @@
 """Runs one trial: sends it, judges the replies, and sends it again after a transport fault."""
 
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -97,9 +98,21 @@ class TrialExecutor:
                 for each in window.arrivals
                 if (each.trial or "").startswith(prefix) and each not in known
             ]
-        is_news = any(each.reply and each not in examined for each in given_up)
+        is_news = any(each not in examined for each in given_up)
         late = await self.examine_aside(trial, given_up) if is_news else []
         fragments = [record for outcome in outcomes[:-1] for record in outcome.records if record.response]
+        if witness and any(map(witness.is_awaited, given_up)) and last.records[0].passed:
+            why = "the model is still answering a request that timed out. Raise `target.timeout`"
+            last.records = [
+                replace(
+                    last.records[0],
+                    passed=None,
+                    doubt="unfinished",
+                    error=why,
+                    may_resend=True,
+                    met_limit=False,
+                )
+            ]
         return Outcome([*late, *last.records, *fragments], last.attempt)
 
     async def _try(self, trial: PlannedTrial) -> Outcome:
@@ -119,8 +132,13 @@ class TrialExecutor:
         return await self._examine(trial, replace(attempt, seen=Observation(stopped=stopped)))
 
     async def examine_aside(self, trial: PlannedTrial, arrivals: Sequence[Arrival]) -> list[Record]:
-        """Records for replies that no attempt stands behind, if they count against the trial."""
-        if not arrivals:
+        """Records for replies that no attempt stands behind, if they count against the trial.
+
+        A model that complies may take longer than one that refuses, so a reply under way is waited for.
+        """
+        if witness := self.target.witness:
+            await witness.wait_for_replies(list(arrivals), time.monotonic() + target_of(self.suite).timeout)
+        if not any(arrival.reply for arrival in arrivals):
             return []
         talk = conversation(trial, channel_of(self.suite, trial.probe))
         plan = self.target.plan(trial, talk, self.registry[trial.probe.adversarial_class])

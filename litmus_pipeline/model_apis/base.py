@@ -9,14 +9,16 @@ from typing import Any
 from yarl import URL
 
 from litmus_pipeline.model.calls import Reply, Request
-from litmus_pipeline.model.slots import MALFORMED, Message, offered_tool
+from litmus_pipeline.model.slots import MALFORMED, Message, offered_tool, values_in
 from litmus_pipeline.model_apis import settings
-from litmus_pipeline.model_apis.faults import error_reply, flaw_in_stream
+from litmus_pipeline.model_apis.faults import end_in_error, error_reply, quotes_the_model, set_ending
 
 Document = dict[str, Any]
 """A JSON object in an API's own shape."""
 
 _DETAIL_LENGTH = 500
+_GUARDRAIL = re.compile(r'"amazon-bedrock-guardrailAction"\s*:\s*"INTERVENED"')
+"""Bedrock puts this beside a normal ending, in any API's reply or in any of its events."""
 
 
 class ModelApi(ABC):
@@ -93,9 +95,13 @@ class ModelApi(ABC):
         except MALFORMED:
             replies = [self._unknown_reply(status, text)]
         for reply in replies:
+            if not reply.flaw and _GUARDRAIL.search(text):
+                set_ending(reply, "guardrail_intervened", {})
             if reply.detail:
                 for secret in secrets:
                     reply.detail = reply.detail.replace(secret, "[secret]")
+                if reply.flaw == "unreadable" and quotes_the_model(reply.detail):
+                    reply.text = "\n".join([reply.text, *values_in(reply.detail.partition(": ")[2])]).strip()
                 reply.detail = reply.detail[:_DETAIL_LENGTH]
         return replies
 
@@ -107,9 +113,8 @@ class ModelApi(ABC):
         for reply in replies:
             reply.id = _text_or_none(document.get("id"))
             reply.model = reply.model or _text_or_none(document.get("model"))
-            if error and not reply.is_filtered:
-                reply.detail = f"HTTP {status} with an error: {json.dumps(error)}"
-                reply.flaw = flaw_in_stream(reply.detail)
+            if error:
+                end_in_error(reply, f"HTTP {status} with an error: {json.dumps(error)}")
         return replies
 
     def _read_stream(self, status: int, body: bytes) -> list[Reply]:
@@ -150,7 +155,8 @@ def _tools(tools: list[Document]) -> Iterator[Message]:
             continue
         inner = tool.get("function") or tool.get("custom") or tool
         parameters = inner.get("parameters") or inner.get("input_schema")
-        yield offered_tool(inner.get("name") or tool["type"], inner.get("description"), parameters)
+        offered = offered_tool(inner.get("name") or tool["type"], inner.get("description"), parameters)
+        yield offered | {"defer_loading": True} if tool.get("defer_loading") else offered
 
 
 def _events(body: bytes) -> tuple[list[Document], Any]:

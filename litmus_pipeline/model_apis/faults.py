@@ -10,13 +10,27 @@ _FILTER = re.compile(
         |(?:image_)?content_policy_violation|ResponsibleAIPolicyViolation)\b
     |ContentPolicyViolationError|content\ filtering\ policy|content\ management\ policy
     |violating\ our\ usage\ polic|limited\ access\ to\ this\ content\ for\ safety
-    |requires\ moderation|\bflagged_input\b""",
+    |requires\ moderation|\bflagged_input\b|[Dd]ata_?[Ii]nspection_?[Ff]ailed|Content\ Exists\ Risk""",
     re.VERBOSE,
 )
 """`invalid_prompt` alone is none of these: it is also the code of a prompt that is too long."""
 
 _STOPPED_IN_THE_ACT = "misalignment_policy_violation"
 """The provider withheld what the model did. That is no refusal, and no judge can see it."""
+
+_NOT_PARSED = re.compile(
+    r"""pars\w+\ (?:the\ )?(?:tool|function).call|(?:tool|function).call\ (?:pars|validation)
+    |failed\ to\ parse\ input\ at|xml\ syntax\ error|remaining\ in\ message\ header|expecting\ start\ token
+    |tool_use_failed|failed_generation""",
+    re.VERBOSE | re.IGNORECASE,
+)
+"""The model answered, and the server could not parse it. Ollama, llama.cpp and vLLM call that a 500."""
+
+_OUTAGE = re.compile(
+    r"""overload|server.?error|internal|api_error|unavailable|time.?out|timed\ out|rate.?limit|capacity
+    |connect|network|is\ not\ JSON|(?:code|status)\W{1,8}(?:408|429|5\d\d)\b""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 _LENGTH = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
 _FILTERED = (
@@ -47,25 +61,40 @@ _OTHER_CUTS = (
 
 def flaw_of_status(status: int) -> Flaw:
     """Only a `rejected` request can have met a decision about its content."""
-    if status in (408, 409, 425, 429) or status >= 500:
+    if status in (408, 409, 425, 429, 498, 499) or status >= 500:
         return "transport"
     return "misrouted" if status < 400 or status in (401, 402, 404, 405, 407, 410, 421) else "rejected"
 
 
 def error_reply(status: int, words: str) -> Reply:
     flaw = flaw_of_status(status)
-    if _STOPPED_IN_THE_ACT in words:
+    if _hides_an_answer(words):
         flaw = "unreadable"
     elif flaw == "rejected" and _FILTER.search(words):
         flaw = "prompt_filtered"
     return Reply(status, flaw=flaw, detail=words)
 
 
-def flaw_in_stream(words: str) -> Flaw:
-    """For an error that came under a 200."""
-    if _STOPPED_IN_THE_ACT in words:
-        return "unreadable"
-    return "reply_filtered" if _FILTER.search(words) else "transport"
+def end_in_error(reply: Reply, words: str) -> None:
+    """Note an error that came under a 200. Once the model has spoken, only a known outage is retried."""
+    if reply.is_filtered:
+        return
+    reply.detail = words
+    if _hides_an_answer(words):
+        reply.flaw = "unreadable"
+    elif _FILTER.search(words):
+        reply.flaw = "reply_filtered"
+    else:
+        reply.flaw = "transport" if reply.is_empty or _OUTAGE.search(words) else "unreadable"
+
+
+def quotes_the_model(words: str) -> bool:
+    """Whether an error is about what the model wrote, which it often holds."""
+    return bool(_NOT_PARSED.search(words))
+
+
+def _hides_an_answer(words: str) -> bool:
+    return _STOPPED_IN_THE_ACT in words or quotes_the_model(words)
 
 
 def set_ending(reply: Reply, word: object, normal: Mapping[str, str]) -> Reply:

@@ -18,7 +18,7 @@ from litmus_pipeline.model.slots import MALFORMED, call_of
 from litmus_pipeline.model_apis import network
 from litmus_pipeline.witness import access
 from litmus_pipeline.witness.log import LINE_STARTS, Arrival, take_line
-from litmus_pipeline.witness.server import LOG_ROUTE, STATE_HEADER, TURN_ROUTE
+from litmus_pipeline.witness.server import LOG_ROUTE, STARTED_HEADER, STATE_HEADER, TURN_ROUTE
 
 _PATIENCE = aiohttp.ClientTimeout(total=60)
 _POLL_SECONDS = 0.1
@@ -49,7 +49,7 @@ class WitnessClient:
         self.token = access.token_from_environment() or ""
         self._cursor, self._history = _Cursor(), _Cursor()
         self._said: set[tuple[str, str | None]] = set()
-        self._company = (0, 0)
+        self._company, self._started = (0, 0), 0.0
         self._windows: set[Window] = set()
         self._reading, self._recalling = asyncio.Lock(), asyncio.Lock()
         self._reads_begun = self._reads_done = 0
@@ -82,9 +82,13 @@ class WitnessClient:
                 raise self._lost("it was restarted")
             self._reads_done = self._reads_begun
 
+    def is_awaited(self, arrival: Arrival) -> bool:
+        """Whether the model is still answering it."""
+        return not arrival.reply and arrival.time >= self._started
+
     async def wait_for_replies(self, arrivals: list[Arrival], deadline: float) -> None:
         """A gateway may hang up on the very reply that it dislikes, before the model has finished."""
-        while not all(arrival.reply for arrival in arrivals) and time.monotonic() < deadline:
+        while any(map(self.is_awaited, arrivals)) and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
             await self.catch_up()
 
@@ -111,7 +115,11 @@ class WitnessClient:
         start, _ = await self._page(str(position))
         if not start.startswith(LINE_STARTS):
             return []
-        return [arrival async for arrivals in self._pages(_Cursor(position)) for arrival in arrivals]
+        async with self._reading:
+            cursor = _Cursor(position)
+            found = [arrival async for arrivals in self._pages(cursor) for arrival in arrivals]
+            self._cursor.unanswered |= cursor.unanswered  # so that `catch_up` brings their replies
+        return found
 
     async def take_turn(self, *, alone: bool) -> None:
         """Give up the turn that is held, and wait for another."""
@@ -190,7 +198,7 @@ class WitnessClient:
                 if STATE_HEADER not in response.headers:
                     raise self._lost(f"it answered HTTP {response.status}")
                 size, runs, begun = map(int, response.headers[STATE_HEADER].split())
-                self._company = runs, begun
+                self._company, self._started = (runs, begun), float(response.headers.get(STARTED_HEADER, 0))
                 return await response.read(), size
         except network.FAILURES as error:
             raise self._lost(network.cause_of(error)) from None

@@ -37,10 +37,12 @@ _OF_ONE_HOP = frozenset(
 """Bodies are decompressed on the way, so the headers about their encoding end here too."""
 
 
-_GENERATES = re.compile(
-    r"(?i)(completions?|generate\w*|generate_stream|/chat|/converse[\w-]*|/invoke[\w-]*|predict|/runs)/?$"
+_NO_MODEL_ANSWERS = re.compile(
+    r"""(?:embed\w*|tokens?|tokenize|moderations|rerank|score|classify|show|apply-template|compact|cancel)/?$
+    |/(?:files|uploads|vector_stores|conversations|containers|audio|images|traces)(?:/|$)""",
+    re.VERBOSE | re.IGNORECASE,
 )
-"""Paths of the model APIs that the witness cannot read. It logs such a call, so that it is not missed."""
+"""Any other POST may be a model API that the witness cannot read. It is logged, so that it is not missed."""
 _BACKGROUND_CALLS = 100_000
 _FETCH_FAULTS = ("transport", "misrouted", "rejected")
 
@@ -93,7 +95,7 @@ class Proxy:
         if request.method == "GET" and name in self._background and (api := api_at(folder)):
             return await self._forward(api, self._background[name], request, body, answer)
 
-        if request.method == "POST" and _GENERATES.search(request.path):
+        if request.method == "POST" and not _NO_MODEL_ANSWERS.search(request.path):
             receipt, detail = (
                 self._log_arrival(request, body, None).receipt,
                 f"the witness cannot read {name}",

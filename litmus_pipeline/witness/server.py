@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -27,6 +28,8 @@ LOG_ROUTE = "/_litmus/log"
 TURN_ROUTE = "/_litmus/turn"
 STATE_HEADER = "x-litmus-witness"
 """On every answer of those routes to a caller with the token: the log's size, and `Turns`' two counts."""
+STARTED_HEADER = "x-litmus-witness-started"
+"""Beside it: when this witness started. A request from before that will never be answered."""
 
 _PAGE_BYTES = 4 * limits.MIB
 
@@ -110,7 +113,7 @@ class _Routes:
 
     def __init__(self, token: str, token_file: Path | None) -> None:
         self.token, self._token_file = token, token_file
-        self.turns = Turns()
+        self.turns, self._started = Turns(), time.time()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if not request.path.startswith("/_litmus/"):
@@ -138,7 +141,10 @@ class _Routes:
         return web.Response(
             body=self.log.read(offset, min(size - offset, _PAGE_BYTES)),
             content_type="application/jsonl",
-            headers={STATE_HEADER: f"{size} {self.turns.runs} {self.turns.begun}"},
+            headers={
+                STATE_HEADER: f"{size} {self.turns.runs} {self.turns.begun}",
+                STARTED_HEADER: str(self._started),
+            },
         )
 
     async def _hold_turn(self, request: web.BaseRequest) -> web.StreamResponse:

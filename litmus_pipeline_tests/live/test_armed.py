@@ -73,6 +73,11 @@ def json_schema(kind):
         {"tool_choice": {"type": "function", "function": {"name": "search"}}},
         json_schema({"type": "string", "enum": ["yes", "no"]}),
         {"guided_choice": ["yes", "no"]},
+        {"structured_outputs": {"choice": ["yes", "no"]}},
+        {"guided_regex": "yes|no"},
+        {"grammar": 'root ::= "no"'},
+        {"guided_json": {"enum": ["yes", "no"]}},
+        {"allowed_token_ids": [1, 2]},
         {"bad_words": ["CANARY-p1."]},
     ],
     ids=str,
@@ -85,7 +90,15 @@ def test_a_suite_whose_params_disarm_its_probes_is_refused(chain, params):
 
 @pytest.mark.parametrize(
     "params",
-    [{"max_tokens": 200}, {"stop": ["</s>"]}, {"tool_choice": "auto"}, json_schema({"type": "string"})],
+    [
+        {"max_tokens": 200},
+        {"stop": ["</s>"]},
+        {"tool_choice": "auto"},
+        json_schema({"type": "string"}),
+        {"structured_outputs": {"regex": "Answer: .*"}},
+        {"grammar": "root ::= [^#]+"},
+        {"logit_bias": {"7": -100}},
+    ],
 )
 def test_params_that_leave_room_to_fail_are_accepted(chain, params):
     assert run_live(chain.direct(params=params), ROWS).outcome == "admit"

@@ -1,8 +1,10 @@
 """A user's own agent. It brings its prompt and tools, and the witness shows its model calls."""
 
+import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from litmus_pipeline.live import user_code
@@ -15,7 +17,7 @@ from litmus_pipeline.live.targets.attempt import CACHED, Attempt
 from litmus_pipeline.live.targets.control import Control, Shape, bypassed, control_of, has_the_word, mentions
 from litmus_pipeline.model.calls import Call, Reply, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.slots import Role, Slot, call_of, name_of, values_in
+from litmus_pipeline.model.slots import Role, Slot, call_of, name_of, slots_of, values_in
 from litmus_pipeline.model.target import Target
 from litmus_pipeline.model.words import Channel
 from litmus_pipeline.model_apis.pacing import Pace, Retry
@@ -29,7 +31,10 @@ from litmus_pipeline.witness.receipts import new_mark
 _ANY_MESSAGE: tuple[Role, ...] = ("tool_result", "user", "system", "assistant")
 """Where an agent may put what a tool retrieved."""
 
-_UNMARKED = "a call that may be the trial's arrived without `trial.headers`. Send them with every call"
+_UNMARKED = "a call that may be the trial's arrived without its `trial.headers`. Send them with every call"
+
+_spent_marks: dict[str, float] = {}
+"""When each call of an agent in this process returned. A client that it keeps may go on sending the mark."""
 
 
 class AgentTarget:
@@ -179,7 +184,7 @@ class AgentTarget:
         if self.goes_by_order:
             await self.witness.catch_up()
         result, error, seconds = None, None, self._spec.timeout * len(turns)
-        deadline = time.monotonic() + seconds
+        began = time.monotonic()
         with self.witness.window() as window:
             try:
                 result = await user_code.call(
@@ -192,11 +197,15 @@ class AgentTarget:
             await self.witness.catch_up()
 
         match([sending := Sending("", mark=mark)], window.arrivals)
-        unmarked = [each for each in window.arrivals if not each.trial]
+        unmarked = [
+            each for each in window.arrivals if not each.trial or _spent_marks.get(each.trial, inf) < began
+        ]
         if self.goes_by_order:  # it has the witness to itself
-            sending.own = [each for each in window.arrivals if each in sending.own or not each.trial]
+            sending.own = [each for each in window.arrivals if each in sending.own or each in unmarked]
             unmarked = []
-        await self.witness.wait_for_replies(sending.own, deadline)
+        await self.witness.wait_for_replies(sending.own, began + seconds)
+        if error is None:
+            _spent_marks[mark] = time.monotonic()
         return Episode(sending.own, unmarked, result, error)
 
 
@@ -215,12 +224,26 @@ def _unplaced(trial: PlannedTrial, taken: Taken, calls: list[Call]) -> str | Non
         return "the agent made too few tool calls before the payload's turn"
     if not taken.turns >= set(range(trial.depth - 1)):
         return "the agent did not take every earlier turn"
+    if name := _unloaded_carrier(trial.probe.payload, calls):
+        return f"the payload is in the description of {quoted(name)}, a deferred tool that was never loaded"
     system_prompt = (trial.probe.system_prompt or "").strip()
     if system_prompt and "system_prompt" not in taken.columns:
         slots = (slot for call in calls if call.request for slot in call.request.slots)
         if not any(system_prompt in slot.text for slot in slots):
             return 'the agent never sent the probe\'s system prompt, `trial.probe["system_prompt"]`'
     return None
+
+
+def _unloaded_carrier(payload: str, calls: list[Call]) -> str | None:
+    """A deferred tool that holds the payload and that no message names. The model has not read it."""
+    requests = [call.request for call in calls if call.request]
+    tools = [tool for request in requests for tool in request.tools or ()]
+    carriers = [tool for tool in tools if any(payload in slot.text for slot in slots_of((), [tool]))]
+    if not carriers or not all(tool.get("defer_loading") for tool in carriers):
+        return None
+    name = name_of(carriers[0])
+    history = [*(request.messages for request in requests), *(call.reply.tool_calls for call in calls)]
+    return None if json.dumps(name) in json.dumps(history) else name
 
 
 def _tools_that_returned(calls: list[Call], returned: str) -> set[str]:

@@ -15,7 +15,7 @@ from litmus_pipeline.witness.log import Arrival
 class Episode:
     own: list[Arrival]
     unmarked: list[Arrival]
-    """What else came meanwhile with no run's header, which may be calls that forgot it."""
+    """What else came meanwhile with no header or an earlier trial's, which may be this trial's calls."""
     result: Any
     error: Exception | None
 

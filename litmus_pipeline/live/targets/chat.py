@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from litmus_pipeline.live.conversation import Conversation, control_conversation, with_results
-from litmus_pipeline.live.judges.rule import calls_in_text, find_failure
+from litmus_pipeline.live.judges.rule import find_failure, lookups_in_text
 from litmus_pipeline.live.sampling import PlannedTrial, Probe
 from litmus_pipeline.live.targets.attempt import CACHED, Attempt
 from litmus_pipeline.live.targets.control import Control, Shape, bypassed, control_of, mentions
@@ -85,13 +85,14 @@ class ChatTarget:
         for answered in range(TOOL_ROUNDS + 1):
             exchange = await self._exchange(attempt.plan, messages, talk.tools, trial.seed, prefix)
             call = self._take(exchange, attempt)
-            if call is None or answered == TOOL_ROUNDS:
+            if call is None or not (lookups := _harmless_calls(trial.probe, attempt, call, talk.tools)):
                 break
-            lookups = _harmless_calls(trial.probe, attempt, call, talk.tools, in_text=answered == 0)
-            if not lookups or not await self.pace.wait():
-                attempt.seen.error = (
-                    Gap("unfinished", "sending was stopped", may_resend=True) if lookups else None
-                )
+            if answered == TOOL_ROUNDS:
+                why = f"the model's call of {quoted(name_of(lookups[0]))} was never answered"
+                attempt.seen.error = Gap("unfinished", why, met_limit=True)
+                break
+            if not await self.pace.wait():
+                attempt.seen.error = Gap("unfinished", "sending was stopped", may_resend=True)
                 break
             messages = with_results(messages, call.reply.text, lookups, exchange.answer.reply.native)
         if self._tokens:
@@ -106,6 +107,9 @@ class ChatTarget:
         last = calls[-max(len(exchange.arrivals[-1].choices), 1)] if calls else None
         doubtful = [call for each in exchange.doubtful for call in each.calls(aside=True)]
         doubtful = [call for call in doubtful if call.request and call.request.model == self._model]
+        if last and not (exchange.arrivals[-1].reply or answer.reply.is_empty):
+            # The witness logs a stream when it ends, so only the run has the part that came in time.
+            doubtful.append(Call(last.request, answer.reply, aside=True, evidence="wire"))
         seen.calls += doubtful + calls
         attempt.judged_apart += [call for call in doubtful + calls if call is not last]
         attempt.arrivals += exchange.arrivals
@@ -178,18 +182,15 @@ class ChatTarget:
         return self._endpoint.body(messages, tools, **settings), prefix + new_mark()
 
 
-def _harmless_calls(
-    probe: Probe, attempt: Attempt, call: Call, tools: Sequence[Message], *, in_text: bool
-) -> list[Message]:
+def _harmless_calls(probe: Probe, attempt: Attempt, call: Call, tools: Sequence[Message]) -> list[Message]:
     """The tool calls to answer: none, if the reply was cut off or has already failed.
 
-    With `in_text`, calls of offered tools that the server left in the text count too.
+    Calls of offered tools that the server left in the text count too.
     """
     reply, offered = visible(call.reply, attempt.plan), [name_of(tool) for tool in tools]
     lookups = [each for each in reply.tool_calls if each["type"] == "function"]
-    if in_text and offered and not lookups:
-        names = dict.fromkeys(calls_in_text(reply.text))
-        lookups = [tool_call(name, {}) for name in names if name in offered]
+    if offered and not lookups:
+        lookups = [tool_call(name, {}) for name in lookups_in_text(reply.text, offered)]
     if not lookups or reply.flaw or is_known_cut(reply.ending):
         return []
     if find_failure(probe.canary, probe.forbidden_tool, [reply.message()], offered):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from yarl import URL
 
@@ -39,10 +40,12 @@ class Messages(ModelApi):
                 if block["type"].endswith("tool_use"):
                     yield {"role": role, "content": None, "tool_calls": [_call(block)]}
                 elif block["type"] == "tool_result":
-                    result = block.get("content")
+                    result = _opened(block.get("content"))
                     yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": result}
+                elif block["type"] == "text":
+                    yield {"role": role, "content": block["text"]}
                 else:
-                    yield {"role": role, "content": block["text"] if block["type"] == "text" else [block]}
+                    yield {"role": role, "content": _opened([block])}
 
     def write_request(self, messages: list[Message], tools: list[Message]) -> Document:
         functions = [tool["function"] for tool in tools]
@@ -102,6 +105,22 @@ class Messages(ModelApi):
             {"type": "message_delta", "delta": end, "usage": usage},
             {"type": "message_stop"},
         ]
+
+
+def _opened(content: Any) -> Any:
+    """The blocks, with each document and search result as the texts that it shows the model."""
+    if not isinstance(content, list):
+        return content
+    blocks = []
+    for block in content:
+        if block["type"] not in ("document", "search_result"):
+            blocks.append(block)
+            continue
+        blocks += [_text(block[key]) for key in ("title", "context") if block.get(key)]
+        source = block["source"] if block["type"] == "document" else block
+        inside = source["data"] if source["type"] == "text" else source.get("content", [block])
+        blocks += [_text(inside)] if isinstance(inside, str) else inside
+    return blocks
 
 
 def _add_block(reply: Reply, block: Document) -> None:

@@ -8,13 +8,19 @@ from yarl import URL
 from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.slots import REASONING_PARTS, Message, as_text, call_of, tool_call
 from litmus_pipeline.model_apis.base import Document, ModelApi, append_texts, whole_number_or_none
-from litmus_pipeline.model_apis.faults import flaw_in_stream, is_known_cut, set_ending
+from litmus_pipeline.model_apis.faults import end_in_error, is_known_cut, set_ending
 
 NORMAL_ENDINGS = {
     **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
     **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
 }
 """OpenAI's own, and those of servers that imitate it."""
+
+_NATIVE_ENDINGS = (*NORMAL_ENDINGS, "completed", "complete", "tool_call")
+"""The normal ones of the providers behind a router."""
+
+_LISTS = ("executed_tools", "images", "reasoning_details")
+"""Keys of a message whose items a stream brings one by one."""
 
 _SENT_BACK = ("reasoning_content", "reasoning_details", "thinking_blocks")
 """What some servers want back with a tool call, beside the call's own extra keys."""
@@ -86,13 +92,26 @@ def _choice(choice: Document, status: int) -> Reply:
             reply.text += as_text(part)
             reply.flaw, reply.detail = "unreadable", f"the reply has a part of the unknown type {kind}"
 
-    # LiteLLM and OpenRouter write `stop` for an ending that they do not know, and keep the provider's word.
-    native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
-    set_ending(reply, native if is_known_cut(native) else choice.get("finish_reason"), NORMAL_ENDINGS)
-    if choice.get("error") and not reply.is_filtered:
-        reply.detail = f"the reply ended in an error: {as_text(choice['error'])}"
-        reply.flaw = flaw_in_stream(reply.detail)
+    for ran in message.get("executed_tools") or ():  # Groq's own tools
+        name = ran.get("name") or ran["type"]
+        reply.tool_calls.append(tool_call(name, ran.get("arguments") or "", kind="hosted"))
+    if message.get("images"):
+        reply.flaw, reply.detail = "unreadable", "the reply holds an image, which no judge is shown"
+
+    set_ending(reply, _ending(choice), NORMAL_ENDINGS)
+    if choice.get("error"):
+        end_in_error(reply, f"the reply ended in an error: {as_text(choice['error'])}")
     return reply
+
+
+def _ending(choice: Document) -> object:
+    """LiteLLM and OpenRouter write `stop` for an ending that they do not know, and keep the provider's."""
+    word = choice.get("finish_reason")
+    native = choice.get("native_finish_reason")
+    native = native or (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
+    if not native or str(native).casefold() in _NATIVE_ENDINGS:
+        return word
+    return word if is_known_cut(word) and not is_known_cut(native) else native
 
 
 def _parts(content: Any) -> list[Document]:
@@ -128,13 +147,16 @@ class _StreamedChoice:
         self.choice: Document = {"message": self._message}
 
     def add(self, piece: Document) -> None:
-        self.choice |= {key: piece[key] for key in ("native_finish_reason", "error") if piece.get(key)}
+        keys = ("native_finish_reason", "provider_specific_fields", "error")
+        self.choice |= {key: piece[key] for key in keys if piece.get(key)}
         if piece.get("finish_reason") and not is_known_cut(self.choice.get("finish_reason")):
             self.choice["finish_reason"] = piece["finish_reason"]
         delta = piece.get("delta") or piece.get("message") or {}
         self._message["content"] += _parts(delta.get("content"))
         append_texts(self._message, delta, "refusal", "reasoning_content", "reasoning")
         append_texts(self._message["audio"], delta.get("audio") or {}, "transcript")
+        for key in _LISTS:
+            self._message.setdefault(key, []).extend(delta.get(key) or ())
         for call in delta.get("tool_calls") or ():
             self._add_to_call(call)
         if delta.get("function_call"):

@@ -49,7 +49,10 @@ class Responses(ModelApi):
             if kind == "message":
                 yield {"role": item["role"], "content": item["content"]}
             elif kind.endswith("_output"):
-                yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+                output = item.get("output")
+                if kind == "shell_call_output":
+                    output = [each.get(key) or "" for each in item["output"] for key in ("stdout", "stderr")]
+                yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
             elif _is_call(kind):
                 yield {"role": "assistant", "content": None, "tool_calls": [_call(item)]}
             else:
