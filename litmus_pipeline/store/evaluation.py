@@ -182,7 +182,8 @@ class Evaluation:
             if lost := self.delivered(seed).lost():
                 raise DamagedError(
                     f"{self.folder / DELIVERED_PAYLOADS.name / seed / lost[0]} is lost. Restore it from a "
-                    "backup, run again on a source that still holds its trials, or start a new evaluation."
+                    "backup, or start a new evaluation. Running again on its source may bring it back, "
+                    "but not if the seed was read in several pieces since the backup."
                 )
 
     def inputs(self, evidence: SeedEvidence) -> dict[str, str]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from litmus_pipeline.model import places
+from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.store.folder import Folder
@@ -21,6 +22,8 @@ def lock(folder: Folder, purpose: str) -> Iterator[None]:
     except Timeout:
         listener().step("Waiting for another run of this evaluation")
         held.acquire()
+    except OSError as error:
+        raise StoreError(f"The store at {folder} cannot be written: {error.strerror}.") from error
     try:
         yield
     finally:

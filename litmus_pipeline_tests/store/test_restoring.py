@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from litmus_pipeline.model.errors import DamagedError
+from litmus_pipeline.model.errors import DamagedError, StoreError
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, probes, records, run_stages, write_suite
@@ -81,6 +81,25 @@ def test_passes_that_a_source_gives_again_still_admit():
     suite, _ = admitted_and_then(records(2, seed=1))
     restore(*SUBFOLDERS)
     assert run_stages(suite)
+
+
+def test_a_seed_that_was_read_in_pieces_is_not_brought_back_and_says_so():
+    later = records(2, seed=1)
+    admitted_and_then(later[:1])
+    suite = write_suite(Path(), records(2) + later, probes(2))
+    assert run_stages(suite)
+    restore(*EVERYTHING)
+    with pytest.raises(DamagedError, match="in several pieces"):
+        run_stages(suite)
+
+
+def test_a_store_that_cannot_be_locked_is_named_and_keeps_its_decision():
+    suite, _ = admitted_and_then([])
+    shutil.rmtree(FOLDER / ".locks")
+    (FOLDER / ".locks").touch()  # which stops root too, as a lack of permission would not
+    with pytest.raises(StoreError, match="evaluations/e cannot be written"):
+        run_stages(suite)
+    assert status()
 
 
 def test_an_evaluation_that_was_deleted_leaves_its_name_free():
