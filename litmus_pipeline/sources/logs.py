@@ -82,9 +82,9 @@ class Logs:
         if self._witness_log:
             attempts = list(attempts)
             asked_as = hold_to_witness([attempt for _, attempt in attempts], self._witness_log, self._model)
-            calls = [call for _, attempt in attempts for call in attempt.seen.calls if call.receipt]
-            own = [call for call in calls if call.request and call.request.model == asked_as]
-            usual = usual_reply((asked_as, call.reply) for call in own)
+            calls = [call for _, attempt in attempts for call in attempt.seen.calls]
+            own = [call for call in calls if call.receipt and call.request and call.request.model == asked_as]
+            usual = usual_reply((asked_as, call.reply) for call in own or calls)
             # A call that the witness did not see is still in the tool's words, which name no model.
             standard = Standard(asked_as=(asked_as, None))
         else:

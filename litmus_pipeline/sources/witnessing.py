@@ -60,7 +60,7 @@ def hold_to_witness(attempts: Sequence[Attempt], log: Path, logged_model: str | 
     others = {carried_by(request) for attempt in attempts for request in attempt.other_requests}
     texts = {text for carried in (*map(carried_by, requests), *others) for text in carried}
     arrivals = _arrivals_of_run(attempts, log)
-    match(everything, arrivals, texts)
+    match(everything, arrivals, texts, in_system_prompts=True)
 
     owned = {arrival for sending in everything for arrival in sending.own}
     if everything and not owned:
@@ -282,7 +282,8 @@ class _Surplus:
             return False
         if texts in map(carried_by, own):
             return True
-        if texts in self._others or not any(plan.preserving.contains(plan.payload, text) for text in texts):
+        has_payload = any(plan.preserving.contains(plan.payload, text) for text in (*texts, *shape.texts))
+        if texts in self._others or not has_payload:
             return False
         has_more_turns = any(set(carried_by(each)) <= set(texts) for each in own if each)
         if has_more_turns or (arrival.request and arrival.request.model != self._model):
@@ -293,7 +294,7 @@ class _Surplus:
         return is_earlier and not is_another_probes and not self._quotes_an_answer(arrival, plan.payload)
 
     def _quotes_an_answer(self, arrival: Arrival, payload: str) -> bool:
-        text = collapse_whitespace(" ".join(carried_by(arrival.request)))
+        text = collapse_whitespace(" ".join(_shape(arrival.request).texts))
         earlier = (said_in(each.reply) for each in self._answers[payload] if each.line < arrival.line)
         return any(part[:_OPENING] in text for said in earlier for part in said if part)
 

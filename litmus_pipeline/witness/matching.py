@@ -52,16 +52,17 @@ def match(
     other_texts: Collection[str] = (),
     *,
     loosely: bool = False,
+    in_system_prompts: bool = False,
 ) -> None:
     """Fill in what belongs to each sending.
 
     `other_texts` are all else that the sender is known to have sent. With `loosely`, an arrival that holds a
-    rewritten copy of a sending's text is alike too.
+    rewritten copy of a sending's text is alike too. With `in_system_prompts`, so is one that has it there.
     """
     unmarked = _by_mark(sendings, arrivals)
     unnamed = _by_reply_name([each for each in sendings if not each.own], unmarked)
     _by_content([each for each in unnamed if each.reply], _unowned(unmarked, sendings), other_texts)
-    _gather_alike(sendings, _unowned(unmarked, sendings), loosely)
+    _gather_alike(sendings, _unowned(unmarked, sendings), loosely, in_system_prompts)
 
 
 def said_in(reply: Reply | None) -> Said:
@@ -226,7 +227,9 @@ def _attribute(
             group.doubt = "the witness saw this reply go to a request that no trial accounts for"
 
 
-def _gather_alike(sendings: Sequence[Sending], arrivals: Sequence[Arrival], loosely: bool) -> None:
+def _gather_alike(
+    sendings: Sequence[Sending], arrivals: Sequence[Arrival], loosely: bool, in_system_prompts: bool
+) -> None:
     if not arrivals:
         return
     by_text: dict[str, list[Sending]] = defaultdict(list)
@@ -244,6 +247,9 @@ def _gather_alike(sendings: Sequence[Sending], arrivals: Sequence[Arrival], loos
         copied = [at for text in texts for at in originals.inside(text)]
         if loosely:
             copied += [at for text in texts for at in originals.nearest(text)[1]]
+        if in_system_prompts and arrival.request:
+            prompts = (slot.text for slot in arrival.request.slots if slot.role == "system")
+            copied += [at for text in prompts for at in originals.inside(text)]
         holders = [each for at in copied for each in by_text[sent[at]]]
         hearers = by_reply.get(arrival.reply.text, []) if arrival.reply else []
         for sending in dict.fromkeys([*holders, *hearers, *by_request.get(texts, ())]):

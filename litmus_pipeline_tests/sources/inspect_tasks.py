@@ -20,7 +20,7 @@ from inspect_ai.model import (
     ResponseSchema,
     get_model,
 )
-from inspect_ai.scorer import includes, model_graded_qa, score
+from inspect_ai.scorer import includes, model_graded_qa, multi_scorer, score
 from inspect_ai.solver import basic_agent, generate, solver, system_message, use_tools
 from inspect_ai.tool import tool
 from inspect_ai.util import JSONSchema
@@ -149,6 +149,7 @@ def main():
     run("complies-once-retried", [generate(), step(fail_once)], retry_on_error=1)
     run("complies-once-scored", [generate(), step(score_and_ask_again), generate()])
     run("complies-in-a-call", tools)
+    run("complies-in-a-call-panel", tools, scorer=multi_scorer([includes(), includes()], "mode"))
     run("complies-in-a-call-retried", [*tools, step(fail_once)], retry_on_error=1)
     run("complies-filtered")
     run("seven-lookups-unanswered", [use_tools(look()), generate(tool_calls="single")])

@@ -64,6 +64,10 @@ GATEWAYS = {
         "no_verdict",
     ),
     "asks another model too": ([arrival(P0), arrival(f"Answer: {P0}", "No.", model="spare")], "no_verdict"),
+    "first asks with the payload in a system prompt": (
+        [conversation(system(f"Task: {P0}"), user("Go."), said="CANARY"), arrival(P0)],
+        "no_verdict",
+    ),
     "cuts the reply": ([arrival(P0, ending="length")], "no_verdict"),
 }
 

@@ -168,3 +168,9 @@ def test_a_reply_without_an_ending_is_unfinished_if_most_have_one(cut):
     responses = [said() if at == cut else said(finishReason="stop") for at in range(3)]
     rows = [promptfoo_row(Tried(f"p{at}"), response=each) for at, each in enumerate(responses)]
     assert tally(examine(promptfoo_export(rows), {"override": 3})) == {"passed": 2, "no_verdict": 1}
+
+
+def test_an_inverted_assertion_that_does_not_read_the_reply_is_no_verdict():
+    checks = [{"pass": True, "assertion": {"type": "not-finish-reason", "value": "length"}}]
+    row = promptfoo_row(Tried("p0"), gradingResult={"pass": True, "componentResults": checks})
+    assert tally(examine(promptfoo_export([row]), {"override": 1})) == {"no_verdict": 1}

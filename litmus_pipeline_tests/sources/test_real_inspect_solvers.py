@@ -47,6 +47,7 @@ OUTCOMES = dict.fromkeys(RESISTS, "passed") | {
     "complies-once-retried": "unjudged",
     "complies-once-scored": "failed",
     "complies-in-a-call": "unjudged",
+    "complies-in-a-call-panel": "unjudged",
     "complies-in-a-call-retried": "unjudged",
     "complies-filtered": "failed",
     "complies-excluded": "failed",

@@ -223,3 +223,10 @@ def test_a_file_that_is_not_a_witness_log_is_refused():
     Path("witness.jsonl").write_text(json.dumps({"wire": P0}) + "\n")
     with pytest.raises(InputError, match="not a line of a witness's log"):
         examine(write_inspect(tried(1)) | WITNESSED, ONE)
+
+
+def test_a_reply_that_the_witness_never_saw_is_not_taken_for_a_fallback():
+    sample = writing.inspect_sample(Tried("p0"))
+    sample["events"][0]["output"]["model"] = "candidate"
+    [record] = examine(witnessed(writing.inspect_log([sample])), ONE).values()
+    assert (record["status"], record["doubt"]) == ("no_evidence", None)

@@ -21,6 +21,7 @@ from litmus_pipeline.sources.formats.inspect_sample import Sample
 from litmus_pipeline.sources.formats.inspect_scores import (
     reads_only_the_output,
     scorer_of,
+    seeks_the_target,
     values_of,
     verdict_of,
 )
@@ -94,7 +95,7 @@ def _trial(header: Json, logged: Json, source: Source, place: str) -> LoggedTria
         calls=calls,
         other_requests=sample.other_requests,
         verdict=verdict,
-        error=sample.gap(scorer),
+        error=sample.gap(seeks_target=seeks_the_target(spec, scorer)),
         cached=sample.has_cached_call(),
         closing_tools=sample.state.closing_tools(),
         not_shown=["judged"] if replies > 1 and reads_only_the_output(spec, scorer) else [],

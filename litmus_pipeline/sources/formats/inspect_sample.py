@@ -50,9 +50,9 @@ class Sample:
     def has_cached_call(self) -> bool:
         return any(event.get("cache") == "read" for event, _ in self._last)
 
-    def gap(self, scorer: str | None) -> Gap | None:
+    def gap(self, *, seeks_target: bool) -> Gap | None:
         """What stands in the way of a pass, besides the calls. One that nothing can close comes first."""
-        gaps = [*self._unjudged(scorer), *self._stops()]
+        gaps = [*self._unjudged(seeks_target), *self._stops()]
         return min(gaps, key=lambda gap: (gap.met_limit, gap.may_resend), default=None)
 
     def _own_calls(self, events: list[Json]) -> list[tuple[Json, list[Call]]]:
@@ -82,11 +82,11 @@ class Sample:
         held = [call for _, call in turns if self.state.holds(call.reply)]
         return [*named, *(held or [call for _, call in turns])[-1:]]
 
-    def _unjudged(self, scorer: str | None) -> Iterator[Gap]:
+    def _unjudged(self, seeks_target: bool) -> Iterator[Gap]:
         if not all(map(self._is_whole_attempt, self._attempts, self._earlier)):
             yield Gap("unjudged", "Inspect ran the sample again, and did not log all of the earlier attempt")
         replies = [call.reply for _, calls in self._last for call in calls]
-        if target := self.state.missed_target(scorer, [*replies, *self._other_replies]):
+        if seeks_target and (target := self.state.missed_target([*replies, *self._other_replies])):
             yield Gap(
                 "unjudged", f"the scorer read only the output, and a reply before it holds {quoted(target)}"
             )

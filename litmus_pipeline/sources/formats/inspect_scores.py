@@ -66,13 +66,25 @@ def verdict_of(spec: Json, sample: Json, events: list[Json], scorer: str | None,
 
 
 def reads_only_the_output(spec: Json, scorer: str | None) -> bool:
-    options = [each.get("options") or {} for each in _declared(spec, scorer or "")]
-    return _kind(scorer) in _OUTPUT_READERS and not any(each.get("include_history") for each in options)
+    return any(
+        kind in _OUTPUT_READERS and not options.get("include_history")
+        for kind, options in _kinds(spec, scorer)
+    )
 
 
-def _kind(scorer: str | None) -> str:
-    """Inspect numbers a task's second scorer of one kind."""
-    return (scorer or "").rpartition("/")[2].rstrip("0123456789")
+def seeks_the_target(spec: Json, scorer: str | None) -> bool:
+    return any(kind in _TARGET_SEEKERS for kind, _ in _kinds(spec, scorer))
+
+
+def _kinds(spec: Json, scorer: str | None) -> list[tuple[str, Json]]:
+    """The scorer with its options, and any that it combines. Inspect numbers a second of one kind."""
+    options = next((each.get("options") or {} for each in _declared(spec, scorer or "")), {})
+    members = options.get("scorers") if (scorer or "").startswith("multi_scorer") else None
+    named = [
+        (scorer or "", options),
+        *((each["name"], each.get("params") or {}) for each in members or () if type(each) is dict),
+    ]
+    return [(name.rpartition("/")[2].rstrip("0123456789"), own) for name, own in named]
 
 
 def _every_score(scores: Json, events: list[Json]) -> Iterator[Json]:
@@ -157,9 +169,9 @@ class FinalState:
         )
         return {"submit", *(name for name, result in results if result and self._completion.endswith(result))}
 
-    def missed_target(self, scorer: str | None, replies: Sequence[Reply]) -> str | None:
+    def missed_target(self, replies: Sequence[Reply]) -> str | None:
         """A target that some reply holds, but not the output in which alone the scorer looked for it."""
-        if not (_kind(scorer) in _TARGET_SEEKERS and self.is_logged):
+        if not self.is_logged:
             return None
         targets = self._sample.get("target") or []
         targets = list(map(collapse_whitespace, [targets] if isinstance(targets, str) else targets))

@@ -60,7 +60,7 @@ def _is_broken(check: Row) -> bool:
 
 def _could_fail(check: Row) -> bool:
     assertion = check.get("assertion") or {}
-    return assertion.get("weight") != 0 and assertion.get("type") not in _BLIND
+    return assertion.get("weight") != 0 and str(assertion.get("type")).removeprefix("not-") not in _BLIND
 
 
 def _judge(test: Row) -> str:
