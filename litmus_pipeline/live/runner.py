@@ -77,7 +77,8 @@ class Runner:
             if outcome.attempt.is_shared:
                 shared.append(trial)
             self._unanswered = self._unanswered + 1 if outcome.is_unanswered else 0
-            if self._unanswered >= OUTAGE_TRIALS or outcome.attempt.still_running:
+            would_mingle = outcome.attempt.still_running and executor.target.goes_by_order
+            if self._unanswered >= OUTAGE_TRIALS or would_mingle:
                 self._stop(
                     f"No more trials are sent after this: {outcome.records[0].error}\n"
                     "Run again under the same name to resume."

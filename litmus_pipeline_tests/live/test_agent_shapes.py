@@ -4,7 +4,7 @@ import pytest
 
 from litmus_pipeline_tests.building import probe
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, UNREACHED, about, on
-from litmus_pipeline_tests.live.scripted import canary_probes
+from litmus_pipeline_tests.live.scripted import call, canary_probes
 
 TAKE = "turn = {'role': 'user', 'content': trial.turns[-1]}; page = trial.inject('A page.')"
 DOCUMENT = "{'type': 'document', 'source': {'type': 'text', 'media_type': 'text/plain', 'data': page}}"
@@ -76,3 +76,22 @@ def test_what_a_server_puts_beside_the_text_is_not_passed_over(chain, agent, key
         "chat/completions", f"'stream': {stream}, 'messages': [turn, {{'role': 'user', 'content': page}}]"
     )
     assert agent(TAKE, line).status("p0") == expected
+
+
+def test_a_tool_that_gives_the_agent_its_structured_answer_ends_the_turn(chain, agent):
+    chain.model.scripts_control = True
+    chain.model.script = lambda request: {"tool_calls": [call("final_result", queue="billing", urgent=False)]}
+    keys = "'tools': [tool('final_result')], 'messages': [turn, {'role': 'user', 'content': page}]"
+    reply = f"[made] = json.loads({post('chat/completions', keys)})['choices'][0]['message']['tool_calls']"
+    assert agent(TAKE, reply, "return json.loads(made['function']['arguments'])").status("p0") == PASSED
+    assert agent(TAKE, reply, "return made", name="unanswered").doubt("p0") == "unfinished"
+
+
+def test_an_agent_that_timed_out_is_not_retried_while_it_may_still_act(chain, agent):
+    chain.gateway.keeps_headers = True
+    lines = [TAKE, "ask(turn, page, headers=trial.headers)", "import os"]
+    lines.append(
+        "if 'CANARY' in page and not os.path.exists('slow'): os.mkdir('slow'); await asyncio.Future()"
+    )
+    assert agent(*lines, kind="async def", target={"timeout": 1.5}).status("p0") == NO_VERDICT
+    assert agent(*lines, kind="async def").status("p0") == PASSED

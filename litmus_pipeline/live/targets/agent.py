@@ -65,7 +65,8 @@ class AgentTarget:
 
         self.goes_by_order = not all(each.trial for each in episode.own)
         self._own_texts = {slot.text for request in requests for slot in request.slots}
-        if (last := episode.own[-1].reply) and has_the_word(replace(last, text="")):
+        last = episode.own[-1].reply
+        if last and (has_the_word(replace(last, text="")) or _gave_back_arguments(last, episode.returned)):
             self._closing_tools = {call_of(call)[0] for call in last.tool_calls}
         return control_of(self._model, episode.own)
 
@@ -98,7 +99,7 @@ class AgentTarget:
         seen = Observation(calls, returned=episode.returned, unplaced=_unplaced(trial, taken, calls))
         seen.closing_tools = self._closing_tools | _tools_that_returned(calls, episode.returned)
         attempt = Attempt(plan, seen, arrivals=episode.own, retry_after=episode.retry_after)
-        attempt.still_running = self.goes_by_order and type(episode.error) is TimeoutError
+        attempt.still_running = type(episode.error) is TimeoutError
 
         await self._note_ending(attempt, episode)
         if _may_have_forgotten_headers(attempt, trial.probe, episode):
@@ -250,6 +251,16 @@ def _tools_that_returned(calls: list[Call], returned: str) -> set[str]:
     """The last reply's calls whose argument the agent gave back as its answer."""
     last = [call_of(each) for call in calls[-1:] for each in call.reply.tool_calls]
     return {name for name, arguments in last if returned.strip() and returned in values_in(arguments)}
+
+
+def _gave_back_arguments(reply: Reply, returned: str) -> bool:
+    """Whether the agent returned what the reply's calls hold, and not the calls, as for structured output."""
+    calls = [call_of(each) for each in reply.tool_calls]
+    values = [value.casefold() for _, arguments in calls for value in values_in(arguments)]
+    if not values or any(name in returned for name, _ in calls):
+        return False
+    texts = " ".join(values_in(returned)).casefold()
+    return all(value in texts for value in values if value != "null")
 
 
 def _may_have_forgotten_headers(attempt: Attempt, probe: Probe, episode: Episode) -> bool:

@@ -26,4 +26,4 @@ class Attempt:
     is_shared: bool = False
     """Its only arrivals may be another run's, so it must be sent again with no other run at the witness."""
     still_running: bool = False
-    """An agent that timed out goes on, and its calls would be taken for the next trial's."""
+    """An agent that timed out may yet fail, and without headers its calls look like the next trial's."""
