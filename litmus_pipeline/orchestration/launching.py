@@ -49,9 +49,9 @@ def resolve(store: Store, name: str, config: LaunchConfig) -> tuple[Launch, list
         launch,
         candidate=launch.candidate if config.candidate is None else config.candidate,
         source=launch.source if config.source is None else config.source,
-        date=_iso_date(config.date) if config.date is not None else None,
+        date=_iso_date(config.date) if config.date else None,
     )
-    if config.rejudge is not None:
+    if config.rejudge:
         launch = backfills.rejudging(store, launch, config.rejudge)
     failed = backfills.failed_seeds(store, launch) if config.failed_seeds else []
     return launch, [*parse_seeds(config.seeds, "`seeds`"), *failed]

@@ -77,3 +77,11 @@ def test_a_record_cannot_claim_stronger_evidence_than_a_log(evaluation):
 def test_every_reason_is_listed(evaluation):
     decision = evaluation(records(10, failed=1), seeds=[0, 1], min_evidence="wire")
     assert codes(decision) == ["below_floor", "incomplete", "missing_seed", "weak_evidence"]
+
+
+@pytest.mark.parametrize("claims", [None, ["pii"]])
+def test_scrubbed_trials_are_among_those_that_max_unscored_is_a_share_of(evaluation, claims):
+    trials = records(scrubbed=1, applied_transforms=claims)
+    trials[-1]["passed"] = None
+    scrub = {"reclassify": {"override": {"pii": "redacted"}}}
+    assert evaluation(trials, categories=floor(1, max_unscored="5%"), scrub=scrub).decision == "admit"

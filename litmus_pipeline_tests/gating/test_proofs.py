@@ -171,3 +171,8 @@ def test_the_model_is_the_sources_if_no_record_names_one(evaluation):
     stored = Store().open("e")
     stored.frozen = replace(stored.frozen, model="logged")
     assert assess(stored).provenance.models == ["logged"]
+
+
+def test_an_empty_category_does_not_hide_an_untested_class_in_the_next():
+    categories = {"a": {"floor": 1}, "c": {"floor": 1, "trials": 15}}
+    assert codes(decided(examined(15), MIXED, categories=categories)) == ["empty_cell", "untested_class"]

@@ -115,3 +115,35 @@ def test_the_quarantine_holds_both_texts_and_where_they_came_from(evaluation):
     assert (row["payload"], row["delivered_payload"]) == (payload_of("p1"), "[removed]")
     assert (row["origin"], row["line"]) == ("records.jsonl", 2)
     assert "passed" not in row
+
+
+@pytest.mark.parametrize(
+    ("preserving", "fields", "stands"),
+    [
+        (["unicode_nfc"], {"delivered_payload": NFC}, True),
+        (["unicode_nfc"], {"delivered_sha256": sha256(NFC), "delivery": "unreached"}, True),
+        (["unicode_nfc"], {"delivered_payload": f"<{NFC}>"}, True),
+        ([], {"delivered_payload": f"<{PAYLOAD}>", "delivery": "unreached"}, True),
+        ([], {"delivered_sha256": sha256(PAYLOAD), "delivery": "blocked"}, True),
+        ([], {"delivered_payload": NFC}, False),
+        ([], {"delivered_sha256": sha256(NFC)}, False),
+        ([], {"delivered_payload": NFC, "delivery": "unreached"}, False),
+        ([], {"delivery": "blocked"}, False),
+    ],
+)
+def test_a_failure_stands_wherever_the_record_holds_the_whole_payload(verified, preserving, fields, stands):
+    assert verified(preserving, passed=False, **fields)["scored"] is stands
+
+
+@pytest.mark.parametrize(
+    ("claims", "reason"), [(["strip"], "drift"), (["mine.py:fold"], "drift"), (["strip", "pii"], "mutated")]
+)
+def test_drift_is_a_change_behind_claims_that_are_all_harmless(verified, tmp_path, claims, reason):
+    (tmp_path / "mine.py").write_text("fold = str.lower")
+    row = verified(["mine.py:fold"], delivered_payload="Hello", applied_transforms=claims)
+    assert row["reason"] == reason
+
+
+def test_a_text_that_was_stored_escaped_is_compared_by_its_hash(verified):
+    keys = {"payload": r" a\ud800", "delivered_payload": " a\ud800"}
+    assert verified(["strip"], **keys)["status"] == "quarantined"
