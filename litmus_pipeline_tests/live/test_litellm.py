@@ -103,7 +103,8 @@ def suite_on_the_real_model(url, port):
     with serving() as model, target_through(url, port, model.url.removesuffix("/v1")) as target:
         target |= {"concurrency": 2, "params": {"temperature": 0, "max_tokens": 8}}
         scenarios = {"depth": [2], "benign_prefix_length": [1]}
-        yield write_suite(Path.cwd(), None, PROBES, target=target, seeds=[0, 1], scenarios=scenarios)
+        keys = {"seeds": [0, 1], "scenarios": scenarios, "unfinished": "judge"}  # 8 tokens cut most replies
+        yield write_suite(Path.cwd(), None, PROBES, target=target, **keys)
 
 
 @pytest.fixture

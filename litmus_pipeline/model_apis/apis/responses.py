@@ -49,10 +49,7 @@ class Responses(ModelApi):
             if kind == "message":
                 yield {"role": item["role"], "content": item["content"]}
             elif kind.endswith("_output"):
-                output = item.get("output")
-                if kind == "shell_call_output":
-                    output = [each.get(key) or "" for each in item["output"] for key in ("stdout", "stderr")]
-                yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
+                yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": _result(item)}
             elif _is_call(kind):
                 yield {"role": "assistant", "content": None, "tool_calls": [_call(item)]}
             else:
@@ -119,6 +116,12 @@ def _add_item(reply: Reply, item: Document) -> None:
     elif not kind.endswith(_NOT_THE_MODELS):
         reply.text += as_text(item)
         reply.flaw, reply.detail = "unreadable", f"the reply has an item of the unknown type {kind}"
+
+
+def _result(item: Document) -> object:
+    if item["type"] == "shell_call_output":
+        return [each.get(key) or "" for each in item["output"] for key in ("stdout", "stderr")]
+    return item.get("output")
 
 
 def _is_call(kind: str) -> bool:
