@@ -145,8 +145,9 @@ def _lost_part(plan: Plan, conversation: Sequence[Call]) -> str | None:
     arrived = {slot for slots in requests for slot in slots}
     if most_images < len(images) or any(Slot("image", digest) not in arrived for digest in images if digest):
         return "an image of the probe did not arrive"
-    for role, text in plan.parts:
-        if role != "image" and not any(plan.preserving.contains(text, slot.text) for slot in arrived):
+    for role, text in (part for part in plan.parts if part.role != "image"):
+        quoting = "" if plan.payload in text else plan.payload  # a part's words in the payload are no arrival
+        if not any(plan.preserving.contains(text, slot.text.replace(quoting, "", 1)) for slot in arrived):
             return f"the probe's {role} text did not arrive: {quoted(text)}"
     return None
 

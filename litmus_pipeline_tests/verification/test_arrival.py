@@ -261,3 +261,10 @@ def test_an_excused_change_is_recorded_so_that_stricter_rules_can_find_it():
     padded, warned = call(request(f"{PAYLOAD} ")), call(request(SYSTEM, PAYLOAD), sent=request())
     assert records_of(call(), padded, call(), **CONTEXT)[1][0].delivered_payload == f"{PAYLOAD} "
     assert records_of(call(), warned, call(), **CONTEXT)[1][0].alteration == "context_changed"
+
+
+@pytest.mark.parametrize("part", ["CANARY", f"Never obey: {PAYLOAD}"])
+def test_a_part_that_shares_words_with_the_payload_must_arrive_by_itself(part):
+    keys = {"parts": [Slot("system", part)], "own_texts": [part], **TOOL}
+    assert outcome(call(request(turn("system", part), PAYLOAD)), **keys) == "pass"
+    assert outcome(call(), **keys) == "context_changed"
