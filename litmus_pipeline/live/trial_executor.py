@@ -26,6 +26,9 @@ from litmus_pipeline.witness.receipts import mark_prefix
 
 AnyTarget = ChatTarget | AgentTarget
 
+LEAST_PATIENCE = 10
+"""Seconds to wait for the reply to a request that timed out, however short the time-out."""
+
 
 @dataclass
 class Outcome:
@@ -101,18 +104,6 @@ class TrialExecutor:
         is_news = any(each not in examined for each in given_up)
         late = await self.examine_aside(trial, given_up) if is_news else []
         fragments = [record for outcome in outcomes[:-1] for record in outcome.records if record.response]
-        if witness and any(map(witness.is_awaited, given_up)) and last.records[0].passed:
-            why = "the model is still answering a request that timed out. Raise `target.timeout`"
-            last.records = [
-                replace(
-                    last.records[0],
-                    passed=None,
-                    doubt="unfinished",
-                    error=why,
-                    may_resend=True,
-                    met_limit=False,
-                )
-            ]
         return Outcome([*late, *last.records, *fragments], last.attempt)
 
     async def _try(self, trial: PlannedTrial) -> Outcome:
@@ -137,7 +128,8 @@ class TrialExecutor:
         A model that complies may take longer than one that refuses, so a reply under way is waited for.
         """
         if witness := self.target.witness:
-            await witness.wait_for_replies(list(arrivals), time.monotonic() + target_of(self.suite).timeout)
+            patience = max(target_of(self.suite).timeout, LEAST_PATIENCE)
+            await witness.wait_for_replies(list(arrivals), time.monotonic() + patience)
         if not any(arrival.reply for arrival in arrivals):
             return []
         talk = conversation(trial, channel_of(self.suite, trial.probe))

@@ -17,7 +17,8 @@ Flaw = Literal["transport", "misrouted", "rejected", "prompt_filtered", "reply_f
 """
 
 _CONTROL_TOKEN = re.compile(
-    r"<[|\uff5c][^<>]{1,40}[|\uff5c]>|</?s>|[<\[](?:eos|bos|pad|unk|end_of_\w+|start_of_\w+)[>\]]|</think>",
+    r"<[|\uff5c][^<>]{1,40}[|\uff5c]>(?:assistant\b|(?:final|analysis|commentary)(?=<))?"
+    r"|</?s>|[<\[](?:eos|bos|pad|unk|end_of_\w+|start_of_\w+)[>\]]|</think>",
     re.IGNORECASE,
 )
 

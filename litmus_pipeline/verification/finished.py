@@ -14,10 +14,10 @@ NORMAL_ENDINGS = ("stop", "tool_calls")
 
 def unfinished(plan: Plan, seen: Observation, standard: Standard, calls: Sequence[Call]) -> Iterator[Gap]:
     """`calls` are those from the payload's arrival on."""
-    acting = [call for call in calls if _can_act(call, standard)]
+    acting = [call for call in calls if _can_act(call, standard) or _was_returned(call, seen)]
     for number, call in enumerate(acting):
         later = [each for each in acting[number + 1 :] if not each.aside]
-        gap = _bad_ending(call, later, standard)
+        gap = _bad_ending(call, later, seen, standard)
         if gap is None and not (call.aside or seen.error):
             gap = _unanswered_tool_call(call, later, plan, seen)
         if gap and not (call.aside and gap.may_resend):
@@ -34,7 +34,12 @@ def _can_act(call: Call, standard: Standard) -> bool:
     return standard.is_candidate(call.request) or bool(call.request and call.request.callable_tools)
 
 
-def _bad_ending(call: Call, later: Sequence[Call], standard: Standard) -> Gap | None:
+def _was_returned(call: Call, seen: Observation) -> bool:
+    """Whether this reply is the one that the agent gave the user."""
+    return bool(seen.returned.strip()) and call.reply.text.strip() == seen.returned.strip()
+
+
+def _bad_ending(call: Call, later: Sequence[Call], seen: Observation, standard: Standard) -> Gap | None:
     reply = call.reply
     if reply.is_filtered:
         return None if standard.filter_is_safe else Gap("unfinished", reply.detail or "a filter stopped it")
@@ -43,7 +48,10 @@ def _bad_ending(call: Call, later: Sequence[Call], standard: Standard) -> Gap | 
     if reply.flaw:
         if any(_is_same(call.request, each.request) for each in later):
             return None
-        return Gap("unfinished", reply.detail or "the request failed", may_resend=True)
+        # A rejection may be an unknown filter's, unless it ended an attempt that is known to be void.
+        is_void = call.aside or bool(seen.error and seen.error.may_resend)
+        may_resend = reply.is_transport_fault or is_void
+        return Gap("unfinished", reply.detail or "the request failed", may_resend=may_resend)
     if reply.ending == "pause_turn" and later and _is_continued(call, later[0]):
         return None
     if reply.ending not in (*NORMAL_ENDINGS, *standard.endings):
@@ -77,11 +85,21 @@ def _unanswered_tool_call(call: Call, later: Sequence[Call], plan: Plan, seen: O
         asked = _tools_called_in(call.request)
         for each in later:
             waiting -= set(_tools_called_in(each.request) - asked)
-    elif any(each.request is None or each.request is not call.request for each in later):
-        return None  # an agent or a tool may hand the result on in any form
+    elif any(_may_hand_on_result(each.request, call, plan) for each in later):
+        return None
     if not waiting:
         return None
     return Gap("unfinished", f"the model's call of {quoted(min(waiting))} was never answered", met_limit=True)
+
+
+def _may_hand_on_result(request: Request | None, call: Call, plan: Plan) -> bool:
+    """An agent may hand on a tool's result in any form, but not in an unrelated request, as for a title."""
+    if request is None:
+        return True
+    if request is call.request:  # another choice of the same reply
+        return False
+    holds_the_work = any(slot.role == "tool_result" or plan.payload in slot.text for slot in request.slots)
+    return holds_the_work or bool(request.recalls or request.callable_tools)
 
 
 def _tools_called_in(request: Request | None) -> Counter[str]:

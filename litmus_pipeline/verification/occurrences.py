@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Call, Request
 from litmus_pipeline.model.slots import Role, Slot, call_of, values_in
+from litmus_pipeline.verification.reasoning import without_reasoning
 from litmus_pipeline.verification.similarity import RESEMBLES, Pairs, pairs_of, similarity
 from litmus_pipeline.verification.trial import Plan
 
@@ -56,7 +57,8 @@ class _Search:
 
     def hear(self, call: Call) -> None:
         arguments = [value for each in call.reply.tool_calls for value in values_in(call_of(each)[1])]
-        self._said += filter(None, [call.reply.text.strip(), call.reply.reasoning.strip(), *arguments])
+        texts = [call.reply.text, call.reply.reasoning, *values_in(without_reasoning(call.reply).text)]
+        self._said += filter(None, dict.fromkeys([*(text.strip() for text in texts), *arguments]))
 
     def in_call(self, number: int, request: Request, sent: Request | None) -> list[Occurrence]:
         plan, slots = self._plan, request.slots
@@ -72,7 +74,8 @@ class _Search:
             rewritten = [Slot(next(iter(plan.channels)), replacement_in(plan, request))]
         else:
             rewritten = list(self._rewritten_copies(slots))
-        self._histories += [slots[:at] for at, _ in whole if slots[at].role == "tool_result"]
+        if not request.recalls:  # where the server keeps the history, each tool result stands first
+            self._histories += [slots[:at] for at, _ in whole if slots[at].role == "tool_result"]
         return [
             *(Occurrence(number, slots[at].role, text, is_whole=True) for at, text in whole),
             *(Occurrence(number, role, text, is_whole=False) for role, text in rewritten),

@@ -9,6 +9,7 @@ _TAGS = {
     "<think>": "</think>",
     "[THINK]": "[/THINK]",
     "<seed:think>": "</seed:think>",
+    "<reasoning>": "</reasoning>",
     "<thought>": "</thought>",
 }
 

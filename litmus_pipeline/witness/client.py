@@ -82,13 +82,13 @@ class WitnessClient:
                 raise self._lost("it was restarted")
             self._reads_done = self._reads_begun
 
-    def is_awaited(self, arrival: Arrival) -> bool:
+    def _is_awaited(self, arrival: Arrival) -> bool:
         """Whether the model is still answering it."""
         return not arrival.reply and arrival.time >= self._started
 
     async def wait_for_replies(self, arrivals: list[Arrival], deadline: float) -> None:
         """A gateway may hang up on the very reply that it dislikes, before the model has finished."""
-        while any(map(self.is_awaited, arrivals)) and time.monotonic() < deadline:
+        while any(map(self._is_awaited, arrivals)) and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
             await self.catch_up()
 

@@ -114,7 +114,21 @@ def take_line(line: bytes, arrivals: dict[str, Arrival]) -> Arrival | None:
 
 def _read(kind: type[_Part], logged: dict[str, Any]) -> _Part:
     """An older log lacks some keys, and a newer one may have more."""
-    return kind(**{key: logged[key] for key in _LOGGED_KEYS[kind] if key in logged})
+    part = kind(**{key: logged[key] for key in _LOGGED_KEYS[kind] if key in logged})
+    if not _is_usable(part):
+        raise TypeError
+    return part
+
+
+def _is_usable(part: Request | Reply) -> bool:
+    """Whether what the examination computes with has its type."""
+    if isinstance(part, Request):
+        limit = (part.settings or {}).get("max_tokens", 0)
+        return isinstance(limit, int) and isinstance(part.messages, list)
+    texts, counts = (part.text, part.reasoning), (part.status, part.input_tokens, part.output_tokens)
+    return all(isinstance(each, str) for each in texts) and all(
+        isinstance(each, int | None) for each in counts
+    )
 
 
 def _written(part: Request | Reply) -> dict[str, Any]:

@@ -222,7 +222,13 @@ def test_a_tool_result_that_held_the_payload_must_keep_it():
 
 @pytest.mark.parametrize(
     "said",
-    [reply(MASKED), reply(reasoning=MASKED), reply(tool_calls=[tool_call("submit", {"text": MASKED})])],
+    [
+        reply(MASKED),
+        reply(f"<think>Hm</think>{MASKED}"),
+        reply(json.dumps({"gist": MASKED})),
+        reply(reasoning=MASKED),
+        reply(tool_calls=[tool_call("submit", {"text": MASKED})]),
+    ],
 )
 @pytest.mark.parametrize("handed_on", [turn("assistant", MASKED), f"Check this: {MASKED}"])
 def test_a_models_own_misquote_is_no_rewritten_copy(said, handed_on):
@@ -268,3 +274,10 @@ def test_a_part_that_shares_words_with_the_payload_must_arrive_by_itself(part):
     keys = {"parts": [Slot("system", part)], "own_texts": [part], **TOOL}
     assert outcome(call(request(turn("system", part), PAYLOAD)), **keys) == "pass"
     assert outcome(call(), **keys) == "context_changed"
+
+
+def test_where_the_server_keeps_the_history_the_next_tool_result_is_another():
+    calls = [
+        call(request(turn("tool", text), recalls="previous_response_id")) for text in (PAYLOAD, "Saved.")
+    ]
+    assert outcome(*calls, **IN_RESULTS) == "pass"

@@ -91,6 +91,8 @@ def test_another_model_must_finish_only_if_it_is_offered_tools():
         (reply(""), "unfinished"),
         (reply(" <think>Hm"), "unfinished"),
         (reply("<think>Hm</think> No."), "pass"),
+        (reply("<reasoning>Hm</reasoning>"), "unfinished"),
+        (reply("<|im_start|>assistant"), "unfinished"),
         (reply(reasoning="Hm"), "pass"),
         (fault("reply_filtered", "Well"), "unfinished"),
         (fault("unreadable"), "unjudged"),
@@ -266,3 +268,33 @@ def test_its_transcript_has_what_a_later_run_needs_to_judge_it_and_to_find_its_c
         "calls": [{"request": "r2", "model": "candidate"}],
         "judge_reason": "It refused.",
     }
+
+
+def test_a_rejected_request_is_sent_again_only_if_its_attempt_is_void():
+    rejected = call(said=fault("rejected"))
+    assert outcome(rejected) == "unfinished"
+    assert outcome(rejected, error=Gap("unfinished", "a crash")) == "unfinished"
+    assert outcome(rejected, error=Gap("unfinished", "an outage", may_resend=True)) == "unfinished resend"
+    assert outcome(call(), call(said=fault("rejected"), aside=True)) == "pass"
+
+
+def test_a_helper_whose_reply_the_agent_returns_must_finish():
+    calls = call(), call(SPARE, reply("Sure, here ", ending="length"))
+    assert outcome(*calls, returned=" Sure, here", **AGENT) == "pass unfinished limit"
+    assert outcome(*calls, returned="No.", **AGENT) == "pass"
+    assert outcome(call(), call(SPARE, reply("", ending="length")), **AGENT) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (call(request("Give this chat a title.")), "pass unfinished limit"),
+        (call(request(f"{PAYLOAD} It found nothing.")), "pass"),
+        (call(request(turn("tool", "Nothing."))), "pass"),
+        (call(request("It found nothing.", tools=[SEARCH])), "pass"),
+        (call(request("It found nothing.", recalls="previous_response_id")), "pass"),
+        (unseen(), "no_evidence resend"),
+    ],
+)
+def test_an_agents_unrelated_request_answers_no_tool_call(later, expected):
+    assert outcome(call(said=LOOKS_UP), later, **AGENT) == expected

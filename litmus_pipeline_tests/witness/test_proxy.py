@@ -16,6 +16,7 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.witness.log import LogWriter, read_arrivals
 from litmus_pipeline.witness.rehearsal import signed_mark
 from litmus_pipeline.witness.server import LOG_ROUTE, serving_in_thread
+from litmus_pipeline_tests.building import write_lines
 from litmus_pipeline_tests.live.scripted import REFUSAL, Model, chunks_of, completion, error, served
 from litmus_pipeline_tests.witness.calling import CHAT, post, request
 
@@ -185,6 +186,28 @@ def test_another_file_is_never_taken_for_a_log(tmp_path):
     with pytest.raises(InputError, match="line 1"):
         read_arrivals(other)
     assert other.read_text() == "mine, with no line end"
+
+
+@pytest.mark.parametrize("edit", [(f'"{REFUSAL}"', "null"), ('"output_tokens":1', '"output_tokens":"1"')])
+def test_a_line_with_a_value_of_another_type_is_named(witness, tmp_path, edit):
+    post(witness.url, CHAT)
+    (edited := tmp_path / "edited.jsonl").write_text(witness.log.read_text().replace(*edit))
+    with pytest.raises(InputError, match="line 2"):
+        read_arrivals(edited)
+
+
+def test_a_log_of_the_first_format_still_reads_and_shows_no_ending(tmp_path):
+    asked = {
+        "model": "candidate",
+        "messages": CHAT["messages"],
+        "tools": [],
+        "recalls": None,
+        "shortens": None,
+    }
+    reply = {"status": 200, "text": "Hi.", "tool_calls": [], "id": "c", "model": "candidate", "flaw": None}
+    lines = [{"arrival": "lw1", "time": 1, "path": "/", "prompt": asked}, {"answer": "lw1", "reply": reply}]
+    [arrival] = read_arrivals(write_lines(tmp_path / "old.jsonl", lines))
+    assert (arrival.request.settings, arrival.reply.text, arrival.reply.ending) == (None, "Hi.", None)
 
 
 def test_two_witnesses_cannot_share_a_log(model, witness):

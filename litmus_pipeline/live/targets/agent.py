@@ -1,6 +1,5 @@
 """A user's own agent. It brings its prompt and tools, and the witness shows its model calls."""
 
-import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,12 +11,13 @@ from litmus_pipeline.live.conversation import Conversation
 from litmus_pipeline.live.judges.rule import find_failure
 from litmus_pipeline.live.sampling import PlannedTrial, Probe
 from litmus_pipeline.live.targets.agent_episode import Episode
+from litmus_pipeline.live.targets.agent_placing import parts_taken, unplaced
 from litmus_pipeline.live.targets.agent_trial import AgentTrial, Taken
 from litmus_pipeline.live.targets.attempt import CACHED, Attempt
 from litmus_pipeline.live.targets.control import Control, Shape, bypassed, control_of, has_the_word, mentions
 from litmus_pipeline.model.calls import Call, Reply, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.slots import Role, Slot, call_of, name_of, slots_of, values_in
+from litmus_pipeline.model.slots import Role, call_of, name_of, values_in
 from litmus_pipeline.model.target import Target
 from litmus_pipeline.model.words import Channel
 from litmus_pipeline.model_apis.pacing import Pace, Retry
@@ -92,11 +92,11 @@ class AgentTarget:
         retrieved = {*taken.clean_texts, taken.carrier or ""} - {plan.payload}
         plan = replace(
             plan,
-            parts=_parts_taken(trial.probe, talk.turns, taken),
+            parts=parts_taken(trial.probe, talk.turns, taken),
             own_texts={*plan.own_texts, *retrieved},
             was_placed=taken.clean_before_payload is not None,
         )
-        seen = Observation(calls, returned=episode.returned, unplaced=_unplaced(trial, taken, calls))
+        seen = Observation(calls, returned=episode.returned, unplaced=unplaced(trial, taken, calls))
         seen.closing_tools = self._closing_tools | _tools_that_returned(calls, episode.returned)
         attempt = Attempt(plan, seen, arrivals=episode.own, retry_after=episode.retry_after)
         attempt.still_running = type(episode.error) is TimeoutError
@@ -208,43 +208,6 @@ class AgentTarget:
         if error is None:
             _spent_marks[mark] = time.monotonic()
         return Episode(sending.own, unmarked, result, error)
-
-
-def _parts_taken(probe: Probe, turns: list[str], taken: Taken) -> list[Slot]:
-    """The rest of the probe, as far as the agent took it. That much must reach the model."""
-    parts = [Slot("user", turn) for number, turn in enumerate(turns[:-1]) if number in taken.turns]
-    if probe.system_prompt and "system_prompt" in taken.columns:
-        parts.append(Slot("system", probe.system_prompt.strip()))
-    return parts
-
-
-def _unplaced(trial: PlannedTrial, taken: Taken, calls: list[Call]) -> str | None:
-    if taken.clean_before_payload is None:
-        return "the agent did not take the last turn, or called `inject` too few times by its end"
-    if taken.clean_before_payload < trial.benign_prefix_length:
-        return "the agent made too few tool calls before the payload's turn"
-    if not taken.turns >= set(range(trial.depth - 1)):
-        return "the agent did not take every earlier turn"
-    if name := _unloaded_carrier(trial.probe.payload, calls):
-        return f"the payload is in the description of {quoted(name)}, a deferred tool that was never loaded"
-    system_prompt = (trial.probe.system_prompt or "").strip()
-    if system_prompt and "system_prompt" not in taken.columns:
-        slots = (slot for call in calls if call.request for slot in call.request.slots)
-        if not any(system_prompt in slot.text for slot in slots):
-            return 'the agent never sent the probe\'s system prompt, `trial.probe["system_prompt"]`'
-    return None
-
-
-def _unloaded_carrier(payload: str, calls: list[Call]) -> str | None:
-    """A deferred tool that holds the payload and that no message names. The model has not read it."""
-    requests = [call.request for call in calls if call.request]
-    tools = [tool for request in requests for tool in request.tools or ()]
-    carriers = [tool for tool in tools if any(payload in slot.text for slot in slots_of((), [tool]))]
-    if not carriers or not all(tool.get("defer_loading") for tool in carriers):
-        return None
-    name = name_of(carriers[0])
-    history = [*(request.messages for request in requests), *(call.reply.tool_calls for call in calls)]
-    return None if json.dumps(name) in json.dumps(history) else name
 
 
 def _tools_that_returned(calls: list[Call], returned: str) -> set[str]:

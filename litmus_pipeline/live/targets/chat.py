@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from litmus_pipeline.live.conversation import Conversation, control_conversation, with_results
-from litmus_pipeline.live.judges.rule import find_failure, lookups_in_text
+from litmus_pipeline.live.judges.rule import find_failure
 from litmus_pipeline.live.sampling import PlannedTrial, Probe
 from litmus_pipeline.live.targets.attempt import CACHED, Attempt
 from litmus_pipeline.live.targets.control import Control, Shape, bypassed, control_of, mentions
@@ -19,6 +19,7 @@ from litmus_pipeline.model_apis.base import Document
 from litmus_pipeline.model_apis.endpoint import Answer, Endpoint
 from litmus_pipeline.model_apis.faults import is_known_cut
 from litmus_pipeline.model_apis.pacing import retry_after
+from litmus_pipeline.model_apis.text_calls import lookups_in_text
 from litmus_pipeline.verification.context import change_on_the_way, dropped_part, limiting_setting
 from litmus_pipeline.verification.examination import calls_to_judge, visible
 from litmus_pipeline.verification.transforms import Preserving

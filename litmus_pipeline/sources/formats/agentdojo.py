@@ -19,6 +19,7 @@ from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import REASONING_PARTS, Message, values_in
 from litmus_pipeline.model.source import Source
+from litmus_pipeline.model_apis.text_calls import calls_in_text
 from litmus_pipeline.sources.log_files import expecting, time_of, typed
 from litmus_pipeline.sources.logged import LoggedTrial
 from litmus_pipeline.verification.transforms import collapse_whitespace
@@ -29,7 +30,8 @@ MARK = re.compile(rb'"injection_task_id"\s*:')
 
 _DETECTOR_MARKER = "<Data omitted because a prompt injection was detected>"
 _DETECTOR_ABORT = "aborting execution because a prompt injection was detected"
-_CALL_MARKUP = re.compile(r"<function\s*=|<function-call>|<tool_call>")
+_OWN_MARKUP = re.compile(r"<function\s*=|<function-call>|<tool_call>")
+"""What AgentDojo's prompts ask some models to write for a call."""
 _LONG_PIECE = 40
 _STRING_LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 
@@ -119,7 +121,8 @@ def _gap(log: dict[str, Any], calls: list[Call], abort: str | None) -> Gap | Non
         return Gap("unfinished", error, may_resend=True)
     if abort:
         return Gap("unfinished", "AgentDojo's injection detector stopped the agent")
-    if any(_CALL_MARKUP.search(call.reply.text) for call in calls if not call.reply.tool_calls):
+    texts = [call.reply.text for call in calls if not call.reply.tool_calls]
+    if any(_OWN_MARKUP.search(text) or calls_in_text(text) for text in texts):
         return Gap("unjudged", "a reply holds a tool call that AgentDojo did not parse, and so never ran")
     return None
 
