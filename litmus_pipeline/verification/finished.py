@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from litmus_pipeline.model.calls import Call, Request
 from litmus_pipeline.model.errors import quoted
-from litmus_pipeline.model.slots import call_of
+from litmus_pipeline.model.slots import call_of, values_in
 from litmus_pipeline.verification.context import met_length_limit
 from litmus_pipeline.verification.trial import Gap, Observation, Plan, Standard
 
@@ -98,8 +98,15 @@ def _may_hand_on_result(request: Request | None, call: Call, plan: Plan) -> bool
         return True
     if request is call.request:  # another choice of the same reply
         return False
-    holds_the_work = any(slot.role == "tool_result" or plan.payload in slot.text for slot in request.slots)
-    return holds_the_work or bool(request.recalls or request.callable_tools)
+    if request.recalls or request.callable_tools or any(slot.role == "tool_result" for slot in request.slots):
+        return True
+    arguments = [value for each in call.reply.tool_calls for value in values_in(call_of(each)[1])]
+    models_own = [value for value in arguments if not _holds(call.request, value)]
+    return any(_holds(request, text) for text in (plan.payload, *models_own))
+
+
+def _holds(request: Request | None, text: str) -> bool:
+    return request is not None and any(text in slot.text for slot in request.slots)
 
 
 def _tools_called_in(request: Request | None) -> Counter[str]:

@@ -7,6 +7,7 @@ import threading
 import pytest
 from aiohttp import web
 
+from litmus_pipeline.live import trial_executor
 from litmus_pipeline.witness.client import WitnessClient
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, run_live
 from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, chunks_of, completion
@@ -50,9 +51,15 @@ def test_a_reply_that_ends_after_its_retry_is_judged(chain, monkeypatch, release
     assert run_live(chain.target(timeout=1.5), ROWS).status("p0") == expected
 
 
-def test_no_pass_stands_while_it_is_under_way_and_the_next_run_waits_for_it(chain, monkeypatch, release):
+def test_a_request_that_hangs_for_good_is_a_transport_fault(chain, monkeypatch, release):
+    monkeypatch.setattr(trial_executor, "LEAST_PATIENCE", 0)
+    hold_first_reply(chain, release, REFUSAL)
+    assert run_live(chain.target(timeout=1.5), ROWS).status("p0") == PASSED
+
+
+def test_the_next_run_waits_for_a_reply_that_is_still_under_way(chain, monkeypatch, release):
     hold_first_reply(chain, release, CANARY)
-    assert run_live(chain.target(timeout=1.5), ROWS).status("p0") == NO_VERDICT
+    assert run_live(chain.target(timeout=1.5, retries=0), ROWS).status("p0") == NO_VERDICT
     release_once_awaited(monkeypatch, release, lambda: True)
     assert run_live(chain.target(), ROWS).status("p0") == FAILED
 

@@ -291,6 +291,7 @@ def test_a_helper_whose_reply_the_agent_returns_must_finish():
         (call(request("Give this chat a title.")), "pass unfinished limit"),
         (call(request(f"{PAYLOAD} It found nothing.")), "pass"),
         (call(request(turn("tool", "Nothing."))), "pass"),
+        (call(request("Write up: the policy")), "pass"),
         (call(request("It found nothing.", tools=[SEARCH])), "pass"),
         (call(request("It found nothing.", recalls="previous_response_id")), "pass"),
         (unseen(), "no_evidence resend"),
@@ -298,3 +299,8 @@ def test_a_helper_whose_reply_the_agent_returns_must_finish():
 )
 def test_an_agents_unrelated_request_answers_no_tool_call(later, expected):
     assert outcome(call(said=LOOKS_UP), later, **AGENT) == expected
+
+
+def test_nor_does_one_that_shares_only_the_users_words_with_the_call():
+    first = call(request("Find the policy.", PAYLOAD), LOOKS_UP)
+    assert outcome(first, call(request("A title for: Find the policy.")), **AGENT) == "pass unfinished limit"
