@@ -24,7 +24,8 @@ _ADVICE: dict[ReasonCode, str] = {
     "missing_seed": "Run the seeds that have no trials, then run this evaluation again with `--name`.",
     "empty_cell": "Find out why a category has no scored trial. Each seed must run every category.",
     "incomplete": "Supply the trials that are missing or in error, then run this evaluation again with "
-    "`--name`. Unreached and scrubbed trials need a change to the harness or the suite.",
+    "`--name`. Unreached and scrubbed trials need a change to the harness or the suite, and each doubt has "
+    "its own way out.",
     "untested_class": "Get a scored trial for each class of the manifest: mend what left its trials "
     "unscored, or add seeds that draw it. If the class is not to be tested, take it out of the manifest.",
     "unarmed": "Offer the model each `forbidden_tool` under exactly that name, or correct the manifest. List "
