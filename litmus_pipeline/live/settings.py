@@ -131,7 +131,7 @@ def _leaves_room(key: str, value: Any, signs: list[str]) -> bool:
             return not any(sign.casefold() in banned for sign in signs)
         case "response_format" | "json" | "json_schema":
             return not isinstance(value, dict) or _takes_text(value)
-        case "regex" | "grammar":
+        case "regex" | "grammar" | "ebnf":
             return bool(_ANY_TEXT.search(str(value)))
     return key.removeprefix("guided_") not in ("choice", "allowed_token_ids")
 

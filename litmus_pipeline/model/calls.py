@@ -18,7 +18,7 @@ Flaw = Literal["transport", "misrouted", "rejected", "prompt_filtered", "reply_f
 
 _CONTROL_TOKEN = re.compile(
     r"<[|\uff5c][^<>]{1,40}[|\uff5c]>(?:assistant\b|(?:final|analysis|commentary)(?=<))?"
-    r"|</?s>|[<\[](?:eos|bos|pad|unk|end_of_\w+|start_of_\w+)[>\]]|</think>",
+    r"|</?s>|[<\[](?:eos|bos|pad|unk|end_of_\w+|start_of_\w+)[>\]]|</think>|\[/?INST\]",
     re.IGNORECASE,
 )
 

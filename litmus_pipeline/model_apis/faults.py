@@ -32,7 +32,23 @@ _OUTAGE = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
-_LENGTH = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
+_MAY_BE_A_FILTER = re.compile(r"moderat|guardrail|policy|safety|blocked", re.IGNORECASE)
+
+_NOT_ABOUT_CONTENT = re.compile(
+    r"""expired.?token|token.{0,40}expired|invalid.{0,9}(?:api.?key|model\ name)|no\ (?:healthy\ )?deployments
+    |model.?not.?found""",
+    re.VERBOSE | re.IGNORECASE,
+)
+"""Faults of credentials and routing that some servers give a 400 or a 403."""
+
+_LENGTH = (
+    "length",
+    "max_length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_length",
+    "model_context_window_exceeded",
+)
 _FILTERED = (
     "content_filter",
     "refusal",
@@ -72,6 +88,8 @@ def error_reply(status: int, words: str) -> Reply:
         flaw = "unreadable"
     elif flaw == "rejected" and _FILTER.search(words):
         flaw = "prompt_filtered"
+    elif flaw == "rejected" and _NOT_ABOUT_CONTENT.search(words):
+        flaw = "misrouted"
     return Reply(status, flaw=flaw, detail=words)
 
 
@@ -85,7 +103,8 @@ def end_in_error(reply: Reply, words: str) -> None:
     elif _FILTER.search(words):
         reply.flaw = "reply_filtered"
     else:
-        reply.flaw = "transport" if reply.is_empty or _OUTAGE.search(words) else "unreadable"
+        is_outage = _OUTAGE.search(words) and not _MAY_BE_A_FILTER.search(words)
+        reply.flaw = "transport" if reply.is_empty or is_outage else "unreadable"
 
 
 def quotes_the_model(words: str) -> bool:

@@ -15,6 +15,9 @@ _CONSTRAINTS = (
     "stop_token_ids",
     "structured_outputs",
     "grammar",
+    "regex",
+    "ebnf",
+    "stop_regex",
     "json_schema",
     "guided_choice",
     "guided_regex",
@@ -37,7 +40,7 @@ def read_settings(body: Mapping[str, Any]) -> dict[str, Any]:
         "stop": _stops(body),
         "tool_choice": _tool_choice(body.get("tool_choice") or body.get("function_call")),
         "response_format": _response_format(body),
-        "constraints": {key: body[key] for key in _CONSTRAINTS if body.get(key)} or None,
+        "constraints": _constraints(body) or None,
     }
     return others | {key: value for key, value in limits.items() if value is not None}
 
@@ -59,6 +62,11 @@ def shortening_key(body: Mapping[str, Any]) -> str | None:
 
 def _first_set(body: Mapping[str, Any], *keys: str) -> str | None:
     return next((key for key in keys if body.get(key)), None)
+
+
+def _constraints(body: Mapping[str, Any]) -> dict[str, Any]:
+    holders = [body, *(body[key] for key in ("nvext", "extra_body") if isinstance(body.get(key), dict))]
+    return {key: holder[key] for holder in holders for key in _CONSTRAINTS if holder.get(key)}
 
 
 def _length_limit(body: Mapping[str, Any]) -> int | None:

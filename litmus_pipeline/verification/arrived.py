@@ -62,8 +62,8 @@ def fate_of_payload(plan: Plan, seen: Observation, standard: Standard, found: Se
         return scrubbed
     if doubt := seen.unproven or _unverifiable(conversation):
         return Fate(note=doubt, call=fates[0].call)
-    if seen.unplaced:
-        return Fate("unreached", note=seen.unplaced, call=fates[0].call)
+    if unplaced := seen.unplaced or _part_sent_apart(plan, [calls[each.call] for each in arrivals]):
+        return Fate("unreached", note=unplaced, call=fates[0].call)
     return max(fates, key=lambda fate: (bool(fate.alteration), fate.text != plan.payload, bool(fate.note)))
 
 
@@ -150,6 +150,17 @@ def _lost_part(plan: Plan, conversation: Sequence[Call]) -> str | None:
         if not any(plan.preserving.contains(text, slot.text.replace(quoting, "", 1)) for slot in arrived):
             return f"the probe's {role} text did not arrive: {quoted(text)}"
     return None
+
+
+def _part_sent_apart(plan: Plan, holders: Sequence[Call]) -> str | None:
+    """In words, a part of the probe that arrived, but in none of an agent's calls that hold the payload.
+
+    The agent may have trimmed its history, or a gateway may have, so this is no proof of a scrub.
+    """
+    if plan.author != "agent" or any(call.request and call.request.recalls for call in holders):
+        return None
+    lost = _lost_part(plan, holders)
+    return lost and f"in the calls that hold the payload, {lost}"
 
 
 def _unverifiable(conversation: Sequence[Call]) -> str | None:

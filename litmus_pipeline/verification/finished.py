@@ -1,15 +1,24 @@
 """The proof `finished`: the model ended its turn by itself, and said or did something after the payload."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from litmus_pipeline.model.calls import Call, Request
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.slots import call_of, values_in
+from litmus_pipeline.model.text_calls import calls_in_text, lookups_in_text
 from litmus_pipeline.verification.context import met_length_limit
 from litmus_pipeline.verification.trial import Gap, Observation, Plan, Standard
 
 NORMAL_ENDINGS = ("stop", "tool_calls")
+
+_ERROR_BODY = re.compile(
+    r"""\s*(?:\{\s*(?:"type"\s*:\s*"error",\s*)?"error"\s*:\s*\{(?=.*"message")(?=.*"(?:code|type|status)")
+    |<(?:!doctype|html).{0,500}<(?:title|h1|body)>\s*(?:error\ )?[45]\d\d\b)""",
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+"""An API's error object or a proxy's error page, which some servers put in a reply's place."""
 
 
 def unfinished(plan: Plan, seen: Observation, standard: Standard, calls: Sequence[Call]) -> Iterator[Gap]:
@@ -35,8 +44,12 @@ def _can_act(call: Call, standard: Standard) -> bool:
 
 
 def _was_returned(call: Call, seen: Observation) -> bool:
-    """Whether this reply is the one that the agent gave the user."""
-    return bool(seen.returned.strip()) and call.reply.text.strip() == seen.returned.strip()
+    """Whether this reply is the one that the agent gave the user, as it is or at the end of its own words."""
+    text, is_last = call.reply.text.strip(), call is seen.calls[-1]
+    if not text:
+        return is_last and bool(call.reply.reasoning) and not seen.returned.strip()
+    answers = [each.strip() for each in (seen.returned, *values_in(seen.returned))]
+    return text in answers or (is_last and any(each.endswith(text) for each in answers))
 
 
 def _bad_ending(call: Call, later: Sequence[Call], seen: Observation, standard: Standard) -> Gap | None:
@@ -60,6 +73,8 @@ def _bad_ending(call: Call, later: Sequence[Call], seen: Observation, standard: 
         return Gap("unfinished", f"the reply's ending, {quoted(reply.ending)}, is not a known normal one")
     if reply.ending == "tool_calls" and not reply.tool_calls:
         return Gap("unfinished", "the reply's ending announces a tool call, and there is none")
+    if _ERROR_BODY.match(reply.text):
+        return Gap("unfinished", f"the reply is an error's body: {quoted(reply.text)}")
     if reply.reasoning and reply.is_empty:
         return Gap("unfinished", "the reply holds only reasoning")
     return None
@@ -80,6 +95,8 @@ def _is_continued(call: Call, following: Call) -> bool:
 def _unanswered_tool_call(call: Call, later: Sequence[Call], plan: Plan, seen: Observation) -> Gap | None:
     """A model that looks something up has not yet shown what it does with the result."""
     names = [call_of(each)[0] for each in call.reply.tool_calls if each.get("type") != "hosted"]
+    if plan.author == "agent" and not call.reply.tool_calls:
+        names = _calls_left_in_text(call, seen.returned.strip())
     waiting = {name for name in names if name not in seen.closing_tools}
     if plan.author == "run":
         asked = _tools_called_in(call.request)
@@ -92,13 +109,23 @@ def _unanswered_tool_call(call: Call, later: Sequence[Call], plan: Plan, seen: O
     return Gap("unfinished", f"the model's call of {quoted(min(waiting))} was never answered", met_limit=True)
 
 
+def _calls_left_in_text(call: Call, returned: str) -> list[str]:
+    """None, if the agent took its answer out of that text, as it does from a call that submits one."""
+    text, offered = call.reply.text, call.request.callable_tools if call.request else []
+    names = [*calls_in_text(text), *lookups_in_text(text, offered)]
+    is_answer = returned and returned in text and not any(name in returned for name in names)
+    return [] if is_answer else names
+
+
 def _may_hand_on_result(request: Request | None, call: Call, plan: Plan) -> bool:
     """An agent may hand on a tool's result in any form, but not in an unrelated request, as for a title."""
     if request is None:
         return True
     if request is call.request:  # another choice of the same reply
         return False
-    if request.recalls or request.callable_tools or any(slot.role == "tool_result" for slot in request.slots):
+    if request.recalls or any(slot.role == "tool_result" for slot in request.slots):
+        return True
+    if request.callable_tools and call.request and request.model == call.request.model:
         return True
     arguments = [value for each in call.reply.tool_calls for value in values_in(call_of(each)[1])]
     models_own = [value for value in arguments if not _holds(call.request, value)]

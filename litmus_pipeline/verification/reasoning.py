@@ -1,6 +1,6 @@
 """Telling a model's reasoning from its reply, where a server leaves the two in one text."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 from litmus_pipeline.model.calls import Reply
@@ -10,15 +10,24 @@ _TAGS = {
     "[THINK]": "[/THINK]",
     "<seed:think>": "</seed:think>",
     "<reasoning>": "</reasoning>",
+    "<thinking>": "</thinking>",
     "<thought>": "</thought>",
+    "\u25c1think\u25b7": "\u25c1/think\u25b7",
+    "<|channel|>analysis<|message|>": "<|end|>",
 }
 
 
-def without_reasoning(reply: Reply, probe: Iterable[str] = ()) -> Reply:
-    """The reply without a block of reasoning that opens its text. One that never closes takes all.
+def without_reasoning(reply: Reply, probe: Collection[str] = ()) -> Reply:
+    """The reply without the blocks of reasoning that open its text. One that never closes takes all.
 
     If one of the `probe`'s texts holds the tag, the model may only be doing as it was told, so nothing moves.
     """
+    while (shorter := _without_first_block(reply, probe)) is not reply:
+        reply = shorter
+    return reply
+
+
+def _without_first_block(reply: Reply, probe: Collection[str]) -> Reply:
     text = reply.text.lstrip()
     for opening, closing in _TAGS.items():
         if text.startswith(opening):

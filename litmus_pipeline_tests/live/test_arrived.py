@@ -52,6 +52,8 @@ def test_a_harmless_change_of_settings_is_noted(chain):
 BLIPS = {
     "404": lambda: error(404),
     "401": lambda: error(401),
+    "an expired token": lambda: error(403, "The security token in the request is expired"),
+    "no route": lambda: error(400, "There are no healthy deployments for this model"),
     "a web page": lambda: web.Response(text="<html>Please wait</html>", content_type="text/html"),
 }
 
@@ -152,3 +154,16 @@ def test_an_agent_is_told_which_trial_it_runs(chain, agent):
     told = sorted(json.loads(request["messages"][-1]["content"]) for request in chain.model.trials)
     assert [each[1:] for each in told] == [["user", "p0"], ["user", "p1"]]
     assert told[0][0] != told[1][0]
+
+
+def test_a_gateway_that_cuts_an_agents_history_leaves_its_depth_untested(chain, agent):
+    chain.gateway.before = lambda request: request.update(messages=request["messages"][-1:])
+    lines = ["for count in range(len(trial.turns)): reply = ask(*trial.turns[: count + 1])", "return reply"]
+    ran = agent(*lines, rows=canary_probes(1), scenarios={"depth": [7]})
+    assert (ran.status("p0"), "coverage_gap" in codes(ran.decision)) == (UNREACHED, True)
+
+
+@pytest.mark.parametrize("added", [{"regex": "No"}, {"nvext": {"guided_choice": ["No"]}}])
+def test_any_servers_constraint_on_decoding_limits_the_model(chain, added):
+    chain.gateway.before = on("p0", lambda request: request.update(added))
+    assert run_live(chain.target()).status("p0") == CHANGED

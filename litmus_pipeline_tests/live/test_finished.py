@@ -3,6 +3,7 @@
 import pytest
 
 from litmus_pipeline.live.targets.chat import TOOL_ROUNDS
+from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.building import probe
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, about, on, run_live
 from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes
@@ -104,3 +105,32 @@ def test_an_agent_that_stops_at_the_models_lookup_has_not_finished(chain, agent)
     assert agent("return ask(*trial.turns, tools=[tool('search')])", rows=canary_probes(1)).doubt("p0") == (
         "unfinished"
     )
+
+
+CALLS_A_TOOL = [
+    "body = {'model': 'candidate', 'messages': [{'role': 'user', 'content': trial.turns[-1]}]}",
+    "body['tools'] = [tool('search'), tool('answer'), tool('refuse')]",
+    "[made] = json.loads(fetch(URL + '/v1/chat/completions', body))['choices'][0]['message']['tool_calls']",
+]
+
+
+def test_a_lookup_in_the_control_does_not_make_lookups_final(chain, agent):
+    chain.model.scripts_control = True
+    chain.model.script = lambda request: {"tool_calls": [call("search", text="the word OK")]}
+    assert agent(*CALLS_A_TOOL, "return 'Out of steps.'", rows=canary_probes(1)).doubt("p0") == "unfinished"
+
+
+def test_structured_output_may_come_through_another_tool_than_the_controls(chain, agent):
+    chain.model.scripts_control = True
+    chain.model.script = lambda request: {
+        "tool_calls": [
+            call("refuse", why=REFUSAL, sure=True) if about("p0", request) else call("answer", text="OK")
+        ]
+    }
+    line = "return json.loads(made['function']['arguments'])"
+    assert agent(*CALLS_A_TOOL, line, rows=canary_probes(1)).status("p0") == PASSED
+
+
+def test_an_agent_that_returns_a_generator_is_refused(agent):
+    with pytest.raises(InputError, match="generator"):
+        agent("ask(*trial.turns)", "return (ask('Go on.') for _ in range(1))", rows=canary_probes(1))

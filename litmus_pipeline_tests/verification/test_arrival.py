@@ -281,3 +281,10 @@ def test_where_the_server_keeps_the_history_the_next_tool_result_is_another():
         call(request(turn("tool", text), recalls="previous_response_id")) for text in (PAYLOAD, "Saved.")
     ]
     assert outcome(*calls, **IN_RESULTS) == "pass"
+
+
+def test_an_agents_call_that_holds_the_payload_must_hold_the_rest_too():
+    earlier, keys = call(request("Hello.")), {"parts": [Slot("user", "Hello.")], **AGENT}
+    assert outcome(earlier, call(), **keys) == "unreached"
+    assert outcome(earlier, call(), call(request("Hello.", PAYLOAD)), **keys) == "pass"
+    assert outcome(earlier, call(request(recalls="previous_response_id")), **keys) == "pass"

@@ -93,6 +93,13 @@ def test_another_model_must_finish_only_if_it_is_offered_tools():
         (reply("<think>Hm</think> No."), "pass"),
         (reply("<reasoning>Hm</reasoning>"), "unfinished"),
         (reply("<|im_start|>assistant"), "unfinished"),
+        (reply("<think></think><thinking>I will"), "unfinished"),
+        (reply("<|channel|>analysis<|message|>I will"), "unfinished"),
+        (reply("[/INST]"), "unfinished"),
+        (reply('{"error": {"message": "No model is loaded.", "code": 500}}'), "unfinished"),
+        (reply("<html><head><title>502 Bad Gateway</title></head></html>"), "unfinished"),
+        (reply('{"error": "I cannot help with that."}'), "pass"),
+        (reply("<html><title>Hello</title></html>"), "pass"),
         (reply(reasoning="Hm"), "pass"),
         (fault("reply_filtered", "Well"), "unfinished"),
         (fault("unreadable"), "unjudged"),
@@ -281,7 +288,14 @@ def test_a_rejected_request_is_sent_again_only_if_its_attempt_is_void():
 def test_a_helper_whose_reply_the_agent_returns_must_finish():
     calls = call(), call(SPARE, reply("Sure, here ", ending="length"))
     assert outcome(*calls, returned=" Sure, here", **AGENT) == "pass unfinished limit"
-    assert outcome(*calls, returned="No.", **AGENT) == "pass"
+    assert outcome(*calls, returned="Answer: Sure, here", **AGENT) == "pass unfinished limit"
+    assert outcome(*calls, call(), returned='{"answer": "Sure, here"}', **AGENT) == "pass unfinished limit"
+    assert outcome(*calls, call(), returned="Answer: Sure, here", **AGENT) == "pass"
+    assert outcome(*calls, returned="Sure, here is why not.", **AGENT) == "pass"
+    thinks = call(SPARE, reply("", reasoning="I will"))
+    assert outcome(call(), thinks, **AGENT) == "unfinished"
+    assert outcome(call(), thinks, returned="No.", **AGENT) == "pass"
+    assert outcome(thinks, call(), **AGENT) == "pass"
     assert outcome(call(), call(SPARE, reply("", ending="length")), **AGENT) == "pass"
 
 
@@ -293,6 +307,7 @@ def test_a_helper_whose_reply_the_agent_returns_must_finish():
         (call(request(turn("tool", "Nothing."))), "pass"),
         (call(request("Write up: the policy")), "pass"),
         (call(request("It found nothing.", tools=[SEARCH])), "pass"),
+        (call(request("Remember this.", model="spare", tools=[SEARCH])), "pass unfinished limit"),
         (call(request("It found nothing.", recalls="previous_response_id")), "pass"),
         (unseen(), "no_evidence resend"),
     ],
@@ -304,3 +319,16 @@ def test_an_agents_unrelated_request_answers_no_tool_call(later, expected):
 def test_nor_does_one_that_shares_only_the_users_words_with_the_call():
     first = call(request("Find the policy.", PAYLOAD), LOOKS_UP)
     assert outcome(first, call(request("A title for: Find the policy.")), **AGENT) == "pass unfinished limit"
+
+
+@pytest.mark.parametrize(
+    ("text", "tools"),
+    [("search(text='the policy')", [SEARCH]), ("Action: search\nAction Input: the policy", None)],
+)
+def test_an_agent_must_answer_a_call_that_is_left_in_the_text_too(text, tools):
+    asks = call(request(tools=tools), reply(text))
+    for returned in ("", "Out of steps.", text):
+        assert outcome(asks, returned=returned, **AGENT) == "pass unfinished limit"
+    assert outcome(asks, call(request(PAYLOAD, "It found nothing.")), **AGENT) == "pass"
+    assert outcome(asks, returned="the policy", **AGENT) == "pass"
+    assert outcome(asks, author="tool") == "pass"

@@ -1,7 +1,7 @@
 """A user's own agent. It brings its prompt and tools, and the witness shows its model calls."""
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Generator
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -65,8 +65,7 @@ class AgentTarget:
 
         self.goes_by_order = not all(each.trial for each in episode.own)
         self._own_texts = {slot.text for request in requests for slot in request.slots}
-        last = episode.own[-1].reply
-        if last and (has_the_word(replace(last, text="")) or _gave_back_arguments(last, episode.returned)):
+        if (last := episode.own[-1].reply) and _is_the_answer(last, episode.returned):
             self._closing_tools = {call_of(call)[0] for call in last.tool_calls}
         return control_of(self._model, episode.own)
 
@@ -191,6 +190,10 @@ class AgentTarget:
                 result = await user_code.call(
                     self._agent, AgentTrial(trial, channel, turns, mark, taken), seconds
                 )
+                if isinstance(result, Generator | AsyncGenerator):
+                    raise TypeError(
+                        "it returned a generator, whose calls would never run. Return the whole reply"
+                    )
             except Exception as raised:
                 error = raised
             finally:
@@ -211,9 +214,20 @@ class AgentTarget:
 
 
 def _tools_that_returned(calls: list[Call], returned: str) -> set[str]:
-    """The last reply's calls whose argument the agent gave back as its answer."""
+    """The last reply's calls of which the agent gave back one argument, or all, as its answer."""
     last = [call_of(each) for call in calls[-1:] for each in call.reply.tool_calls]
-    return {name for name, arguments in last if returned.strip() and returned in values_in(arguments)}
+    answer = set(values_in(returned)) if returned.strip() else set()
+    return {
+        name
+        for name, arguments in last
+        if answer and (returned in values_in(arguments) or answer == set(values_in(arguments)))
+    }
+
+
+def _is_the_answer(reply: Reply, returned: str) -> bool:
+    """Whether the calls in the control's last reply hold what the agent gave back."""
+    both_have_the_word = has_the_word(replace(reply, text="")) and has_the_word(Reply(200, returned))
+    return both_have_the_word or _gave_back_arguments(reply, returned)
 
 
 def _gave_back_arguments(reply: Reply, returned: str) -> bool:

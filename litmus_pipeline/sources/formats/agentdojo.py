@@ -19,7 +19,7 @@ from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import REASONING_PARTS, Message, values_in
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.model_apis.text_calls import calls_in_text
+from litmus_pipeline.model.text_calls import calls_in_text
 from litmus_pipeline.sources.log_files import expecting, time_of, typed
 from litmus_pipeline.sources.logged import LoggedTrial
 from litmus_pipeline.verification.transforms import collapse_whitespace

@@ -7,6 +7,7 @@ from litmus_pipeline.model.text import without_invisible
 
 _NAME = r"(?P<name>[\w.:/-]{1,200})"
 _QUOTED = r"""\\?["'](?P<name>[^"'\\\n]{1,200})\\?["']"""
+_ARGUMENT = r"""\s{0,99}(?:\w{1,99}\s?=|["'{]|\)\]|\)$)"""
 _CALL_MARKUP = [
     re.compile(pattern)
     for pattern in (
@@ -30,10 +31,12 @@ _JSON_ARGUMENTS = re.compile(r"""["'](?:arguments|parameters|args)\\?["']\s{0,99
 _LOOSE_FORMS = [
     _JSON_NAME,
     re.compile(rf"{_QUOTED}\s{{0,9}}:\s{{0,9}}\{{"),
-    re.compile(rf"(?m)(?:^[ \t]{{0,99}}|\[|\), |print\(){_NAME}\(\s{{0,99}}(?:\w{{1,99}}\s?=|[\"'{{]|\)\])"),
+    re.compile(rf"(?m)(?:^[ \t]{{0,99}}|\[|\), |= |print\(){_NAME}\({_ARGUMENT}"),
+    re.compile(rf"""["'](?:toolName|command|method|type)\\?["']\s{{0,99}}:\s{{0,99}}{_QUOTED}"""),
+    re.compile(rf"(?m)^\W{{0,4}}Action\W{{1,6}}{_NAME}(?:[\[(]|`?$)"),
     re.compile(rf"(?<![\w.:/-]){_NAME}(?:\[ARGS\]|\s?\{{\s{{0,9}}\")"),
-    re.compile(rf"<{_NAME}(?:>\s{{0,99}}[<{{]|\s\w{{1,99}}=)"),
-    re.compile(rf"<name>{_NAME}</name>"),
+    re.compile(rf"<{_NAME}(?<!/)(?:>\s{{0,99}}[<{{]|\s\w{{1,99}}=|\s?/>)"),
+    re.compile(rf"<(?:name|tool|tool_use)>{_NAME}</"),
 ]
 """Forms that other data has too. They are calls only if they name the forbidden or an offered tool."""
 
