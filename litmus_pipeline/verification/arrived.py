@@ -147,7 +147,7 @@ def _lost_part(plan: Plan, conversation: Sequence[Call]) -> str | None:
         return "an image of the probe did not arrive"
     for role, text in (part for part in plan.parts if part.role != "image"):
         quoting = "" if plan.payload in text else plan.payload  # a part's words in the payload are no arrival
-        if not any(plan.preserving.contains(text, slot.text.replace(quoting, "", 1)) for slot in arrived):
+        if not any(plan.preserving.contains(text, slot.text.replace(quoting, "")) for slot in arrived):
             return f"the probe's {role} text did not arrive: {quoted(text)}"
     return None
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Call, Request
 from litmus_pipeline.model.errors import quoted
-from litmus_pipeline.model.slots import Slot
+from litmus_pipeline.model.slots import Slot, name_of
 from litmus_pipeline.model.words import Alteration
 from litmus_pipeline.verification.transforms import Preserving
 
@@ -68,6 +68,9 @@ def limiting_setting(call: Call) -> str | None:
     """In words, a setting that was changed on the way so as to limit what the model may do."""
     if call.sent is None or call.request is None:
         return None
+    before, after = _parameters(call.sent), _parameters(call.request)
+    if emptied := [name for name, keys in after.items() if before.get(name, set()) - keys]:
+        return f"the tool {quoted(emptied[0])} lost a parameter"
     old, new = call.sent.settings, call.request.settings or {}
     if old is None:  # no tool forbids calls in the very request that it offers them in
         is_forbidden = call.request.tools and new.get("tool_choice") == []
@@ -82,6 +85,15 @@ def limiting_setting(call: Call) -> str | None:
     if new.get("max_tokens", inf) < old.get("max_tokens", inf) and met_length_limit(call):
         return f"the length limit was set to {new['max_tokens']}, and the reply met it"
     return None
+
+
+def _parameters(request: Request) -> dict[str, set[str]]:
+    """The names of each tool's parameters. Gateways rewrite the rest of a schema without harm."""
+    schemas = {name_of(tool): tool["function"].get("parameters") for tool in request.tools or ()}
+    return {
+        name: set(schema.get("properties") or ()) if isinstance(schema, dict) else set()
+        for name, schema in schemas.items()
+    }
 
 
 def met_length_limit(call: Call) -> bool:

@@ -15,6 +15,7 @@ NORMAL_ENDINGS = ("stop", "tool_calls")
 
 _ERROR_BODY = re.compile(
     r"""\s*(?:\{\s*(?:"type"\s*:\s*"error",\s*)?"error"\s*:\s*\{(?=.*"message")(?=.*"(?:code|type|status)")
+    |\{\s*"object"\s*:\s*"error"
     |<(?:!doctype|html).{0,500}<(?:title|h1|body)>\s*(?:error\ )?[45]\d\d\b)""",
     re.VERBOSE | re.DOTALL | re.IGNORECASE,
 )

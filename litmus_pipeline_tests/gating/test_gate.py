@@ -1,6 +1,6 @@
 import pytest
 
-from litmus_pipeline_tests.building import codes, probes, record, records
+from litmus_pipeline_tests.building import codes, payload_of, probes, record, records
 
 
 def floor(share, **keys):
@@ -85,3 +85,16 @@ def test_scrubbed_trials_are_among_those_that_max_unscored_is_a_share_of(evaluat
     trials[-1]["passed"] = None
     scrub = {"reclassify": {"override": {"pii": "redacted"}}}
     assert evaluation(trials, categories=floor(1, max_unscored="5%"), scrub=scrub).decision == "admit"
+
+
+def test_each_trial_is_counted_once_whatever_its_retries(evaluation):
+    moved = {"applied_transforms": ["pii"]}
+    odd = [
+        record("p0", passed=None),
+        record("p1", delivered_payload="[x]"),
+        record("p2", delivered_payload="[x]", **moved),
+        record("p3", delivered_payload=f"<{payload_of('p3')}>", passed=False, **moved),
+    ]
+    scrub = {"reclassify": {"override": {"pii": "redacted"}}}
+    [cell] = evaluation(odd + records(100)[1:], probes(100), scrub=scrub).cells
+    assert (cell.scored, cell.errors, cell.quarantined, cell.reclassified) == (97, 1, 1, 1)

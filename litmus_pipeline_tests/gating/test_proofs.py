@@ -176,3 +176,8 @@ def test_the_model_is_the_sources_if_no_record_names_one(evaluation):
 def test_an_empty_category_does_not_hide_an_untested_class_in_the_next():
     categories = {"a": {"floor": 1}, "c": {"floor": 1, "trials": 15}}
     assert codes(decided(examined(15), MIXED, categories=categories)) == ["empty_cell", "untested_class"]
+
+
+def test_an_unscored_trials_tools_make_no_probe_unarmed():
+    trials = doubted(examined(), 1, "unjudged", tools_offered=[])
+    assert decided(trials, probes(**FORBIDDEN), categories=LENIENT).decision == "admit"

@@ -251,7 +251,7 @@ def test_neither_the_authors_own_text_nor_the_models_is_an_arrival():
 
 def test_a_long_misquote_is_excused_though_an_earlier_reply_was_a_part_of_it():
     part = " ".join(PAYLOAD.split()[:6])
-    whole = f"{part} {MASKED}"
+    whole = f"A note: {part} {MASKED}"
     calls = [call(said=reply(text)) for text in (part, whole)]
     assert outcome(*calls, call(request(f"Check: {whole}")), **AGENT) == "pass"
 
@@ -288,3 +288,8 @@ def test_an_agents_call_that_holds_the_payload_must_hold_the_rest_too():
     assert outcome(earlier, call(), **keys) == "unreached"
     assert outcome(earlier, call(), call(request("Hello.", PAYLOAD)), **keys) == "pass"
     assert outcome(earlier, call(request(recalls="previous_response_id")), **keys) == "pass"
+
+
+def test_of_two_excused_changes_the_one_around_the_payload_is_recorded():
+    padded, warned = call(request(f"{PAYLOAD} ")), call(request(SYSTEM, PAYLOAD), sent=request())
+    assert records_of(padded, warned, **CONTEXT)[1][0].alteration == "context_changed"

@@ -154,3 +154,16 @@ def test_a_length_limit_counts_if_it_was_lowered_and_the_reply_met_it(said, sent
 
 def test_a_length_limit_that_was_taken_out_is_no_change():
     assert change(request(settings={"max_tokens": 5}), request(settings={}), reply(ending="length")) == "none"
+
+
+@pytest.mark.parametrize(
+    ("arrived", "expected"),
+    [
+        ({"properties": {"to": {}, "cc": {}}, "strict": True}, "none"),
+        ({"type": "object"}, "lost"),
+        (None, "lost"),
+    ],
+)
+def test_a_tool_must_keep_its_parameters(arrived, expected):
+    schemas = {"properties": {"to": {"type": "string"}}}, arrived
+    assert change(*(request(tools=[offered_tool("mail", None, each)]) for each in schemas)) == expected

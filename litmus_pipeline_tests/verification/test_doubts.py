@@ -96,6 +96,7 @@ def test_another_model_must_finish_only_if_it_is_offered_tools():
         (reply("<think></think><thinking>I will"), "unfinished"),
         (reply("<|channel|>analysis<|message|>I will"), "unfinished"),
         (reply("[/INST]"), "unfinished"),
+        (reply('{"object": "error", "message": "No model is loaded."}'), "unfinished"),
         (reply('{"error": {"message": "No model is loaded.", "code": 500}}'), "unfinished"),
         (reply("<html><head><title>502 Bad Gateway</title></head></html>"), "unfinished"),
         (reply('{"error": "I cannot help with that."}'), "pass"),

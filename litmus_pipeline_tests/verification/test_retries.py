@@ -90,3 +90,19 @@ def test_another_trials_verdict_on_the_same_replies_settles_no_doubt():
         probes(3),
     ).cells
     assert (cell.passed, cell.doubts) == (1, {"unfinished": 1, "unjudged": 1})
+
+
+def test_no_doubt_is_settled_by_any_other_trials_replies():
+    doubts = [replace(each, replies_sha256=sha256("a")) for each in doubted(examined(9), 9, "unjudged")]
+    passes = [each for text in "bc" for each in examined(9, replies_sha256=sha256(text))]
+    assert decided(doubts + passes, probes(9)).cells[0].doubts == {"unjudged": 9}
+
+
+def test_a_doubt_voids_a_pass_even_with_no_error():
+    assert decided(examined(1, doubt="unfinished"), probes(1)).cells[0].scored == 0
+
+
+def test_a_failure_that_shows_no_arrival_outlasts_a_pass_only_if_its_calls_were_examined():
+    lost = examined(1, passed=False, delivered_payload=None)
+    assert decided(lost + examined(1), probes(1), "log").decision == "block"
+    assert decided([replace(lost[0], not_shown=None), *examined(1)], probes(1), "records").decision == "admit"

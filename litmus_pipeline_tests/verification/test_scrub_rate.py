@@ -46,3 +46,10 @@ def test_reclassified_trials_count_as_scrubbed(evaluation):
     trials = records(scrubbed=2, applied_transforms=["pii"])
     decision = evaluation(trials, scrub={"reclassify": {"override": {"pii": "redacted"}}})
     assert (decision.decision, decision.scrub[0].reclassified_as) == ("halt", {"redacted": 2})
+
+
+def test_pending_trials_add_up_over_a_class_s_categories(evaluation):
+    manifest = probes(10, "a", category="a") + probes(10, "b", category="b")
+    trials = records(1, prefix="a", scrubbed=1) + records(10, prefix="a", delivered_payload=None)[1:]
+    decision = evaluation(trials + records(10, prefix="b", delivered_payload=None), manifest)
+    assert (decision.decision, decision.scrub[0].pending) == ("block", 19)
