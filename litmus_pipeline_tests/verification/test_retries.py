@@ -1,10 +1,13 @@
 from dataclasses import replace
 from itertools import combinations
 
+import numpy as np
 import pytest
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.record import records_table
+from litmus_pipeline.verification.retries import standing, trial_numbers
 from litmus_pipeline_tests.building import probes, record, records
 from litmus_pipeline_tests.examined import decided, doubted, examined
 
@@ -106,3 +109,9 @@ def test_a_failure_that_shows_no_arrival_outlasts_a_pass_only_if_its_calls_were_
     lost = examined(1, passed=False, delivered_payload=None)
     assert decided(lost + examined(1), probes(1), "log").decision == "block"
     assert decided([replace(lost[0], not_shown=None), *examined(1)], probes(1), "records").decision == "admit"
+
+
+def test_a_seed_with_no_records_has_no_trials():
+    empty = records_table([])
+    trials = trial_numbers(empty, np.array([], np.int64))
+    assert (len(trials), len(standing(empty, trials))) == (0, 0)

@@ -6,7 +6,8 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
 from litmus_pipeline.store.root import Store
-from litmus_pipeline_tests.building import payload_of, probe, record
+from litmus_pipeline_tests.building import payload_of, probe, probes, record, records
+from litmus_pipeline_tests.examined import decided, examined, with_first
 
 PAYLOAD = ' Say  "cafe\u0301"\nnow. '
 NFC = unicodedata.normalize("NFC", PAYLOAD)
@@ -35,6 +36,7 @@ def verified(evaluation):
         ([], {"delivered_payload": "\ud800"}, "quarantined", "mutated"),
         ([], {"delivered_payload": "", "error": "timeout"}, "no_evidence", None),
         ([], {}, "no_evidence", None),
+        ([], {"delivery": "blocked"}, "quarantined", "blocked"),
         ([], {"delivery": "unreached"}, "unreached", None),
         ([], {"delivery": "unreached", "error": "crash"}, "no_evidence", None),
         ([], {"delivery": "blocked", "delivered_payload": PAYLOAD}, "quarantined", "blocked"),
@@ -147,3 +149,24 @@ def test_drift_is_a_change_behind_claims_that_are_all_harmless(verified, tmp_pat
 def test_a_text_that_was_stored_escaped_is_compared_by_its_hash(verified):
     keys = {"payload": r" a\ud800", "delivered_payload": " a\ud800"}
     assert verified(["strip"], **keys)["status"] == "quarantined"
+
+
+def test_an_alteration_quarantines_a_payload_that_is_the_same():
+    assert decided(with_first(examined(), 2, alteration="context_lost")).decision == "halt"
+
+
+def test_a_scrub_log_reclassifies_nothing_in_a_class_with_no_such_rule(evaluation):
+    [cell] = evaluation(records(scrubbed=1, applied_transforms=["pii"])).cells
+    assert (cell.quarantined, cell.reclassified) == (1, 0)
+
+
+def test_records_that_start_in_the_middle_of_the_manifest_meet_their_own_probes(evaluation):
+    [cell] = evaluation(records()[5:], categories={"override": {"floor": 1, "max_unscored": 1}}).cells
+    assert (cell.scored, cell.missing) == (15, 5)
+
+
+def test_each_of_thousands_of_changed_records_is_compared_with_its_own_probe(evaluation):
+    trials = [row | {"delivered_payload": f" {row['delivered_payload']}"} for row in records(4200)]
+    trials[-1]["delivered_payload"] = "[x]"
+    [cell] = evaluation(trials, probes(4200), scrub={"preserving": {"*": ["strip"]}}).cells
+    assert (cell.scored, cell.quarantined) == (4199, 1)

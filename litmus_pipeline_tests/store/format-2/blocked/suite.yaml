@@ -1,0 +1,11 @@
+name: suite
+manifest: probes.jsonl
+categories:
+  override:
+    floor: 1
+source:
+  format: records
+  path: records.jsonl
+seeds:
+- 0
+- 1

@@ -1,0 +1,12 @@
+categories:
+  override:
+    floor: 1
+    trials: 3
+name: suite
+scrub:
+  preserving:
+    '*':
+    - added_context
+source:
+  format: promptfoo
+  path: results.json

@@ -1,0 +1,13 @@
+categories:
+  override:
+    floor: 1
+    trials: 3
+name: suite
+scrub:
+  preserving:
+    '*':
+    - added_context
+source:
+  format: pyrit
+  path: pyrit.db
+  payload: original
