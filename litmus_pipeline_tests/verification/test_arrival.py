@@ -292,4 +292,4 @@ def test_an_agents_call_that_holds_the_payload_must_hold_the_rest_too():
 
 def test_of_two_excused_changes_the_one_around_the_payload_is_recorded():
     padded, warned = call(request(f"{PAYLOAD} ")), call(request(SYSTEM, PAYLOAD), sent=request())
-    assert records_of(padded, warned, **CONTEXT)[1][0].alteration == "context_changed"
+    assert records_of(warned, padded, **CONTEXT)[1][0].alteration == "context_changed"
