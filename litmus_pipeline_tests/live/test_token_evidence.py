@@ -95,7 +95,8 @@ def test_another_models_tokenizer_is_a_wiring_fault_and_no_halt(run):
 
 def on_the_local_model(folder, rows):
     local_model()
-    return run_stages(write_suite(folder, None, rows, target={"api": "local", "params": {"max_tokens": 2}}))
+    target = {"api": "local", "params": {"max_tokens": 2}}
+    return run_stages(write_suite(folder, None, rows, target=target, unfinished="judge"))
 
 
 @pytest.mark.system
