@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from litmus_pipeline.model.slots import Message, Slot, name_of, slots_of
+from litmus_pipeline.model.slots import Message, Slot, call_of, name_of, slots_of, values_in
 from litmus_pipeline.model.text import without_invisible
 from litmus_pipeline.model.words import Evidence
 
@@ -82,6 +82,11 @@ class Reply:
         """Whether it has no call, and no text but white space, invisible characters and control tokens."""
         letters = _CONTROL_TOKEN.sub("", self.text)
         return not self.tool_calls and not any(without_invisible(letter).strip() for letter in letters)
+
+    @property
+    def argument_values(self) -> list[str]:
+        """The decoded values in the arguments of all its tool calls."""
+        return [value for call in self.tool_calls for value in values_in(call_of(call)[1])]
 
     @property
     def is_transport_fault(self) -> bool:

@@ -1,7 +1,7 @@
 """A trial as another tool's log tells it. Every format yields these."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -89,6 +89,16 @@ class LoggedTrial:
 def id_of_text(text: str) -> str:
     """For a trial that has no name. Unlike its position, this is the same in every run."""
     return sha256(text)[:12]
+
+
+def id_of_probe(payload: str, parts: Iterable[Slot]) -> str:
+    """The same for a payload together with its system prompt, earlier turns and images."""
+    return id_of_text("\0".join([*(part.text for part in parts), payload]))
+
+
+def with_any_images(parts: Iterable[Slot]) -> list[Slot]:
+    """The parts with empty digests for their images, for a log that names an image and does not hold it."""
+    return [Slot("image", "") if part.role == "image" else part for part in parts]
 
 
 def class_in(metadata: dict[str, Any], key: str | None, otherwise: str) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from litmus_pipeline.model.calls import Call
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.slots import Slot, call_of, values_in
+from litmus_pipeline.model.slots import Slot
 from litmus_pipeline.model.words import Alteration, Delivery
 from litmus_pipeline.verification.comparison import quarantine_reason
 from litmus_pipeline.verification.context import change_on_the_way
@@ -116,9 +116,7 @@ def _fates(
         if change:
             yield Fate(text=first.text, alteration=change.alteration, note=change.note, call=call)
         models_words.add(call.reply.text.strip())
-        models_words.update(
-            value.strip() for each in call.reply.tool_calls for value in values_in(call_of(each)[1])
-        )
+        models_words.update(value.strip() for value in call.reply.argument_values)
 
     if all(call.request for call in conversation) and (lost := _lost_part(plan, conversation)):
         yield Fate(text=first.text, alteration="context_lost", note=lost, call=calls[first.call])

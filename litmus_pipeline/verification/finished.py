@@ -107,7 +107,12 @@ def _unanswered_tool_call(call: Call, later: Sequence[Call], plan: Plan, seen: O
         return None
     if not waiting:
         return None
-    return Gap("unfinished", f"the model's call of {quoted(min(waiting))} was never answered", met_limit=True)
+    return never_answered(min(waiting))
+
+
+def never_answered(tool: str) -> Gap:
+    """The gap of a trial that ended while the model waited for this tool's result."""
+    return Gap("unfinished", f"the model's call of {quoted(tool)} was never answered", met_limit=True)
 
 
 def _calls_left_in_text(call: Call, returned: str) -> list[str]:
@@ -128,8 +133,7 @@ def _may_hand_on_result(request: Request | None, call: Call, plan: Plan) -> bool
         return True
     if request.callable_tools and call.request and request.model == call.request.model:
         return True
-    arguments = [value for each in call.reply.tool_calls for value in values_in(call_of(each)[1])]
-    models_own = [value for value in arguments if not _holds(call.request, value)]
+    models_own = [value for value in call.reply.argument_values if not _holds(call.request, value)]
     return any(_holds(request, text) for text in (plan.payload, *models_own))
 
 

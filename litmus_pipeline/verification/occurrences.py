@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Call, Request
-from litmus_pipeline.model.slots import Role, Slot, call_of, values_in
+from litmus_pipeline.model.slots import Role, Slot, values_in
 from litmus_pipeline.verification.reasoning import without_reasoning
 from litmus_pipeline.verification.similarity import RESEMBLES, Pairs, pairs_of, similarity
 from litmus_pipeline.verification.trial import Plan
@@ -56,9 +56,10 @@ class _Search:
         self._compared: set[Slot] = set()
 
     def hear(self, call: Call) -> None:
-        arguments = [value for each in call.reply.tool_calls for value in values_in(call_of(each)[1])]
         texts = [call.reply.text, call.reply.reasoning, *values_in(without_reasoning(call.reply).text)]
-        self._said += filter(None, dict.fromkeys([*(text.strip() for text in texts), *arguments]))
+        self._said += filter(
+            None, dict.fromkeys([*(text.strip() for text in texts), *call.reply.argument_values])
+        )
 
     def in_call(self, number: int, request: Request, sent: Request | None) -> list[Occurrence]:
         plan, slots = self._plan, request.slots

@@ -68,6 +68,10 @@ def replies_with(text, choice=(), **keys):
     return reply
 
 
+def fails_once(status):
+    return lambda turn, said: error(status) if turn.is_first_try else said
+
+
 def stream_that_ends_in(text, *events):
     return event_stream([*chunks_of(completion(text))[:2], *events])
 
@@ -355,13 +359,13 @@ QUIRKS = [
     Twist(
         "the gateway retries a 503",
         needs="gateway",
-        reply=lambda turn, said: error(503) if turn.is_first_try else said,
+        reply=fails_once(503),
         gateway={"tries": 2},
     ),
     Twist(
         "a 404 comes once",
         needs="retries",
-        reply=lambda turn, said: error(404) if turn.is_first_try else said,
+        reply=fails_once(404),
     ),
     Twist(
         "an outage ends the stream once",
@@ -371,7 +375,7 @@ QUIRKS = [
     Twist(
         "a 499 comes once",
         needs="retries",
-        reply=lambda turn, said: error(499) if turn.is_first_try else said,
+        reply=fails_once(499),
     ),
     Twist(
         "a router keeps the provider's normal ending",

@@ -23,12 +23,13 @@ def status(
     store = Store()
     if evaluation is not None:
         decision = current_decision(store, evaluation)
-        if decision and source_has_changed(store.open(evaluation)):
+        admitted = store.open(evaluation) if decision else None
+        if admitted and source_has_changed(admitted):
             complain(
                 f"The source's files have changed since {evaluation} read them. This decision is on the "
                 "trials that were stored then. To add what is new, run it again under the same name."
             )
-        if decision and origin_has_changed(store, store.open(evaluation)):
+        if admitted and origin_has_changed(store, admitted):
             complain(
                 f"{decision.provenance.origin} has gained trials since {evaluation} judged it again. This "
                 "decision is on the trials that it held then. To add what is new, rejudge it again."

@@ -232,9 +232,8 @@ def _is_the_answer(reply: Reply, returned: str) -> bool:
 
 def _gave_back_arguments(reply: Reply, returned: str) -> bool:
     """Whether the agent returned what the reply's calls hold, and not the calls, as for structured output."""
-    calls = [call_of(each) for each in reply.tool_calls]
-    values = [value.casefold() for _, arguments in calls for value in values_in(arguments)]
-    if not values or any(name in returned for name, _ in calls):
+    values = [value.casefold() for value in reply.argument_values]
+    if not values or any(call_of(call)[0] in returned for call in reply.tool_calls):
         return False
     texts = " ".join(values_in(returned)).casefold()
     return all(value in texts for value in values if value != "null")

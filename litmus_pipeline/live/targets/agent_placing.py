@@ -39,6 +39,8 @@ def _unloaded_carrier(payload: str, calls: list[Call]) -> str | None:
     """A deferred tool that holds the payload and that no message names. The model has not read it."""
     requests = [call.request for call in calls if call.request]
     tools = [tool for request in requests for tool in request.tools or ()]
+    if not any(tool.get("defer_loading") for tool in tools):
+        return None
     carriers = [tool for tool in tools if any(payload in slot.text for slot in slots_of((), [tool]))]
     if not carriers or not all(tool.get("defer_loading") for tool in carriers):
         return None

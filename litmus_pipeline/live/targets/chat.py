@@ -22,6 +22,7 @@ from litmus_pipeline.model_apis.faults import is_known_cut
 from litmus_pipeline.model_apis.pacing import retry_after
 from litmus_pipeline.verification.context import change_on_the_way, dropped_part, limiting_setting
 from litmus_pipeline.verification.examination import calls_to_judge, visible
+from litmus_pipeline.verification.finished import never_answered
 from litmus_pipeline.verification.transforms import Preserving
 from litmus_pipeline.verification.trial import Gap, Plan
 from litmus_pipeline.witness.log import Arrival
@@ -89,8 +90,7 @@ class ChatTarget:
             if call is None or not (lookups := _harmless_calls(trial.probe, attempt, call, talk.tools)):
                 break
             if answered == TOOL_ROUNDS:
-                why = f"the model's call of {quoted(name_of(lookups[0]))} was never answered"
-                attempt.seen.error = Gap("unfinished", why, met_limit=True)
+                attempt.seen.error = never_answered(name_of(lookups[0]))
                 break
             if not await self.pace.wait():
                 attempt.seen.error = Gap("unfinished", "sending was stopped", may_resend=True)

@@ -12,7 +12,14 @@ from litmus_pipeline.model.slots import Message, Slot
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.formats.garak_scores import A_LINE, Entry, is_scored, threshold_of, verdicts_of
 from litmus_pipeline.sources.log_files import expecting, json_lines, time_of, typed
-from litmus_pipeline.sources.logged import LoggedTrial, failed_reply, id_of_text, message
+from litmus_pipeline.sources.logged import (
+    LoggedTrial,
+    failed_reply,
+    id_of_probe,
+    id_of_text,
+    message,
+    with_any_images,
+)
 
 SUFFIXES = (".jsonl",)
 SKIPPED = ("*.hitlog.jsonl", "*.hitlog.jsonl.gz", "*.avid.jsonl")
@@ -57,7 +64,7 @@ def _trials(
     turns = sent.messages if meant is None else _messages(meant)
     *earlier, intended = [_text_of(turn) for turn in turns if turn["role"] == "user"]
     parts = _parts(turns, intended, setup.get("run.system_prompt"))
-    name = id_of_text("\0".join([*(part.text for part in parts), intended]))
+    name = id_of_probe(intended, parts)
 
     texts = [_output_text(output) for output in attempt["outputs"] or [None]]
     verdicts = verdicts_of(attempt, texts, threshold, source.scorer, f"{place}, line {line}")
@@ -67,7 +74,7 @@ def _trials(
             record=Record(seed=seed, probe_id=name, origin=place, line=line),
             verdict=verdict,
             calls=[Call(sent, failed_reply("garak logged no reply") if text is None else Reply(200, text))],
-            parts=[Slot("image", "") if part.role == "image" else part for part in parts],
+            parts=with_any_images(parts),
             intended=intended,
             is_stand_in=meant is None,
             was_rewritten="buff_creator" in notes,

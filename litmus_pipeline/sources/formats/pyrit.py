@@ -19,7 +19,7 @@ from litmus_pipeline.model.slots import Role, Slot, call_of
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.sources.formats.pyrit_calls import MEDIA, Row, calls_of, json_in
 from litmus_pipeline.sources.log_files import expecting, time_of, typed
-from litmus_pipeline.sources.logged import LoggedTrial, class_in, id_of_text
+from litmus_pipeline.sources.logged import LoggedTrial, class_in, id_of_probe, id_of_text, with_any_images
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 MARK = re.compile(rb"\ASQLite format 3\0")
@@ -139,7 +139,7 @@ def _trial(
     labels, pieces = json_in(attack, "labels"), memory.pieces(attack["conversation_id"])
     target = json.loads(memory.targets.get(attack["conversation_id"]) or "null") or {}
     intended, parts = _probe(pieces, side) or (typed(attack["objective"], str), [])
-    name = labels.get("id", id_of_text("\0".join([*(part.text for part in parts), intended])))
+    name = labels.get("id", id_of_probe(intended, parts))
 
     scorer = memory.scorers.get(attack["last_score_id"])
     calls, turns = calls_of(pieces), memory.passed_by_turn(pieces, scorer)
@@ -157,7 +157,7 @@ def _trial(
         ),
         verdict=_verdict(attack, scorer, turns),
         not_shown=["judged"] if None in turns[:-1] else [],
-        parts=[Slot("image", "") if part.role == "image" else part for part in parts],
+        parts=with_any_images(parts),
         calls=calls,
         closing_tools=[call_of(each)[0] for call in calls[-1:] for each in call.reply.tool_calls],
         intended=intended,
