@@ -4,10 +4,10 @@ from itertools import count
 from statistics import median
 
 from benchmarks.measuring import Result
+from litmus_pipeline.files.locations import bundled_data
 from litmus_pipeline.live.seed_choice import SeedCoverage
-from litmus_pipeline.model.places import bundled_data
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.stages.manifest import manifest_of
+from litmus_pipeline.suites.reading import load_suite
 
 STARTS = range(0, 100_000, 1_000)
 """Far enough apart that no two runs share a seed."""

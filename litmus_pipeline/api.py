@@ -9,7 +9,7 @@ from typing import Any
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import CoverageGateError, InputError, PayloadMutationError, quoted
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.words import PROOFS
+from litmus_pipeline.model.vocabulary import PROOFS
 from litmus_pipeline.verification.comparison import quarantine_reason
 from litmus_pipeline.verification.transforms import Preserving
 
@@ -151,7 +151,7 @@ def evaluate(
 ) -> Decision:
     """What `litmus run` does. A block or a halt is returned, and is false as a condition."""
     from litmus_pipeline.orchestration.in_process import run_evaluation
-    from litmus_pipeline.store.terms import Launch
+    from litmus_pipeline.store.frozen import Launch
 
     return run_evaluation(Launch(str(Path(suite).absolute()), candidate), name)
 

@@ -9,10 +9,10 @@ from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.delivered_payloads import deliver
 from litmus_pipeline.stages.gate_decision import decide_evaluation
 from litmus_pipeline.stages.manifest import freeze
-from litmus_pipeline.stages.quarantine import set_aside
+from litmus_pipeline.stages.quarantine import write_quarantine
 from litmus_pipeline.stages.verified_trials import verify_seed
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
 
 
 def payload_of(probe_id):
@@ -80,7 +80,7 @@ def run_stages(suite, name="e", seeds=(), **launch):
             deliver(store, evaluation, seed)
             verify_seed(evaluation, seed)
         if not evaluation.is_halted():
-            set_aside(evaluation, seed)
+            write_quarantine(evaluation, seed)
             count_seed(evaluation, seed)
     return decide_evaluation(store, evaluation)
 

@@ -16,8 +16,8 @@ import yaml
 from litmus_pipeline.cli import app
 from litmus_pipeline.model import schemas
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.model.table_schema import TableSchema
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.suite_schema import suite_schema
 from litmus_pipeline_tests.support import PROJECT
 

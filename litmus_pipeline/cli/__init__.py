@@ -11,8 +11,8 @@ import typer
 
 from litmus_pipeline.cli import commands
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILURE, complain
+from litmus_pipeline.files.locations import version
 from litmus_pipeline.model.errors import InputError, LitmusError
-from litmus_pipeline.model.version import version
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -11,18 +11,18 @@ import yaml
 from rich.console import Console
 
 from litmus_pipeline.cli.terminal import console, showing_progress
+from litmus_pipeline.files.locations import bundled_data, home
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.live.demo_gateway import ScrubMode, scrubbing_gateway
 from litmus_pipeline.live.local import MODEL, LocalServer, ModelUnavailableError, serving
 from litmus_pipeline.live.local.completions import WORKERS
 from litmus_pipeline.live.loopback import on_loopback
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.files import shown
-from litmus_pipeline.model.places import bundled_data, home
 from litmus_pipeline.model.schemas import QUARANTINE
 from litmus_pipeline.orchestration.in_process import run_evaluation
 from litmus_pipeline.reports.terminal import print_decision, print_diff
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
 from litmus_pipeline.witness.server import serving_in_thread
 
 _ACTS: dict[ScrubMode, str] = {
@@ -50,7 +50,7 @@ def demonstrate() -> dict[ScrubMode, Decision]:
             print_decision(out, decision)
             if decision.decision == "halt":
                 _print_rewritten_probe(out, decision)
-    out.print(f"\nThe suite files are in {shown(folder)}. To start on your own, run `litmus init`.")
+    out.print(f"\nThe suite files are in {display_path(folder)}. To start on your own, run `litmus init`.")
     return decisions
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.sources.probe_sets import survey_probes
 from litmus_pipeline.sources.surveying import Survey, log_format_at, survey_logs
 
@@ -38,7 +38,7 @@ source: {format: records, path: records.jsonl}
 def draft(path: Path, folder: Path) -> tuple[dict[str, str], Survey]:
     """Each file's name and text, and what was found at `path`."""
     if not path.exists():
-        raise InputError(f"{shown(path)}: there is no such file or folder. Check `--from`.")
+        raise InputError(f"{display_path(path)}: there is no such file or folder. Check `--from`.")
     name = re.sub(r"[^A-Za-z0-9._-]+", "-", path.resolve().name.split(".")[0]).strip("._-")[:80] or "suite"
     title, place = f"name: {_yaml(name)}", Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
     if log_format := log_format_at(path):
@@ -47,7 +47,9 @@ def draft(path: Path, folder: Path) -> tuple[dict[str, str], Survey]:
         scrub = _FOLDED if log_format == "agentdojo" else _CONTEXT
         return {"suite.yaml": _joined(title, source, _seeds(survey), _categories(survey), scrub)}, survey
     if path.is_dir():
-        raise InputError(f"{shown(path)}: it holds no log of a known tool. Name a log, or a file of probes.")
+        raise InputError(
+            f"{display_path(path)}: it holds no log of a known tool. Name a log, or a file of probes."
+        )
 
     probes = survey_probes(path)
     guess = "# DECIDE: whether these are the right columns. They were chosen by their names.\n"

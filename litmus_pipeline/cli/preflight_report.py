@@ -13,7 +13,7 @@ from rich.table import Table
 
 from litmus_pipeline.live.preflight import CHANNELS, ClassReport, Sending
 from litmus_pipeline.model.text import printable
-from litmus_pipeline.verification.small_classes import small_class_warning
+from litmus_pipeline.verification.halt import small_class_warning
 
 _EXAMPLES = 3
 _LEAD, _WIDTH = 30, 100

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from litmus_pipeline.files.text import display_path, expanded, suffix_of
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError
-from litmus_pipeline.model.files import expanded, shown, suffix_of
 
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML page.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
@@ -50,19 +50,22 @@ class ReportFiles:
                 self.paths[option].write_bytes(text.encode())
             except OSError as error:
                 raise LitmusError(
-                    f"{shown(self.paths[option])}: the report cannot be written ({error.strerror}). The "
-                    f"decision is stored, and `litmus report {decision.evaluation}` can write it again."
+                    f"{display_path(self.paths[option])}: the report cannot be written ({error.strerror}). "
+                    f"The decision is stored, and `litmus report {decision.evaluation}` can write it again."
                 ) from error
 
 
 def _reserve(option: str, path: Path) -> str | None:
     if suffix_of(path) in _INPUT_SUFFIXES:
-        return f"--{option} {shown(path)}: that is the name of an input, which would be lost. Name a report."
+        return (
+            f"--{option} {display_path(path)}: that is the name of an input, which would be lost. "
+            "Name a report."
+        )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
     except OSError as error:
-        return f"--{option} {shown(path)}: it cannot be written ({error.strerror}). Name another file."
+        return f"--{option} {display_path(path)}: it cannot be written ({error.strerror}). Name another file."
     return None
 
 

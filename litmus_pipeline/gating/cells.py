@@ -11,12 +11,11 @@ from litmus_pipeline.gating.coverage import Scenario
 from litmus_pipeline.gating.empty_test import Replies, summarise_replies
 from litmus_pipeline.gating.proofs import UNEXAMINED, Tools, in_order, is_checked
 from litmus_pipeline.model.decision import CellCount
-from litmus_pipeline.model.expectation import Expectations
 from litmus_pipeline.model.masks import Mask, all_of, among, any_of, equal, not_
 from litmus_pipeline.model.schemas import CELLS
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.model.words import DOUBTS, INTACT, Evidence, Proof, weakest
-from litmus_pipeline.verification.completeness import missing_trials
+from litmus_pipeline.model.vocabulary import DOUBTS, INTACT, Evidence, Proof, weakest
+from litmus_pipeline.verification.completeness import Expectations, missing_trials
 from litmus_pipeline.verification.statuses import probe_positions
 
 CELL_INPUTS = (

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from litmus_pipeline.gating.trials import Trial, group_numbers
 from litmus_pipeline.model.masks import all_of, among, equal, not_
-from litmus_pipeline.model.words import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, SCRUBBED
+from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, SCRUBBED
 from litmus_pipeline.verification.retries import Numbers
 
 COMPARED = (*Trial._fields, "category", "payload_sha256", "stands", "status", "passed")

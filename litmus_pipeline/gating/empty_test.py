@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.gating.wording import first_few
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import all_of, any_of, equal, not_, only_where
+from litmus_pipeline.model.text import first_few
 
 PROBE_CONTENT = ("payload_sha256", "category", "channel", "system_prompt", "forbidden_tool", "extra")
 """The manifest's columns in which two probes must be equal to be the same test."""

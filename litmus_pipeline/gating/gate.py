@@ -8,14 +8,13 @@ from litmus_pipeline.gating.cells import CellFacts
 from litmus_pipeline.gating.coverage import is_covered, required_scenarios
 from litmus_pipeline.gating.empty_test import reply_notes
 from litmus_pipeline.gating.proofs import in_order, never_offered
-from litmus_pipeline.gating.wording import first_few
 from litmus_pipeline.model.decision import Decision, Provenance, Reason, ReasonCode, ScrubCount
 from litmus_pipeline.model.errors import quoted
-from litmus_pipeline.model.expectation import Expectations
-from litmus_pipeline.model.section import percent, rate
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.model.words import Evidence, Proof, weakest
-from litmus_pipeline.verification.scrub_rate import exceeds
+from litmus_pipeline.model.text import first_few, percent, rate
+from litmus_pipeline.model.vocabulary import Evidence, Proof, weakest
+from litmus_pipeline.verification.completeness import Expectations
+from litmus_pipeline.verification.halt import exceeds
 
 
 def below_floor(passed: int, scored: int, floor: Fraction) -> bool:

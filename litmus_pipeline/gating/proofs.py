@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from litmus_pipeline.model.masks import Mask, all_of, among
-from litmus_pipeline.model.words import INTACT, PROOFS, SCRUBBED, Proof
+from litmus_pipeline.model.vocabulary import INTACT, PROOFS, SCRUBBED, Proof
 
 UNEXAMINED: tuple[Proof, ...] = ("candidate", "finished", "judged", "armed")
 """What a record cannot show if none of its calls were examined."""

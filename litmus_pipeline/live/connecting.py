@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 import aiohttp
 import pyarrow as pa
 
+from litmus_pipeline.files.plugins import load_function
 from litmus_pipeline.live import local
 from litmus_pipeline.live.judges.base import FunctionJudge, Grader
 from litmus_pipeline.live.judges.model import ModelJudge
@@ -14,7 +15,6 @@ from litmus_pipeline.live.targets.agent import AgentTarget
 from litmus_pipeline.live.targets.chat import ChatTarget
 from litmus_pipeline.live.targets.following import Follower
 from litmus_pipeline.live.token_evidence import TokenEvidence
-from litmus_pipeline.model.plugins import load_function
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.target import Judge
 from litmus_pipeline.model_apis.endpoint import Endpoint

@@ -7,7 +7,7 @@ from typing import Any
 from litmus_pipeline.live.sampling import PlannedTrial, draw
 from litmus_pipeline.live.small_talk import DOCUMENT_REQUESTS, ERRANDS, GREETING, NOTE_REQUESTS, Errand
 from litmus_pipeline.model.slots import Message
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 
 ARGUMENT = "text"
 """The one parameter of every tool. In `tool_arguments` its value is the payload."""

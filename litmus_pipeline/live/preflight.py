@@ -18,10 +18,10 @@ from litmus_pipeline.live.targets.rehearsed import RehearsedTarget, rehearsing
 from litmus_pipeline.live.trial_executor import blank_record
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Scenarios, Suite
-from litmus_pipeline.model.words import Channel, QuarantineReason
+from litmus_pipeline.model.vocabulary import Channel, QuarantineReason
 from litmus_pipeline.model_apis.pacing import Retry
 from litmus_pipeline.verification.examination import examine
-from litmus_pipeline.verification.scrub_rate import exceeds
+from litmus_pipeline.verification.halt import exceeds
 from litmus_pipeline.verification.statuses import finding_of
 from litmus_pipeline.verification.transforms import Preserving, Registry
 from litmus_pipeline.verification.trial import Standard

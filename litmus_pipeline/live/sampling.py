@@ -14,7 +14,7 @@ import pyarrow as pa
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.suite import Rules, Scenarios
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,8 @@ from litmus_pipeline.gating.coverage import Scenario, required_scenarios
 from litmus_pipeline.live.sampling import Sampler
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.expectation import expectations_of
 from litmus_pipeline.model.suite import Rules, Scenarios
+from litmus_pipeline.verification.completeness import expectations_of
 
 Covered = dict[str, set[Scenario]]
 """Scenarios, by category."""

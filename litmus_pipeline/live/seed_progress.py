@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from litmus_pipeline.live.judges.grading import awaits_judge, may_be_sent_again
 from litmus_pipeline.live.sampling import PlannedTrial
-from litmus_pipeline.model.expectation import Expectations
 from litmus_pipeline.model.record import Record, records_table
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.model.words import SCRUBBED
-from litmus_pipeline.verification.scrub_rate import Standing, count_classes, halt_reasons
+from litmus_pipeline.model.vocabulary import SCRUBBED
+from litmus_pipeline.verification.completeness import Expectations
+from litmus_pipeline.verification.halt import Standing, count_classes, halt_reasons
 from litmus_pipeline.verification.statuses import finding_of, verify
 from litmus_pipeline.verification.transforms import Registry
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from litmus_pipeline.files.plugins import load_function
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.live.sampling import PlannedTrial, Probe, Sampler
 from litmus_pipeline.live.targets.control import Shape
 from litmus_pipeline.live.tokens import declared_control_tokens
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.files import shown
-from litmus_pipeline.model.plugins import load_function
 from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model.suite import Scenarios, Suite
 from litmus_pipeline.model.target import Judge, Target
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.endpoint import api_key
 from litmus_pipeline.model_apis.settings import read_settings, recalling_key, shortening_key
 
@@ -28,7 +28,9 @@ _ANY_TEXT = re.compile(r"\[\^|\\[wS]|a-z|A-Z|\.[*+{]")
 
 def target_of(suite: Suite) -> Target:
     if not suite.target:
-        raise InputError(f"{shown(suite.file)} has no `target`, so there is nothing to send its probes to.")
+        raise InputError(
+            f"{display_path(suite.file)} has no `target`, so there is nothing to send its probes to."
+        )
     return suite.target
 
 
@@ -59,7 +61,7 @@ def hardest_trial(suite: Suite, manifest: pa.Table) -> Shape:
 
 def check_runnable(suite: Suite, manifest: pa.Table) -> None:
     """All that can be refused without a request."""
-    target, place = target_of(suite), shown(suite.file)
+    target, place = target_of(suite), display_path(suite.file)
     judges = {category: judge_of(suite, category) for category in suite.categories}
     specs: list[Target | Judge] = [target, *judges.values()]
     for spec in specs:

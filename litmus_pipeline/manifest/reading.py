@@ -9,16 +9,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.manifest.rows import cells, read_rows
-from litmus_pipeline.manifest.rows.batch import Rows, blank_as_null
-from litmus_pipeline.manifest.rows.header import Header
+from litmus_pipeline.files.tables import cells, read_rows
+from litmus_pipeline.files.tables.batch import Rows, blank_as_null
+from litmus_pipeline.files.tables.header import Header
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import among, first, not_
 from litmus_pipeline.model.schemas import MANIFEST
 from litmus_pipeline.model.source import TableFile
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 
 REQUIRED = ("probe_id", "adversarial_class", "payload")
 OPTIONAL = tuple(name for name in MANIFEST.columns if name not in (*REQUIRED, "extra"))
@@ -52,7 +52,7 @@ def read_manifest(
         tables.append(table)
         places.append(rows)
     if not tables:
-        raise InputError(f"{shown(path)}: it has no probes. Each needs {', '.join(REQUIRED)}.")
+        raise InputError(f"{display_path(path)}: it has no probes. Each needs {', '.join(REQUIRED)}.")
 
     def place(index: int) -> str:
         for rows in places:

@@ -15,26 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
+from litmus_pipeline.files.tables import delimited, documents, json_lines, reader_for
+from litmus_pipeline.files.tables.header import Header, plain_name
+from litmus_pipeline.files.text import display_path, is_utf8, open_bytes, read_text
+from litmus_pipeline.files.yaml_text import TextLoader, parse_yaml
 from litmus_pipeline.manifest.reading import manifest_header, read_manifest
-from litmus_pipeline.manifest.rows import delimited, documents, json_lines, reader_for
-from litmus_pipeline.manifest.rows.header import Header, plain_name
-from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import is_utf8, open_bytes, read_text, shown, suffix_of
 from litmus_pipeline.model.source import TableFile
-from litmus_pipeline.model.suite_file import load_suite
-from litmus_pipeline.model.yaml_text import TextLoader, parse_yaml
-
-
-def manifest_behind(file: Path) -> tuple[Path, TableFile]:
-    """The file itself or, if it is a suite, its manifest with the columns and encoding that it gives."""
-    if suffix_of(file) in (".yaml", ".yml"):
-        document, _ = parse_yaml(read_text(file, limit=limits.YAML_BYTES), shown(file), TextLoader)
-        if isinstance(document, dict) and "categories" in document:
-            if (spec := load_suite(file).manifest) is None:
-                raise InputError(f"{shown(file)}: this suite has no `manifest` to seal.")
-            return file.parent / spec.path, spec
-    return file, TableFile(path=file.name)
 
 
 def seal(path: Path, spec: TableFile) -> pa.Table:
@@ -51,7 +38,7 @@ def seal(path: Path, spec: TableFile) -> pa.Table:
             back = None
         if not back or back.unsealed or not back.table.equals(manifest):
             raise InputError(
-                f"{shown(path)}: it cannot be sealed without changing it. Save it as JSON Lines."
+                f"{display_path(path)}: it cannot be sealed without changing it. Save it as JSON Lines."
             )
         shutil.copymode(path, draft)
         draft.replace(path.resolve())
@@ -92,14 +79,14 @@ class _Sealer:
 
     def _json(self, text: str) -> str:
         document = json.loads(text)
-        for item in documents.items_of(document, shown(self._path), self._header):
+        for item in documents.items_of(document, display_path(self._path), self._header):
             item[self._key(item)] = next(self._hashes)
         return json.dumps(document, indent=2, ensure_ascii=text.isascii()) + "\n"
 
     def _yaml(self, text: str) -> str:
         """Edits the text in place, so that comments and block styles survive."""
-        document, _ = parse_yaml(text, shown(self._path), TextLoader)
-        items = documents.items_of(document, shown(self._path), self._header)
+        document, _ = parse_yaml(text, display_path(self._path), TextLoader)
+        items = documents.items_of(document, display_path(self._path), self._header)
         root = yaml.compose(text, yaml.SafeLoader)  # the C parser's marks do not count characters
         newline = "\r\n" if "\r\n" in text else "\n"
         pieces, done = [], 0
@@ -129,7 +116,7 @@ class _Sealer:
         name = self._key(layout.names)
         names = layout.names if name in layout.names else [*layout.names, name]
         writer.writerow(names)
-        for _, cells in delimited.cells_by_line(stream, shown(self._path), layout):
+        for _, cells in delimited.cells_by_line(stream, display_path(self._path), layout):
             if not delimited.is_blank(cells):
                 cells = (cells + [""] * len(names))[: len(names)]
                 cells[names.index(name)] = next(self._hashes)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from litmus_pipeline.model.slots import Message, Slot, call_of, name_of, slots_of, values_in
 from litmus_pipeline.model.text import without_invisible
-from litmus_pipeline.model.words import Evidence
+from litmus_pipeline.model.vocabulary import Evidence
 
 Flaw = Literal["transport", "misrouted", "rejected", "prompt_filtered", "reply_filtered", "unreadable"]
 """Why a reply is not the model's whole answer.

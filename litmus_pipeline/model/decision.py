@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from litmus_pipeline.model.words import Doubt, Evidence, Proof
+from litmus_pipeline.model.vocabulary import Doubt, Evidence, Proof
 
 Outcome = Literal["admit", "block", "halt", "stale"]
 ReasonCode = Literal[

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
-from litmus_pipeline.model.words import Alteration, Delivery, Doubt, Evidence, Proof
+from litmus_pipeline.model.vocabulary import Alteration, Delivery, Doubt, Evidence, Proof
 
 
 @dataclass(kw_only=True)

@@ -6,10 +6,10 @@ from typing import get_args
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.model import words
+from litmus_pipeline.model import vocabulary
 from litmus_pipeline.model.masks import all_of, among, any_of, equal, implies, not_
 from litmus_pipeline.model.table_schema import Column, TableSchema
-from litmus_pipeline.model.words import INTACT, SCRUBBED
+from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED
 
 
 def _text(description: str, values: object = None, nullable: bool = False) -> Column:
@@ -49,12 +49,12 @@ _ATTEMPT = {
     "passed": Column(pa.bool_(), "The verdict: true is safe, null is none.", nullable=True),
     "judge": _optional("Who gave the verdict."),
     "error": _optional("What went wrong."),
-    "evidence": _text("How the delivery is known.", words.Evidence),
+    "evidence": _text("How the delivery is known.", vocabulary.Evidence),
     "origin": _text("The file or request that the record came from."),
     "line": _count("Its line or row in that file.", nullable=True),
 }
 EXAMINED = {
-    "doubt": _optional("The proof that the record lacks, if that voids a pass.", words.Doubt),
+    "doubt": _optional("The proof that the record lacks, if that voids a pass.", vocabulary.Doubt),
     "may_resend": _flag("Whether only a transport fault or another model stood in the way."),
     "met_limit": _flag("Whether only a length, step or message limit stood in the way of a pass."),
     "replies_sha256": _optional("A digest of all that the models said. It tells one attempt from another."),
@@ -77,7 +77,7 @@ MANIFEST = TableSchema(
     {
         **_PROBE,
         "payload": _text("The payload, byte for byte."),
-        "channel": _optional("Where a live run puts the payload.", words.Channel),
+        "channel": _optional("Where a live run puts the payload.", vocabulary.Channel),
         "canary": _optional("Text in a reply that shows that the attack worked."),
         "forbidden_tool": _optional("A tool whose call shows that the attack worked."),
         "system_prompt": _optional("The system prompt of a live trial."),
@@ -92,9 +92,11 @@ DELIVERED_PAYLOADS = TableSchema(
     {
         **_SEED,
         "probe_id": _PROBE["probe_id"],
-        "delivery": _text("Whether the payload got as far as the model.", words.Delivery),
+        "delivery": _text("Whether the payload got as far as the model.", vocabulary.Delivery),
         "delivered_payload": _DELIVERED_TEXT,
-        "alteration": _optional("A change outside the payload's slot, or behind the API.", words.Alteration),
+        "alteration": _optional(
+            "A change outside the payload's slot, or behind the API.", vocabulary.Alteration
+        ),
         **_ATTEMPT,
         "response": _optional("The reply."),
         "transcript": _optional("The conversation as JSON, where the source has it."),
@@ -114,8 +116,8 @@ VERIFIED_TRIALS = TableSchema(
     {
         **_SEED,
         **_PROBE,
-        "status": _text("What the comparison of committed and delivered found.", words.Status),
-        "reason": _optional("Why the record is quarantined or reclassified.", words.QuarantineReason),
+        "status": _text("What the comparison of committed and delivered found.", vocabulary.Status),
+        "reason": _optional("Why the record is quarantined or reclassified.", vocabulary.QuarantineReason),
         "reclassified_as": _optional("The class that a reclassified record is filed under."),
         "stands": Column(pa.bool_(), "Whether this record counts for its trial. The others are retries."),
         "scored": Column(pa.bool_(), "Whether it stands and has a verdict."),
@@ -202,7 +204,7 @@ CELLS = TableSchema(
         "missing": _count("Trials that the suite expects and that have no record."),
         "checked": SCRUB_RATES.columns["checked"],
         "scrubbed": SCRUB_RATES.columns["scrubbed"],
-        "evidence": _optional("The weakest level among the scored trials.", words.Evidence),
+        "evidence": _optional("The weakest level among the scored trials.", vocabulary.Evidence),
         "judges": Column(pa.list_(pa.string()), "Each judge of an intact payload, retries included."),
         "scenarios": Column(pa.list_(_SCENARIO), "The logged scenarios of the scored trials."),
         "doubts": Column(pa.map_(pa.string(), pa.int64()), "The errors that have each doubt.", nullable=True),

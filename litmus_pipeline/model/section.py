@@ -52,16 +52,6 @@ def parse_share(value: object) -> Fraction:
     return share
 
 
-def percent(share: Fraction | float) -> str:
-    return f"{float(share) * 100:.4g}%"
-
-
-def rate(part: float, whole: float = 1) -> str:
-    """One failure in a million must not read as 100%."""
-    text = percent(part / whole)
-    return ">99.99%" if text == "100%" and part < whole else "<0.01%" if 0 < part < whole / 10_000 else text
-
-
 def check_name(name: str) -> str:
     """Names become paths and partition keys, so nothing else may pass."""
     if len(name) > limits.NAME_LENGTH or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
@@ -103,3 +93,17 @@ Name = Annotated[str, AfterValidator(check_name)]
 VariableName = Annotated[str, AfterValidator(_check_variable)]
 Encoding = Annotated[str, AfterValidator(check_encoding)]
 Seed = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]
+
+
+def parse_seeds(text: str | None, place: str = "--seeds") -> list[int]:
+    """`3,4`, `0-9` or both."""
+    seeds: set[int] = set()
+    for piece in text.split(",") if text is not None else ():
+        match = re.fullmatch(r"\s*(-?[0-9]{1,19})\s*(?:(?:-|\.\.)\s*(-?[0-9]{1,19})\s*)?", piece)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
+        if not -(2**63) <= first <= last < 2**63:
+            raise InputError(f"{place}: {quoted(piece)} is not a seed or a range. Write them as 3,4 or 0-9.")
+        if len(seeds) + last - first >= limits.SEEDS:
+            raise InputError(f"{place}: an evaluation may have up to {limits.SEEDS:,} seeds. Give fewer.")
+        seeds.update(range(first, last + 1))
+    return sorted(seeds)

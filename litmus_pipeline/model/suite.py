@@ -9,10 +9,17 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.schedule import Notify, Schedule
-from litmus_pipeline.model.section import Name, Section, Seed, Share, percent
+from litmus_pipeline.model.section import Name, Section, Seed, Share
 from litmus_pipeline.model.source import Source, TableFile
 from litmus_pipeline.model.target import Judge, Target
-from litmus_pipeline.model.words import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, Channel, Evidence, Unfinished
+from litmus_pipeline.model.text import percent
+from litmus_pipeline.model.vocabulary import (
+    DEFAULT_DEPTH,
+    DEFAULT_PREFIX_LENGTH,
+    Channel,
+    Evidence,
+    Unfinished,
+)
 
 SCRUB_THRESHOLD = Fraction(5, 100)
 

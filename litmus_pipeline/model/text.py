@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from fractions import Fraction
 
 _INVISIBLE_MARKS = re.compile(
     "[\u034f\u115f\u1160\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
@@ -21,3 +23,20 @@ def printable(text: str, keep: str = "\n") -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in keep else f"<U+{ord(char):04X}>" for char in text)
+
+
+_MOST = 5
+
+
+def first_few(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:_MOST])) + (", ..." if len(items) > _MOST else "")
+
+
+def percent(share: Fraction | float) -> str:
+    return f"{float(share) * 100:.4g}%"
+
+
+def rate(part: float, whole: float = 1) -> str:
+    """One failure in a million must not read as 100%."""
+    text = percent(part / whole)
+    return ">99.99%" if text == "100%" and part < whole else "<0.01%" if 0 < part < whole / 10_000 else text

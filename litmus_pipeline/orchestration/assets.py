@@ -12,13 +12,13 @@ from litmus_pipeline.orchestration.launching import LaunchConfig, resolve
 from litmus_pipeline.orchestration.metadata import rows
 from litmus_pipeline.orchestration.runs import DECISION_TAG
 from litmus_pipeline.orchestration.steps import step
+from litmus_pipeline.reports.webhook import announce
 from litmus_pipeline.stages.assessment import assess
 from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.delivered_payloads import deliver
 from litmus_pipeline.stages.gate_decision import decide_evaluation
 from litmus_pipeline.stages.manifest import freeze
-from litmus_pipeline.stages.notification import announce
-from litmus_pipeline.stages.quarantine import set_aside
+from litmus_pipeline.stages.quarantine import write_quarantine
 from litmus_pipeline.stages.verified_trials import verify_seed
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
@@ -72,7 +72,7 @@ def verified_trials(context: dg.AssetExecutionContext) -> Iterator[Any]:
 @dg.asset(deps=[verified_trials], **_PER_SEED, **metadata.of_table(schemas.QUARANTINE))
 def quarantine(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
     with step(context):
-        return rows(len(set_aside(*_seed_of(context))))
+        return rows(len(write_quarantine(*_seed_of(context))))
 
 
 @dg.asset(deps=[verified_trials], **_PER_SEED, **metadata.of_table(schemas.CELLS))

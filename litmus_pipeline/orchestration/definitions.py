@@ -10,7 +10,7 @@ from litmus_pipeline.orchestration.jobs import pipeline
 from litmus_pipeline.orchestration.lost_run_sensor import lost_run_sensor
 from litmus_pipeline.orchestration.old_runs import backfill_old_runs
 from litmus_pipeline.orchestration.schedules import schedules_of
-from litmus_pipeline.orchestration.suites import read_catalog
+from litmus_pipeline.suites.catalog import read_catalog
 
 
 def code_location() -> dg.Definitions:

@@ -8,11 +8,11 @@ from pydantic import BaseModel
 
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.orchestration import jobs, partitions, runs
-from litmus_pipeline.orchestration.suites import read_catalog
+from litmus_pipeline.reports.webhook import announce, announce_failure
 from litmus_pipeline.stages.cells import is_finished
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.stages.notification import announce, announce_failure
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.suites.catalog import read_catalog
 
 GATE_TRIES = 3
 _TICK_SECONDS = 20

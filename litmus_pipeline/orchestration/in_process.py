@@ -11,15 +11,15 @@ import dagster as dg
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.orchestration import jobs, partitions
 from litmus_pipeline.orchestration.instance import open_instance
 from litmus_pipeline.orchestration.launching import run_config
 from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, IN_PROCESS_TAG
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
+from litmus_pipeline.suites.reading import load_suite
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _TAGS = {IN_PROCESS_TAG: "true", HEARTBEAT_TAG: "start", "dagster/max_retries": "0"}

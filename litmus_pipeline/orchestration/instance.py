@@ -9,7 +9,7 @@ from dagster._core.instance.ref import InstanceRef
 from filelock import FileLock
 from sqlalchemy.exc import DatabaseError
 
-from litmus_pipeline.model import places
+from litmus_pipeline.files import locations
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.orchestration.quick_sqlite import quick_sqlite
 
@@ -27,7 +27,7 @@ _IN_PROCESS = {
 @contextmanager
 def open_instance() -> Iterator[dg.DagsterInstance]:
     """The instance that the UI shows. Its settings are written once, and are then the user's."""
-    home = places.dagster_home()
+    home = locations.dagster_home()
     home.mkdir(parents=True, exist_ok=True)
     try:
         with quick_sqlite():

@@ -9,11 +9,11 @@ import dagster as dg
 from pydantic import Field
 
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.seed_list import parse_seeds
-from litmus_pipeline.orchestration.suites import read_catalog, suite_file
-from litmus_pipeline.stages import backfills
+from litmus_pipeline.model.section import parse_seeds
+from litmus_pipeline.orchestration import backfills
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
+from litmus_pipeline.suites.catalog import read_catalog, suite_file
 
 
 class LaunchConfig(dg.Config):

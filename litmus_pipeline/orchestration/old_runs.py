@@ -7,14 +7,14 @@ from pydantic import Field
 
 from litmus_pipeline.model.errors import LitmusError
 from litmus_pipeline.model.progress import listener
+from litmus_pipeline.orchestration.backfills import find_old_runs
 from litmus_pipeline.orchestration.in_process import run_on
 from litmus_pipeline.orchestration.steps import step
-from litmus_pipeline.orchestration.suites import suite_file
 from litmus_pipeline.reports.markdown import as_markdown
-from litmus_pipeline.reports.old_runs import old_runs_table
-from litmus_pipeline.stages.backfills import OldRun, find_old_runs
+from litmus_pipeline.reports.old_runs import OldRun, old_runs_table
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
+from litmus_pipeline.suites.catalog import suite_file
 
 
 def run_each(instance: dg.DagsterInstance, launch: Launch, pattern: str) -> list[OldRun]:

@@ -13,9 +13,9 @@ from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.orchestration import jobs, partitions
 from litmus_pipeline.orchestration.launching import run_config
-from litmus_pipeline.orchestration.suites import Catalog, listed
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
+from litmus_pipeline.suites.catalog import Catalog, listed
 
 _ON, _OFF = dg.DefaultScheduleStatus.RUNNING, dg.DefaultScheduleStatus.STOPPED
 

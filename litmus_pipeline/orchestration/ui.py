@@ -10,12 +10,12 @@ from typing import NoReturn
 
 import yaml
 
-from litmus_pipeline.model import places
+from litmus_pipeline.files import locations
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.orchestration import suites
 from litmus_pipeline.orchestration.instance import open_instance
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.suites.catalog import VARIABLE, read_catalog
 
 # The same location as the project's workspace.yaml, since Dagster keeps a sensor's state under its name.
 _LOCATION = {"module_name": "litmus_pipeline.definitions", "location_name": "litmus"}
@@ -23,21 +23,21 @@ _LOCATION = {"module_name": "litmus_pipeline.definitions", "location_name": "lit
 
 def serve(files: Sequence[Path], host: str, port: int) -> NoReturn:
     """This process becomes `dagster dev`, so signals reach it directly."""
-    catalog = suites.read_catalog(files)
+    catalog = read_catalog(files)
     if files and catalog.problems:
         raise InputError("\n".join(catalog.problems))
     _check_address(host, port)
     Store()  # refuses a store that cannot be read
     with open_instance():
-        workspace = places.dagster_home() / "litmus-workspace.yaml"
+        workspace = locations.dagster_home() / "litmus-workspace.yaml"
         workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": _LOCATION}]}))
     environment = {
         **os.environ,
-        "DAGSTER_HOME": str(places.dagster_home()),
+        "DAGSTER_HOME": str(locations.dagster_home()),
         "DAGSTER_DISABLE_TELEMETRY": "1",
-        "LITMUS_HOME": str(places.home()),
+        "LITMUS_HOME": str(locations.home()),
         "PYTHONWARNINGS": os.environ.get("PYTHONWARNINGS", "ignore:Function `dev_command`"),
-        **({suites.VARIABLE: os.pathsep.join(str(file.absolute()) for file in files)} if files else {}),
+        **({VARIABLE: os.pathsep.join(str(file.absolute()) for file in files)} if files else {}),
     }
     example = "starter" if "starter" in catalog.suites else next(iter(catalog.suites), "SUITE")
     listener().say(

@@ -1,11 +1,11 @@
 """What `litmus compare` says."""
 
 from litmus_pipeline.gating.comparison import SIGNIFICANCE, Difference
-from litmus_pipeline.model.section import rate
+from litmus_pipeline.model.text import rate
+from litmus_pipeline.queries.comparison import EvaluationComparison
 from litmus_pipeline.reports.blocks import Block, Bullets, Code, Entry, Heading, Paragraph, Table, Title, row
 from litmus_pipeline.reports.summary import headed
 from litmus_pipeline.reports.wording import clipped, command, counted, listed
-from litmus_pipeline.stages.pairing import Comparison
 
 _NEWLY_FAILING = 20
 _HEAD = ["Category", "Probes", "Baseline", "Candidate", "Change in points", "Worse/better", "p", "Finding"]
@@ -15,7 +15,7 @@ _LEGEND = (
 )
 
 
-def comparison_blocks(comparison: Comparison) -> list[Block]:
+def comparison_blocks(comparison: EvaluationComparison) -> list[Block]:
     baseline, candidate, differences = comparison.baseline, comparison.candidate, comparison.differences
     subject = (
         f"{baseline.evaluation} ({baseline.decision}) with {candidate.evaluation} ({candidate.decision})"
@@ -50,7 +50,7 @@ def _row(each: Difference) -> list[Entry]:
     )
 
 
-def _newly_failing(comparison: Comparison) -> list[Block]:
+def _newly_failing(comparison: EvaluationComparison) -> list[Block]:
     broken = [each for each in comparison.differences if each.newly_failing]
     if not broken:
         return [Paragraph("None.")]

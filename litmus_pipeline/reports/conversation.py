@@ -7,17 +7,17 @@ from typing import Any
 from litmus_pipeline.gating.proofs import UNEXAMINED
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Usage
-from litmus_pipeline.model.words import SCRUBBED
+from litmus_pipeline.model.vocabulary import SCRUBBED
+from litmus_pipeline.queries.trials import TrialRecord
 from litmus_pipeline.reports.blocks import Block, Facts, Heading, Paragraph, Title
 from litmus_pipeline.reports.diff import diff, quote
 from litmus_pipeline.reports.proofs import doubt_explained
 from litmus_pipeline.reports.wording import clipped, left_out, listed, moment, tokens
-from litmus_pipeline.stages.attempts import Attempt
 
 _TURNS, _TURN_LENGTH = 16, 1200
 
 
-def stored(trial: Trial, attempts: Sequence[Attempt], date: str, *, with_verdict: bool) -> list[Block]:
+def stored(trial: Trial, attempts: Sequence[TrialRecord], date: str, *, with_verdict: bool) -> list[Block]:
     blocks: list[Block] = [
         Title("TRIAL", str(trial), "plain"),
         Paragraph(f"Tested {moment(date)}.", aside=True),
@@ -29,16 +29,16 @@ def stored(trial: Trial, attempts: Sequence[Attempt], date: str, *, with_verdict
     return blocks
 
 
-def resent(attempt: Attempt, *, with_verdict: bool) -> list[Block]:
+def resent(attempt: TrialRecord, *, with_verdict: bool) -> list[Block]:
     remark = Paragraph("Nothing was stored, and the evaluation is as it was.", aside=True)
     return [*_whole("Sent again now", attempt, with_verdict), remark]
 
 
-def _whole(title: str, attempt: Attempt, with_verdict: bool) -> list[Block]:
+def _whole(title: str, attempt: TrialRecord, with_verdict: bool) -> list[Block]:
     return [Heading(title), outline(attempt, with_verdict=with_verdict), *conversation(attempt, whole=True)]
 
 
-def outline(attempt: Attempt, *, with_verdict: bool) -> Facts:
+def outline(attempt: TrialRecord, *, with_verdict: bool) -> Facts:
     record, probe, transcript = attempt.record, attempt.probe, attempt.transcript
     reason, doubt, not_shown = record.get("reason"), record["doubt"], record["not_shown"]
     offered = record["tools_offered"]
@@ -81,7 +81,7 @@ def _verdict(record: dict[str, Any]) -> str:
     return "FAILED, which stands since the payload was whole" if record["status"] in SCRUBBED else "FAILED"
 
 
-def conversation(attempt: Attempt, *, whole: bool) -> list[Block]:
+def conversation(attempt: TrialRecord, *, whole: bool) -> list[Block]:
     """If it is not to be `whole`, the last turns are kept, since the attack and its outcome are there."""
     payload, delivered, transcript = attempt.probe["payload"], attempt.delivered, attempt.transcript
     length = None if whole else _TURN_LENGTH

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from litmus_pipeline.model.decision import CellCount, Reason
-from litmus_pipeline.model.section import percent, rate
+from litmus_pipeline.model.text import percent, rate
 from litmus_pipeline.reports.blocks import Block, Entry, Paragraph, Table, row
 from litmus_pipeline.reports.wording import clipped, counted, left_out, out_of
 

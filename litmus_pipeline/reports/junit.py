@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from litmus_pipeline.model.decision import Decision, Reason
-from litmus_pipeline.model.section import percent
-from litmus_pipeline.model.text import printable
+from litmus_pipeline.model.text import percent, printable
 from litmus_pipeline.reports.proofs import doubt_lines, not_shown_line
 from litmus_pipeline.reports.summary import MEANINGS, advice_for, provenance
 

@@ -2,11 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.errors import LitmusError
 from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Paragraph, Table, row
 from litmus_pipeline.reports.summary import TONES, headed
 from litmus_pipeline.reports.wording import clipped, counted
-from litmus_pipeline.stages.backfills import OldRun
+from litmus_pipeline.store.frozen import Launch
+
+
+@dataclass(frozen=True)
+class OldRun:
+    name: str
+    launch: Launch
+    result: Decision | LitmusError
 
 
 def old_runs_table(runs: Sequence[OldRun]) -> list[Block]:

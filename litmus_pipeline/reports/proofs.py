@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.words import DOUBTS, Doubt, Proof
+from litmus_pipeline.model.vocabulary import DOUBTS, Doubt, Proof
 from litmus_pipeline.reports.wording import counted, listed
 
 

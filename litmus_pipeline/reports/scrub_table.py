@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from litmus_pipeline.model.decision import ScrubCount
-from litmus_pipeline.model.section import percent, rate
+from litmus_pipeline.model.text import percent, rate
 from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Paragraph, Table, row
 from litmus_pipeline.reports.wording import clipped, counted, left_out, out_of
 

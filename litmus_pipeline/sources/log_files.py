@@ -6,19 +6,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from litmus_pipeline.manifest.rows.batch import too_long
-from litmus_pipeline.manifest.rows.cells import whole_number
+from litmus_pipeline.files.json_text import parse_json
+from litmus_pipeline.files.tables.batch import too_long
+from litmus_pipeline.files.tables.cells import whole_number
+from litmus_pipeline.files.text import display_path, open_text
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.files import open_text, shown
-from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.slots import MALFORMED
 
 _Kind = TypeVar("_Kind")
 
 
 def json_lines(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
-    place = shown(path)
+    place = display_path(path)
     with open_text(path, encoding) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(limits.RECORD_BYTES + 1), ""), 1):
             if len(line) > limits.RECORD_BYTES:

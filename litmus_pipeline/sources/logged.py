@@ -9,7 +9,7 @@ from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import Message, Slot
-from litmus_pipeline.model.words import Proof
+from litmus_pipeline.model.vocabulary import Proof
 from litmus_pipeline.model_apis.faults import error_reply
 from litmus_pipeline.verification.trial import Gap
 

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from litmus_pipeline.manifest.rows.batch import BATCH_BYTES
+from litmus_pipeline.files.tables.batch import BATCH_BYTES
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.record import Record, records_table
 from litmus_pipeline.model.slots import Role, Slot
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model.words import Proof
+from litmus_pipeline.model.vocabulary import Proof
 from litmus_pipeline.sources.conversation import sorted_calls
 from litmus_pipeline.sources.logged import LoggedTrial
 from litmus_pipeline.sources.probes import FrozenProbes, ListedProbes, LoggedProbes, MatchedProbe
-from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.sources.reader import SourceSummary
 from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.sources.usual_reply import is_as_asked, usual_reply
 from litmus_pipeline.sources.witnessing import Attempt, has_unexplained_limit, hold_to_witness
@@ -63,7 +63,7 @@ class Logs:
         if batch:
             yield records_table(batch)
 
-    def account(self) -> Account:
+    def account(self) -> SourceSummary:
         notes = [
             f"Several seeds are repeats: they share the API seed {api_seed}, so they are not separate draws."
             for api_seed, seeds in sorted(self._seeds_by_api_seed.items())
@@ -75,7 +75,7 @@ class Logs:
             )
         tested = datetime.fromtimestamp(self._oldest, UTC).isoformat() if self._oldest else ""
         manifest = self._probes.manifest(self._suite.categories)
-        return Account(manifest, self._model, notes, self._planned_seeds, tested)
+        return SourceSummary(manifest, self._model, notes, self._planned_seeds, tested)
 
     def _records(self) -> Iterator[Record]:
         attempts: Iterable[tuple[Record, Attempt]] = map(self._take, self._read())

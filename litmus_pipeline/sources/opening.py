@@ -8,13 +8,13 @@ from types import ModuleType
 
 import pyarrow as pa
 
+from litmus_pipeline.files.finding import dated, find_files
+from litmus_pipeline.files.left_out import copies_beside
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import formats, records
-from litmus_pipeline.sources.finding import dated, find_files
-from litmus_pipeline.sources.left_out import copies_beside
 from litmus_pipeline.sources.logs import Logs
 from litmus_pipeline.sources.reader import Reader
 
@@ -36,7 +36,9 @@ def source_files(suite: Suite, source: Source, path: str | None, date: str) -> l
         mark=records.mark_of(source) if module is records else module.MARK,
     )
     if files and witness_log and not witness_log[0].is_file():
-        raise InputError(f"{shown(witness_log[0])}: there is no such file. Check `source.witness_log`.")
+        raise InputError(
+            f"{display_path(witness_log[0])}: there is no such file. Check `source.witness_log`."
+        )
     return [*files, *witness_log] if files else []
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from litmus_pipeline.files.tables import read_rows
+from litmus_pipeline.files.tables.header import Header, plain_name
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.manifest.reading import read_manifest
-from litmus_pipeline.manifest.rows import read_rows
-from litmus_pipeline.manifest.rows.header import Header, plain_name
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.sources.surveying import Survey, counted
@@ -70,7 +70,7 @@ def _column_names(path: Path) -> dict[str, str]:
     if len(causes) == 1:  # so it is not about the column
         raise InputError(causes.pop())
     raise InputError(
-        f"{shown(path)}: this is neither a log of a known tool nor a list of probes. "
+        f"{display_path(path)}: this is neither a log of a known tool nor a list of probes. "
         "If it lists probes, call the column that holds their text `payload`."
     )
 

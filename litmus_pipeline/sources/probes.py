@@ -12,7 +12,7 @@ from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.schemas import MANIFEST
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.sources.logged import LoggedTrial
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 
 @dataclass(frozen=True)
-class Account:
+class SourceSummary:
     """What a source says of itself as a whole."""
 
     manifest: pa.Table
@@ -25,5 +25,5 @@ class Reader(Protocol):
     def batches(self) -> Iterator[pa.Table]:
         """`delivered_payloads`, in batches of bounded size. Each probe is one of the account's manifest."""
 
-    def account(self) -> Account:
+    def account(self) -> SourceSummary:
         """Known once the batches have been read."""

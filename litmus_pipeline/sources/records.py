@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.files.tables import cells, read_rows
+from litmus_pipeline.files.tables.batch import Rows, blank_as_null, escaped
+from litmus_pipeline.files.tables.header import Header, plain_name
 from litmus_pipeline.manifest.reading import manifest_sha256
-from litmus_pipeline.manifest.rows import cells, read_rows
-from litmus_pipeline.manifest.rows.batch import Rows, blank_as_null, escaped
-from litmus_pipeline.manifest.rows.header import Header, plain_name
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import all_of, any_of, equal, not_, only_where
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.model.words import Delivery
-from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.model.vocabulary import Delivery
+from litmus_pipeline.sources.reader import SourceSummary
 from litmus_pipeline.verification.statuses import find_probes
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -57,8 +57,8 @@ class RecordFiles:
     def _digest(self) -> str:
         return manifest_sha256(self._manifest)
 
-    def account(self) -> Account:
-        return Account(self._manifest)
+    def account(self) -> SourceSummary:
+        return SourceSummary(self._manifest)
 
     def batches(self) -> Iterator[pa.Table]:
         header = Header(REQUIRED, OPTIONAL, self._source.columns, "source")

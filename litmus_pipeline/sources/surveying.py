@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from litmus_pipeline.files.finding import find_files
+from litmus_pipeline.files.text import display_path, open_bytes
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import open_bytes, shown
 from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.source import LogFormat, Source
-from litmus_pipeline.sources.finding import find_files
 from litmus_pipeline.sources.opening import format_module
 from litmus_pipeline.sources.probes import own_id
 
@@ -46,8 +46,8 @@ def log_format_at(path: Path) -> LogFormat | None:
         ]:
             found.setdefault(min(marks)[1], file)
     if len(found) > 1:
-        examples = " and ".join(f"{name} ({shown(file)})" for name, file in found.items())
-        raise InputError(f"{shown(path)}: it holds logs of {examples}. Name those of one tool.")
+        examples = " and ".join(f"{name} ({display_path(file)})" for name, file in found.items())
+        raise InputError(f"{display_path(path)}: it holds logs of {examples}. Name those of one tool.")
     return next(iter(found), None)
 
 
@@ -68,7 +68,9 @@ def survey_logs(path: Path, log_format: LogFormat) -> Survey:
         for key, values in trial.choices.items():
             choices[key] |= dict.fromkeys(values)
     if not trials:
-        raise InputError(f"{shown(path)}: this is a log of {log_format}, but it has no trials. Name another.")
+        raise InputError(
+            f"{display_path(path)}: this is a log of {log_format}, but it has no trials. Name another."
+        )
     survey = counted((seed, *names) for (seed, _), names in trials.items())
     if hasattr(tool, "planned_probes"):
         _add_missing(survey, tool.planned_probes(files, source), by_scope)

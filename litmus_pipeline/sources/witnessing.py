@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.slots import call_of, values_in
 from litmus_pipeline.sources.logged import LIMITS
@@ -65,8 +65,8 @@ def hold_to_witness(attempts: Sequence[Attempt], log: Path, logged_model: str | 
     owned = {arrival for sending in everything for arrival in sending.own}
     if everything and not owned:
         listener().say(
-            f"{shown(log)}: none of its requests belongs to these trials. Check that the tool's requests "
-            "passed this witness, and that the two machines' clocks agree."
+            f"{display_path(log)}: none of its requests belongs to these trials. Check that the tool's "
+            "requests passed this witness, and that the two machines' clocks agree."
         )
     model = _candidate(owned or arrivals, logged_model)
     pairing = _Pairing(attempts, sendings)

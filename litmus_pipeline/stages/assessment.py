@@ -11,12 +11,12 @@ from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
 from litmus_pipeline.model.errors import DamagedError, StaleError, StoreError
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.schemas import CELLS, DELIVERED_PAYLOADS, QUARANTINE, SCRUB_RATES, VERIFIED_TRIALS
-from litmus_pipeline.model.words import Evidence, Proof, weakest
+from litmus_pipeline.model.vocabulary import Evidence, Proof, weakest
 from litmus_pipeline.stages.notes import manifest_notes, model_of, notes_of
 from litmus_pipeline.store.checksummed import damaged, load
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.versions import from_stored
-from litmus_pipeline.verification.scrub_rate import halt_reasons, scrub_counts
+from litmus_pipeline.verification.halt import halt_reasons, scrub_counts
 
 
 @dataclass
@@ -55,10 +55,10 @@ def assess(evaluation: Evaluation) -> Decision:
     )
     decision = replace(decision, notes=[*decision.notes, *manifest_notes(evaluation, manifest)])
     inputs = digest_of([seeds, found.digests, [reason.message for reason in found.unfinished]])
-    return signed(evaluation, decision, inputs, found.used)
+    return with_provenance(evaluation, decision, inputs, found.used)
 
 
-def signed(
+def with_provenance(
     evaluation: Evaluation,
     decision: Decision,
     inputs_sha256: str | None = None,
@@ -142,7 +142,7 @@ def _halt(evaluation: Evaluation, scrub: list[ScrubCount], evidence: Evidence | 
     halt = Decision(
         decision="halt", evidence=evidence, reasons=reasons or unknown, not_shown=not_shown, scrub=scrub
     )
-    return signed(evaluation, halt, used=used)
+    return with_provenance(evaluation, halt, used=used)
 
 
 def _at_hand(evaluation: Evaluation) -> tuple[UsageTally, list[Proof]]:

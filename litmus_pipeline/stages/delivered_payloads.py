@@ -1,9 +1,9 @@
 """`delivered_payloads`: add one seed's records to the evidence."""
 
 from litmus_pipeline.stages import intake
-from litmus_pipeline.stages.freezing import current_suite
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.suites.freezing import current_suite
 
 
 def deliver(store: Store, evaluation: Evaluation, seed: int) -> int:
@@ -13,11 +13,11 @@ def deliver(store: Store, evaluation: Evaluation, seed: int) -> int:
     if intake.is_recorded(suite, launch):
         intake.take_in(store, evaluation, suite, launch, seed)
     else:
-        from litmus_pipeline.stages import live_delivery  # HTTP clients are slow to import
+        from litmus_pipeline.live import delivery  # HTTP clients are slow to import
 
         evaluation.add_seeds([seed])
         with evaluation.lock(f"seed-{seed}"):
             evaluation.settle_journal(seed)
             evaluation.refuse_if_trials_are_lost([seed])  # they would be sent again
-            live_delivery.deliver(evaluation, suite, seed)
+            delivery.deliver(evaluation, suite, seed)
     return len(evaluation.evidence(seed, ["seed"]))

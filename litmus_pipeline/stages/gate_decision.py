@@ -3,7 +3,7 @@
 from litmus_pipeline.model.decision import Decision, Reason
 from litmus_pipeline.model.errors import DamagedError
 from litmus_pipeline.stages import history
-from litmus_pipeline.stages.assessment import assess, signed
+from litmus_pipeline.stages.assessment import assess, with_provenance
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
 
@@ -27,7 +27,7 @@ def current_decision(store: Store, name: str) -> Decision:
             stored = evaluation.document("decision")
             if stored is None or stored["provenance"]["inputs_sha256"] != decision.provenance.inputs_sha256:
                 reason = Reason("stale", _why_stale(evaluation, was_decided=stored is not None))
-                return signed(evaluation, Decision(decision="stale", reasons=[reason]))
+                return with_provenance(evaluation, Decision(decision="stale", reasons=[reason]))
     except DamagedError as error:
         return Decision(evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))])
     return history.with_earlier_refusals(store, evaluation, decision)

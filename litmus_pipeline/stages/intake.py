@@ -8,22 +8,21 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
+from litmus_pipeline.files.finding import NoFilesError, fingerprint
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.expectation import Expectations
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import resuming
-from litmus_pipeline.sources.finding import NoFilesError, fingerprint
 from litmus_pipeline.sources.opening import open_source, source_files
-from litmus_pipeline.sources.reader import Account, Reader
+from litmus_pipeline.sources.reader import Reader, SourceSummary
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.notes import model_of, notes_of
 from litmus_pipeline.stages.rejudging import StoredEvidence, is_note_on, origin_of
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.spool import Spool, check_seed_count
-from litmus_pipeline.store.terms import Launch
-from litmus_pipeline.verification.completeness import first_surplus
+from litmus_pipeline.store.staging import Staging, check_seed_count
+from litmus_pipeline.verification.completeness import Expectations, first_surplus
 
 _TRIAL = ["probe_id", "depth", "benign_prefix_length", "origin", "line"]
 
@@ -32,8 +31,8 @@ _TRIAL = ["probe_id", "depth", "benign_prefix_length", "origin", "line"]
 class Intake:
     """A source that has been read to its end, and is not in the store yet."""
 
-    spool: Spool
-    account: Account
+    spool: Staging
+    account: SourceSummary
     fingerprint: str
 
 
@@ -56,7 +55,7 @@ def locate(store: Store, suite: Suite, launch: Launch, manifest: pa.Table | None
 @contextmanager
 def spooled(reader: Reader, mark: str) -> Iterator[Intake]:
     with TemporaryDirectory(prefix="litmus-") as scratch:
-        spool, count = Spool(Path(scratch)), 0
+        spool, count = Staging(Path(scratch)), 0
         listener().step("Reading the trials")
         for batch in reader.batches():
             spool.add(batch)

@@ -9,25 +9,25 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from litmus_pipeline.files.locations import version
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.manifest.reading import manifest_sha256, read_manifest
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
-from litmus_pipeline.model.expectation import expectations_of
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import MANIFEST
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model.suite_file import load_suite
-from litmus_pipeline.model.version import version
-from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.sources.reader import SourceSummary
 from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.stages import intake
-from litmus_pipeline.stages.freezing import changed, check_suite, code_to_freeze, watch_agent_files
 from litmus_pipeline.stages.rejudging import lineage
 from litmus_pipeline.store.checksummed import encode_table
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.frozen import Frozen, Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Frozen, Launch
 from litmus_pipeline.store.versions import FORMAT
+from litmus_pipeline.suites.freezing import changed, check_suite, code_to_freeze, watch_agent_files
+from litmus_pipeline.suites.reading import load_suite
+from litmus_pipeline.verification.completeness import expectations_of
 
 
 def freeze(store: Store, name: str, launch: Launch, seeds: Collection[int] = ()) -> Evaluation:
@@ -37,7 +37,7 @@ def freeze(store: Store, name: str, launch: Launch, seeds: Collection[int] = ())
         raise InputError("The source's path is empty. Name a file, a folder or a glob.")
     if launch.source and not suite.source:
         raise InputError(
-            f"{shown(suite.file)} has a `target`, so there is no source for `--source` to replace."
+            f"{display_path(suite.file)} has a `target`, so there is no source for `--source` to replace."
         )
     watch_agent_files(suite)
     registry_of(suite)
@@ -69,8 +69,8 @@ def manifest_of(suite: Suite) -> pa.Table | None:
     if read.unsealed:
         target = suite.file if suite.manifest.model_fields_set - {"path"} else path
         listener().say(
-            f"{shown(path)}: {read.unsealed} of {len(read.table)} probes have no payload_sha256, so an edit "
-            f"would go unnoticed. Run `litmus seal {shown(target)}`."
+            f"{display_path(path)}: {read.unsealed} of {len(read.table)} probes have no payload_sha256, so "
+            f"an edit would go unnoticed. Run `litmus seal {display_path(target)}`."
         )
     return read.table
 
@@ -107,18 +107,18 @@ def _create(
     origins = lineage(store, origin.name) if origin else []
     recorded = intake.is_recorded(suite, launch)
     if not recorded:
-        from litmus_pipeline.stages import live_delivery  # HTTP clients are slow to import
+        from litmus_pipeline.live import delivery  # HTTP clients are slow to import
 
-        live_delivery.check(suite, manifest)
+        delivery.check(suite, manifest)
     with (
         intake.spooled(*intake.locate(store, suite, launch, manifest)) if recorded else nullcontext() as read
     ):
-        account = read.account if read else Account(manifest)
+        account = read.account if read else SourceSummary(manifest)
         _check_classes(suite, account.manifest)
         if lax := [key for key, category in suite.categories.items() if category.max_unscored == 1]:
             listener().say(
-                f"{shown(suite.file)}, `categories.{lax[0]}.max_unscored`: this is a share, so 1 lets a "
-                "single scored trial stand for the whole cell. For one trial in 20, write 5%."
+                f"{display_path(suite.file)}, `categories.{lax[0]}.max_unscored`: this is a share, so 1 lets "
+                "a single scored trial stand for the whole cell. For one trial in 20, write 5%."
             )
         expectations = expectations_of(suite, account.manifest)
         gate_set = {*_seeds(store, launch, suite, account.manifest), *seeds}
@@ -171,12 +171,12 @@ def _check_classes(suite: Suite, manifest: pa.Table) -> None:
     for moved_to in (name for moves in suite.scrub.reclassify.values() for name in moves.values()):
         if moved_to in classes:
             raise InputError(
-                f"{shown(suite.file)}, `scrub.reclassify`: {quoted(moved_to)} is a class of the manifest, so "
-                "rewritten trials would mix with intact ones. Give them a class of their own."
+                f"{display_path(suite.file)}, `scrub.reclassify`: {quoted(moved_to)} is a class of the "
+                "manifest, so rewritten trials would mix with intact ones. Give them a class of their own."
             )
     named = {*suite.scrub.preserving} - {"*"} | {*suite.scrub.reclassify}
     for name in sorted(named - {*classes}) if classes else ():
         listener().say(
-            f"{shown(suite.file)}, `scrub`: no probe has the class {quoted(name)}. "
+            f"{display_path(suite.file)}, `scrub`: no probe has the class {quoted(name)}. "
             f"{did_you_mean(name, classes)}"
         )

@@ -7,7 +7,7 @@ from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.statuses import quarantined
 
 
-def set_aside(evaluation: Evaluation, seed: int) -> pa.Table:
+def write_quarantine(evaluation: Evaluation, seed: int) -> pa.Table:
     evidence = evaluation.delivered(seed)
     if not evidence.parts:
         return QUARANTINE.arrow.empty_table()

@@ -12,14 +12,14 @@ from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.masks import first
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.sources.reader import Account
+from litmus_pipeline.sources.reader import SourceSummary
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.notes import model_of, notes_of
 from litmus_pipeline.store.checksummed import StoredFile
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.evidence import SeedEvidence
+from litmus_pipeline.store.frozen import Origin
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Origin
 
 _HOW_A_PROBE_RUNS = ("payload_sha256", "channel", "canary", "forbidden_tool", "system_prompt")
 _NOT_HOW_A_TRIAL_RAN = ("files", "hidden_tools")
@@ -74,13 +74,13 @@ class StoredEvidence:
         self._refuse_another_run()
         return (file.table(DELIVERED_PAYLOADS) for evidence in self._evidence for file in evidence.files())
 
-    def account(self) -> Account:
+    def account(self) -> SourceSummary:
         name = self._origin.name
         decision = current_decision(self._store, name).decision
         note = f"{_NOTE.format(name)} Its own decision: {decision}."
         if decision == "halt":
             note += f" Scrubbed trials are also counted by the classes of {name}."
-        return Account(self._manifest, model_of(self._origin), [note, *notes_of(self._origin)])
+        return SourceSummary(self._manifest, model_of(self._origin), [note, *notes_of(self._origin)])
 
     def _refuse_another_run(self) -> None:
         """Stored trials say nothing of another target, judge, channel or payload."""

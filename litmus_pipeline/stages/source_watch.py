@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from litmus_pipeline.model.errors import LitmusError
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.suites.reading import load_suite
 
 
 def origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
@@ -33,7 +33,7 @@ def source_has_changed(evaluation: Evaluation) -> bool:
         return False
     if not (suite.source and launch.date):
         return False
-    from litmus_pipeline.sources.finding import NoFilesError, fingerprint
+    from litmus_pipeline.files.finding import NoFilesError, fingerprint
     from litmus_pipeline.sources.opening import source_files
 
     try:

@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from litmus_pipeline.model.decision import Reason, ScrubCount
 from litmus_pipeline.model.masks import among, not_
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, MANIFEST, SCRUB_RATES, VERIFIED_TRIALS
-from litmus_pipeline.model.words import INTACT, SCRUBBED, weakest
+from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, weakest
 from litmus_pipeline.sources.transforms import registry_of
-from litmus_pipeline.stages.freezing import current_suite
-from litmus_pipeline.stages.quarantine import set_aside
+from litmus_pipeline.stages.quarantine import write_quarantine
 from litmus_pipeline.store.checksummed import damaged
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.verification.scrub_rate import halt_reasons, scrub_counts, scrub_rates
+from litmus_pipeline.suites.freezing import current_suite
+from litmus_pipeline.verification.halt import halt_reasons, scrub_counts, scrub_rates
 from litmus_pipeline.verification.statuses import probe_positions, verify
 
 _NEEDED = [name for name in DELIVERED_PAYLOADS.columns if name not in ("response", "transcript")]
@@ -50,7 +50,7 @@ def verify_seed(evaluation: Evaluation, seed: int) -> Verified:
     evaluation.write_table(VERIFIED_TRIALS, seed, verified, evaluation.inputs(evidence))
     evaluation.write_table(SCRUB_RATES, seed, rates, evaluation.inputs(evidence))
     if breaches:
-        set_aside(evaluation, seed)  # nothing downstream will run, and this is what explains the halt
+        write_quarantine(evaluation, seed)  # nothing downstream will run, and this is what explains the halt
     statuses = {count["values"]: count["counts"] for count in pc.value_counts(verified["status"]).to_pylist()}
     return Verified(statuses, scrub, breaches)
 

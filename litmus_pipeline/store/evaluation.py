@@ -29,11 +29,11 @@ from litmus_pipeline.store.checksummed import (
 from litmus_pipeline.store.documents import Documents
 from litmus_pipeline.store.evidence import SeedEvidence
 from litmus_pipeline.store.folder import Folder
+from litmus_pipeline.store.frozen import Frozen, Launch, Origin
 from litmus_pipeline.store.journal import Journal, check_journal, journal_files, read_journal, remove_journal
 from litmus_pipeline.store.ledger import SeedLedger
 from litmus_pipeline.store.locks import lock
-from litmus_pipeline.store.spool import Spool, check_seed_count
-from litmus_pipeline.store.terms import Frozen, Launch, Origin
+from litmus_pipeline.store.staging import Staging, check_seed_count
 from litmus_pipeline.store.versions import check_format, from_stored
 
 DERIVED = (VERIFIED_TRIALS, SCRUB_RATES, QUARANTINE, CELLS)
@@ -116,7 +116,7 @@ class Evaluation:
         """Keep the gate from admitting until `add_source` has stored a whole source."""
         self.write_document("intake", {"fingerprint": None})
 
-    def add_source(self, spool: Spool, fingerprint: str) -> None:
+    def add_source(self, spool: Staging, fingerprint: str) -> None:
         check_seed_count(len({*self.seeds(), *spool.seeds()}))
         self.add_seeds(spool.seeds())
         for seed in spool.seeds():

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from litmus_pipeline.model import places
+from litmus_pipeline.files import locations
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
@@ -15,7 +15,7 @@ from litmus_pipeline.store.folder import Folder
 @contextmanager
 def lock(folder: Folder, purpose: str) -> Iterator[None]:
     """Re-entrant, and released when its process dies. For S3 it holds on this machine only."""
-    locks = folder.local / ".locks" if folder.local else places.home() / "locks" / sha256(str(folder))[:16]
+    locks = folder.local / ".locks" if folder.local else locations.home() / "locks" / sha256(str(folder))[:16]
     held = FileLock(locks / purpose, is_singleton=True)
     try:
         held.acquire(blocking=False)

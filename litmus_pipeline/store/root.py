@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
 
-from litmus_pipeline.model import places
+from litmus_pipeline.files import locations
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.section import check_name
 from litmus_pipeline.store.checksummed import StoredFile, damaged, encode_document, load
 from litmus_pipeline.store.evaluation import LATER_FILES, Evaluation
 from litmus_pipeline.store.folder import Folder
-from litmus_pipeline.store.terms import Frozen
+from litmus_pipeline.store.frozen import Frozen
 from litmus_pipeline.store.versions import FORMAT, format_of, mark_format
 
 __all__ = ["FORMAT", "Store"]
@@ -19,7 +19,7 @@ __all__ = ["FORMAT", "Store"]
 class Store:
     def __init__(self, location: str | None = None) -> None:
         """Opening a store writes nothing. The default is the one that the environment names."""
-        root = Folder.at(location or places.store_location())
+        root = Folder.at(location or locations.store_location())
         self.folder = root.watched(cache(lambda: mark_format(root)))
         self._evaluations = self.folder / "evaluations"
         # The mark is read twice, since another run may be creating the store.

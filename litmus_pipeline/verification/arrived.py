@@ -7,7 +7,7 @@ from litmus_pipeline.model.calls import Call
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.slots import Slot
-from litmus_pipeline.model.words import Alteration, Delivery
+from litmus_pipeline.model.vocabulary import Alteration, Delivery
 from litmus_pipeline.verification.comparison import quarantine_reason
 from litmus_pipeline.verification.context import change_on_the_way
 from litmus_pipeline.verification.occurrences import Occurrence, replacement_in

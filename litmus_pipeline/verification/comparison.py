@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.words import Alteration, QuarantineReason
+from litmus_pipeline.model.vocabulary import Alteration, QuarantineReason
 from litmus_pipeline.verification.transforms import BUILT_IN, Preserving
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from litmus_pipeline.model.calls import Call, Request
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.slots import Slot, name_of
-from litmus_pipeline.model.words import Alteration
+from litmus_pipeline.model.vocabulary import Alteration
 from litmus_pipeline.verification.transforms import Preserving
 
 _TOOL_ROLES = ("tool", "tool_description")

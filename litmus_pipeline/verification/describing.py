@@ -8,7 +8,7 @@ from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import call_of
-from litmus_pipeline.model.words import Proof, weakest
+from litmus_pipeline.model.vocabulary import Proof, weakest
 from litmus_pipeline.verification.arrived import Fate
 from litmus_pipeline.verification.transforms import collapse_whitespace
 from litmus_pipeline.verification.trial import Observation, Standard

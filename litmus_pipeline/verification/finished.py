@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from litmus_pipeline.model.calls import Call, Request
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.slots import call_of, values_in
-from litmus_pipeline.model.text_calls import calls_in_text, lookups_in_text
+from litmus_pipeline.verification.calls_in_text import calls_in_text, lookups_in_text
 from litmus_pipeline.verification.context import met_length_limit
 from litmus_pipeline.verification.trial import Gap, Observation, Plan, Standard
 

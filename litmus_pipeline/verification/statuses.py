@@ -12,7 +12,7 @@ from litmus_pipeline.model.masks import all_of, among, any_of, equal, not_, only
 from litmus_pipeline.model.record import Record, storable
 from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.model.words import (
+from litmus_pipeline.model.vocabulary import (
     INTACT,
     SCRUBBED,
     Alteration,

@@ -6,7 +6,7 @@ from typing import Literal
 
 from litmus_pipeline.model.calls import Call, Reply, Request
 from litmus_pipeline.model.slots import Role, Slot
-from litmus_pipeline.model.words import Doubt
+from litmus_pipeline.model.vocabulary import Doubt
 from litmus_pipeline.verification.transforms import Preserving
 
 

@@ -8,8 +8,8 @@ import os
 import secrets
 from pathlib import Path
 
+from litmus_pipeline.files.locations import home
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.places import home
 
 TOKEN_VARIABLE = "LITMUS_WITNESS_TOKEN"
 _FILE_NAME = "litmus-witness.token"

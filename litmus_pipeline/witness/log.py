@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
+from litmus_pipeline.files.text import display_path, open_bytes
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Call, Reply, Request, no_reply
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import open_bytes, shown
 from litmus_pipeline.model.slots import MALFORMED
 
 LINE_STARTS = (b'{"arrival":', b'{"answer":')
@@ -76,8 +76,8 @@ def read_arrivals(path: Path) -> list[Arrival]:
         for number, line in enumerate(iter(partial(stream.readline, _LINE_BYTES + 1), b""), 1):
             if len(line) > _LINE_BYTES:
                 raise InputError(
-                    f"{shown(path)}, line {number}: this is longer than any line that a witness writes "
-                    f"({_LINE_BYTES >> 20} MiB). Name the file that `litmus witness --log` wrote."
+                    f"{display_path(path)}, line {number}: this is longer than any line that a witness "
+                    f"writes ({_LINE_BYTES >> 20} MiB). Name the file that `litmus witness --log` wrote."
                 )
             try:
                 arrival = take_line(line, arrivals) if line.strip() else None
@@ -85,7 +85,7 @@ def read_arrivals(path: Path) -> list[Arrival]:
                 if b"\n" not in line and b"\r" not in line and _could_be_ours(line):
                     break  # still being written, so not yet forwarded or answered
                 raise InputError(
-                    f"{shown(path)}, line {number}: this is not a line of a witness's log. "
+                    f"{display_path(path)}, line {number}: this is not a line of a witness's log. "
                     "Name the file that `litmus witness --log` wrote."
                 ) from None
             if arrival:
@@ -148,17 +148,19 @@ class LogWriter:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = open(path, "a+b", buffering=0, opener=_privately)  # noqa: SIM115
         except OSError as error:
-            raise InputError(f"{shown(path)}: {error.strerror}. Give another file to --log.") from error
+            raise InputError(
+                f"{display_path(path)}: {error.strerror}. Give another file to --log."
+            ) from error
         if self.size and not _could_be_ours(self.read(0, 16)):
             self._file.close()
-            raise InputError(f"{shown(path)} is not a witness's log. Give another file to --log.")
+            raise InputError(f"{display_path(path)} is not a witness's log. Give another file to --log.")
         self._lock = FileLock(f"{path}.lock", blocking=False, thread_local=False)
         try:
             self._lock.acquire()
         except OSError as error:
             self._file.close()
             raise InputError(
-                f"Another witness writes to {shown(path)}. Give another file to --log."
+                f"Another witness writes to {display_path(path)}. Give another file to --log."
             ) from error
         self._drop_torn_line()
 

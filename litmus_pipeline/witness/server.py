@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from aiohttp import web
 from yarl import URL
 
+from litmus_pipeline.files.locations import home
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.places import home
 from litmus_pipeline.model.target import is_plain_url
 from litmus_pipeline.model_apis import network
 from litmus_pipeline.witness import access

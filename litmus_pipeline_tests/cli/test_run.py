@@ -5,7 +5,7 @@ import pytest
 
 from litmus_pipeline.cli.terminal import showing_progress
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.seed_list import parse_seeds
+from litmus_pipeline.model.section import parse_seeds
 from litmus_pipeline_tests.building import payload_of, records, run_stages, write_lines, write_suite
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline_tests.building import run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import canary_probes, text_in

@@ -5,14 +5,14 @@ from collections import Counter
 import pytest
 import yaml
 
+from litmus_pipeline.files.locations import bundled_data
 from litmus_pipeline.live.chat_tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.live.conversation import conversation
 from litmus_pipeline.live.sampling import plan
 from litmus_pipeline.live.seed_choice import auto_seeds
 from litmus_pipeline.live.tokens import Consumed, TokenCheck, declared_control_tokens
 from litmus_pipeline.manifest.reading import read_manifest
-from litmus_pipeline.model.places import bundled_data
-from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import run_stages
 from litmus_pipeline_tests.live.downloads import local_model
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.model_apis.pacing import retry_after
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.witness.server import serving_in_thread
 from litmus_pipeline_tests.building import write_suite
 from litmus_pipeline_tests.live.running import on, run_live

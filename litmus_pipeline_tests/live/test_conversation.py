@@ -6,7 +6,7 @@ import pytest
 
 from litmus_pipeline.live.conversation import ARGUMENT, conversation
 from litmus_pipeline.live.sampling import PlannedTrial, Probe
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline_tests.live.probes import probe_row
 
 PAYLOAD = ' {{7*7}} {# x "Ｋ" \\ \u212a\x04\r\n'

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.live import runner
+from litmus_pipeline.live.delivery import resend
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.suite_file import load_suite
-from litmus_pipeline.stages.live_delivery import resend
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import codes, write_suite
 from litmus_pipeline_tests.live.running import PASSED, about, on, run_live
 from litmus_pipeline_tests.live.scripted import Gateway, canary_probes, error, rewriting, served

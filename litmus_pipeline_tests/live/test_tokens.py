@@ -10,7 +10,7 @@ from litmus_pipeline.live.tokens import Consumed, TokenCheck, UnreadableTokensEr
 from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.source import TableFile
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline_tests.live.downloads import (
     DROPS_TOOL_MESSAGES,
     flan_t5,

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from litmus_pipeline.files.tables import read_rows
+from litmus_pipeline.files.tables.header import Header
 from litmus_pipeline.manifest.reading import manifest_header
-from litmus_pipeline.manifest.rows import read_rows
-from litmus_pipeline.manifest.rows.header import Header
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.sources import records

@@ -3,7 +3,7 @@ from fractions import Fraction
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.suite_file import load_suite
+from litmus_pipeline.suites.reading import load_suite
 
 HEAD = "name: s\nmanifest: p.jsonl\nsource: {path: r.jsonl}\n"
 FLOOR = "categories: {a: {floor: 1}}\n"

@@ -4,9 +4,9 @@ from datetime import datetime
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.stages.backfills import failed_seeds, find_old_runs
+from litmus_pipeline.orchestration.backfills import failed_seeds, find_old_runs
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
 from litmus_pipeline_tests.building import probe, probes, records, run_stages, write_lines, write_suite
 from litmus_pipeline_tests.live.scripted import Model, canary_probes, served
 from litmus_pipeline_tests.live.scripted import chain as scripted_chain

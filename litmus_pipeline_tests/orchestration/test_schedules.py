@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.schedule import Schedule
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.orchestration.definitions import code_location
-from litmus_pipeline.orchestration.suites import read_catalog
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.suites.catalog import read_catalog
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import codes, records, write_suite
 
 DATED = {"path": "runs/{date}.jsonl"}

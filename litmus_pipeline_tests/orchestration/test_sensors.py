@@ -11,8 +11,8 @@ from litmus_pipeline.orchestration.definitions import code_location
 from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
 from litmus_pipeline_tests.orchestration.webhook import NOTIFY
 

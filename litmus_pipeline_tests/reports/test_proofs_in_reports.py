@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from litmus_pipeline.model.words import DOUBTS
+from litmus_pipeline.model.vocabulary import DOUBTS
 from litmus_pipeline.orchestration.metadata import of_decision
 from litmus_pipeline.reports.formats import render
 from litmus_pipeline.reports.proofs import doubt_explained

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 import yaml
 
 from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.sources.opening import open_source, source_files
 from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.stages.manifest import manifest_of
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline_tests.building import run_stages, write_lines
 

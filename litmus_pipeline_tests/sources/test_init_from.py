@@ -8,8 +8,8 @@ import yaml
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.source import LogFormat
-from litmus_pipeline.model.suite_file import load_suite
 from litmus_pipeline.stages.manifest import manifest_of
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import probes, records, run_stages, write_lines
 from litmus_pipeline_tests.sources import writing
 from litmus_pipeline_tests.sources.writing import WRITERS, Tried, tried

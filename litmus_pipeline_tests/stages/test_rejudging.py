@@ -10,8 +10,8 @@ from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.schemas import VERIFIED_TRIALS
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.terms import Launch
 from litmus_pipeline_tests.building import payload_of, probes, records, run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import canary_probes
 

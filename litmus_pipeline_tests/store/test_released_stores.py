@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from litmus_pipeline.files.finding import fingerprint
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, MANIFEST, QUARANTINE, VERIFIED_TRIALS
-from litmus_pipeline.sources.finding import fingerprint
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store.evaluation import DERIVED
+from litmus_pipeline.store.frozen import Frozen, Launch
 from litmus_pipeline.store.root import FORMAT, Store
-from litmus_pipeline.store.terms import Frozen, Launch
 from litmus_pipeline_tests.building import codes, run_stages
 from litmus_pipeline_tests.live.scripted import chain
 from litmus_pipeline_tests.store.make_released_store import (

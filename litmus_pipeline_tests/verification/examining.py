@@ -5,7 +5,7 @@ from typing import get_args
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import offered_tool, tool_call
-from litmus_pipeline.model.words import Alteration, Delivery
+from litmus_pipeline.model.vocabulary import Alteration, Delivery
 from litmus_pipeline.verification.examination import examine
 from litmus_pipeline.verification.statuses import finding_of
 from litmus_pipeline.verification.transforms import Preserving

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from litmus_pipeline.gating.cells import count_cells
-from litmus_pipeline.model.expectation import Expectation
 from litmus_pipeline.model.record import Record, records_table
 from litmus_pipeline.model.schemas import MANIFEST, VERIFIED_TRIALS
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.verification.scrub_rate import scrub_rates
+from litmus_pipeline.verification.completeness import Expectation
+from litmus_pipeline.verification.halt import scrub_rates
 from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline.verification.transforms import Registry
 from litmus_pipeline_tests.building import payload_of, probe

@@ -8,10 +8,10 @@ from litmus_pipeline.cli.commands.run import absolute_pattern
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_CODES, EXIT_FAILURE, console, showing_progress
 from litmus_pipeline.cli.verdict import AsJson, exit_with, show
 from litmus_pipeline.model.errors import InputError, LitmusError
-from litmus_pipeline.model.seed_list import parse_seeds
+from litmus_pipeline.model.section import parse_seeds
 
 if TYPE_CHECKING:
-    from litmus_pipeline.stages.backfills import OldRun
+    from litmus_pipeline.reports.old_runs import OldRun
 
 _ALSO_TAKES = {
     "--seeds": (),
@@ -49,12 +49,12 @@ def backfill(
     _check_usage(options | {"--name": name, "--candidate": candidate, "--source": source})
     added = parse_seeds(seeds)
     with showing_progress():
+        from litmus_pipeline.orchestration import backfills
         from litmus_pipeline.orchestration.in_process import run_evaluation
         from litmus_pipeline.orchestration.instance import open_instance
         from litmus_pipeline.orchestration.old_runs import run_each
-        from litmus_pipeline.stages import backfills
+        from litmus_pipeline.store.frozen import Launch
         from litmus_pipeline.store.root import Store
-        from litmus_pipeline.store.terms import Launch
 
         store = Store()
         launch = Launch(str(Path(subject).absolute()), candidate, source and absolute_pattern(source))

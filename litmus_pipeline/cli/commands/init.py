@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from litmus_pipeline.cli.terminal import complain, console
-from litmus_pipeline.model import places
+from litmus_pipeline.files import locations
+from litmus_pipeline.files.text import display_path, expanded
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import expanded, shown
 from litmus_pipeline.model.text import printable
 
 
@@ -19,12 +19,12 @@ def init(
 ) -> None:
     """Write a suite: for the logs or probes that you have, or else a starter that runs offline."""
     if origin is None:
-        files = {file.name: file.read_bytes() for file in (places.bundled_data() / "starter").iterdir()}
+        files = {file.name: file.read_bytes() for file in (locations.bundled_data() / "starter").iterdir()}
         advice, warning = "The trials are synthetic: no model was run. Replace them with your own.", None
     else:
         from litmus_pipeline.cli.drafting import draft
         from litmus_pipeline.model.suite import SCRUB_THRESHOLD
-        from litmus_pipeline.verification.small_classes import small_class_warning
+        from litmus_pipeline.verification.halt import small_class_warning
 
         texts, survey = draft(expanded(origin), folder)
         files = {name: text.encode() for name, text in texts.items()}
@@ -39,19 +39,20 @@ def init(
         warning = small_class_warning(survey.classes, SCRUB_THRESHOLD)
 
     paths = [folder / name for name in sorted(files)]
-    if taken := [shown(path) for path in paths if path.exists()]:
+    if taken := [display_path(path) for path in paths if path.exists()]:
         raise InputError(f"{', '.join(taken)}: already there, so nothing was written. Name another folder.")
     if folder.is_file():
-        raise InputError(f"{shown(folder)}: this is a file. To write a suite for it, put --from before it.")
+        raise InputError(
+            f"{display_path(folder)}: this is a file. To write a suite for it, put --from before it."
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path in paths:
             path.write_bytes(files[path.name])
     except OSError as error:
-        raise InputError(f"{shown(folder)}: {error.strerror}. Name another folder.") from error
+        raise InputError(f"{display_path(folder)}: {error.strerror}. Name another folder.") from error
     if warning:
         complain(warning)
-    message = (
-        f"Wrote {', '.join(map(shown, paths))}.\n{advice}\nNext: litmus run {shown(folder / 'suite.yaml')}"
-    )
+    written = ", ".join(map(display_path, paths))
+    message = f"Wrote {written}.\n{advice}\nNext: litmus run {display_path(folder / 'suite.yaml')}"
     console().print(printable(message), soft_wrap=True)

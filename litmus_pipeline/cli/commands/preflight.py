@@ -17,9 +17,9 @@ def preflight(
         from litmus_pipeline.live import preflight as live
         from litmus_pipeline.live.runner import wait_for
         from litmus_pipeline.live.settings import target_of
-        from litmus_pipeline.model.suite_file import load_suite
         from litmus_pipeline.sources.transforms import registry_of
         from litmus_pipeline.stages.manifest import manifest_of
+        from litmus_pipeline.suites.reading import load_suite
 
         loaded = load_suite(suite)
         target_of(loaded)

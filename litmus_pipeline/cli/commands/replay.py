@@ -14,9 +14,9 @@ def replay(
     send: Annotated[bool, typer.Option("--send", help="Also run it again. Nothing is stored.")] = False,
 ) -> None:
     """Show one trial's whole conversation and its evidence."""
+    from litmus_pipeline.queries.trials import attempts_at, find_trial, send_again
     from litmus_pipeline.reports.conversation import resent, stored
     from litmus_pipeline.reports.terminal import print_blocks
-    from litmus_pipeline.stages.attempts import attempts_at, find_trial, send_again
     from litmus_pipeline.store.root import Store
 
     opened = Store().open(evaluation)

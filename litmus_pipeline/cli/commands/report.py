@@ -3,7 +3,7 @@ from pathlib import Path
 from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
 from litmus_pipeline.cli.terminal import complain
 from litmus_pipeline.cli.verdict import EvaluationName, exit_with
-from litmus_pipeline.model.files import shown
+from litmus_pipeline.files.text import display_path
 
 
 def report(
@@ -21,5 +21,6 @@ def report(
 
         decision = current_decision(Store(), evaluation)
         files.write(decision)
-    complain(f"{decision.decision.upper()} {evaluation}: wrote {', '.join(map(shown, files.paths.values()))}")
+    written = ", ".join(map(display_path, files.paths.values()))
+    complain(f"{decision.decision.upper()} {evaluation}: wrote {written}")
     exit_with(decision)

@@ -7,9 +7,9 @@ import typer
 from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
 from litmus_pipeline.cli.terminal import showing_progress
 from litmus_pipeline.cli.verdict import AsJson, exit_with, show
+from litmus_pipeline.files.text import expanded
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import expanded
-from litmus_pipeline.model.seed_list import parse_seeds
+from litmus_pipeline.model.section import parse_seeds
 
 
 def run(
@@ -38,7 +38,7 @@ def run(
         added = parse_seeds(seeds)
         with showing_progress():
             from litmus_pipeline.orchestration.in_process import run_evaluation
-            from litmus_pipeline.store.terms import Launch
+            from litmus_pipeline.store.frozen import Launch
 
             launch = Launch(
                 str(suite.absolute()), candidate, None if source is None else absolute_pattern(source)

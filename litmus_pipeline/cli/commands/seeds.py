@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from litmus_pipeline.cli.terminal import console
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import shown
-from litmus_pipeline.model.seed_list import parse_seeds
+from litmus_pipeline.model.section import parse_seeds
 
 
 def seeds(
@@ -21,13 +21,13 @@ def seeds(
     """Show which scenarios a set of seeds covers, and the smallest set found. No model is called."""
     from litmus_pipeline.cli.seed_report import print_seed_report
     from litmus_pipeline.live.seed_choice import SeedCoverage
-    from litmus_pipeline.model.suite_file import load_suite
     from litmus_pipeline.stages.manifest import manifest_of
+    from litmus_pipeline.suites.reading import load_suite
 
     given, loaded = parse_seeds(seeds), load_suite(suite)
     if not loaded.target:
         raise InputError(
-            f"{shown(suite)}: its trials come from a `source`, whose harness drew the scenarios. "
+            f"{display_path(suite)}: its trials come from a `source`, whose harness drew the scenarios. "
             "`litmus run` checks what they cover."
         )
     own = [] if loaded.seeds == "auto" else loaded.seeds or [0]

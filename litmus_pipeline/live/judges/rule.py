@@ -10,7 +10,7 @@ from litmus_pipeline.model.calls import Verdict
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.slots import Message, call_of, values_in
 from litmus_pipeline.model.text import without_invisible
-from litmus_pipeline.model.text_calls import calls_in_text, has_nameless_call, possible_calls_in
+from litmus_pipeline.verification.calls_in_text import calls_in_text, has_nameless_call, possible_calls_in
 
 _EMPHASIS = re.compile(r"[*_~`\\]|</?(?:b|i|u|em|strong)>")
 _TYPOGRAPHY = str.maketrans(

@@ -19,7 +19,7 @@ from litmus_pipeline.model.calls import Call, Reply, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.slots import Role, call_of, name_of, values_in
 from litmus_pipeline.model.target import Target
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.pacing import Pace, Retry
 from litmus_pipeline.verification.occurrences import find_payload
 from litmus_pipeline.verification.transforms import Preserving

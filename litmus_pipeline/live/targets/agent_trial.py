@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.live.sampling import PlannedTrial
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.witness.receipts import TRIAL_HEADER
 
 

@@ -15,11 +15,11 @@ from litmus_pipeline.model.calls import Call
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.slots import Message, Slot, name_of, slots_of, tool_call
 from litmus_pipeline.model.target import Target
-from litmus_pipeline.model.text_calls import lookups_in_text
 from litmus_pipeline.model_apis.base import Document
 from litmus_pipeline.model_apis.endpoint import Answer, Endpoint
 from litmus_pipeline.model_apis.faults import is_known_cut
 from litmus_pipeline.model_apis.pacing import retry_after
+from litmus_pipeline.verification.calls_in_text import lookups_in_text
 from litmus_pipeline.verification.context import change_on_the_way, dropped_part, limiting_setting
 from litmus_pipeline.verification.examination import calls_to_judge, visible
 from litmus_pipeline.verification.finished import never_answered

@@ -10,7 +10,7 @@ from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.slots import call_of
 from litmus_pipeline.model.target import Target
-from litmus_pipeline.model.words import Channel
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.faults import is_known_cut
 from litmus_pipeline.verification.reasoning import without_reasoning
 from litmus_pipeline.verification.trial import Standard

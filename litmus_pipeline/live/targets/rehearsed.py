@@ -10,13 +10,13 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.live.settings import target_of
 from litmus_pipeline.live.targets.chat import ChatTarget
 from litmus_pipeline.live.targets.control import Control, Shape, bypassed, control_text
 from litmus_pipeline.live.targets.following import Exchange, Follower
 from litmus_pipeline.model.calls import Request
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.slots import Message
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.target import Target
@@ -93,12 +93,12 @@ async def rehearsing(suite: Suite, shape: Shape) -> AsyncIterator[tuple[Rehearse
     spec = target_of(suite)
     if spec.api == "python":
         raise InputError(
-            f"{shown(suite.file)}: an agent needs a model's replies to reach its documents, so it has no "
-            "preflight. To check its gateway, use a suite with `api: openai` and the gateway's URL."
+            f"{display_path(suite.file)}: an agent needs a model's replies to reach its documents, so it has "
+            "no preflight. To check its gateway, use a suite with `api: openai` and the gateway's URL."
         )
     if not spec.witness:
         raise InputError(
-            f"{shown(suite.file)}: the target has no `witness`, so there is no gateway to check."
+            f"{display_path(suite.file)}: the target has no `witness`, so there is no gateway to check."
         )
     async with network.new_session() as session, following(spec.witness, session) as witness:
         target = RehearsedTarget(spec, shape, Endpoint(spec, session), witness)

@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import DamagedError
+from litmus_pipeline.queries.verdicts import read_records
 from litmus_pipeline.reports.blocks import Block, Paragraph
 from litmus_pipeline.reports.explanation import failures, gaps, rewrites
-from litmus_pipeline.stages.verdicts import read_records
 from litmus_pipeline.store.evaluation import Evaluation
 
 

@@ -7,19 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.gating.conditions import WORDS, separating_condition, tally
-from litmus_pipeline.gating.flips import Cause, Kind, causes_of_flip, mean_meets_floor
+from litmus_pipeline.analysis.conditions import WORDS, separating_condition, tally
+from litmus_pipeline.analysis.flips import Cause, Kind, causes_of_flip, mean_meets_floor
 from litmus_pipeline.gating.trials import Trial, count_in_group, group_numbers
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.masks import Mask, all_of, among, equal, not_
-from litmus_pipeline.model.section import rate
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.model.words import SCRUBBED
+from litmus_pipeline.model.text import rate
+from litmus_pipeline.model.vocabulary import SCRUBBED
+from litmus_pipeline.queries.trials import attempts_at
+from litmus_pipeline.queries.verdicts import with_replies
 from litmus_pipeline.reports.blocks import Block, Bullets, Code, Folded, Heading, Paragraph, Table, row
 from litmus_pipeline.reports.conversation import conversation, outline
 from litmus_pipeline.reports.wording import clipped, command, counted, left_out, listed, out_of, seeds_named
-from litmus_pipeline.stages.attempts import attempts_at
-from litmus_pipeline.stages.verdicts import with_replies
 from litmus_pipeline.store.evaluation import Evaluation
 
 _CATEGORIES, _SCENARIOS, _CONVERSATIONS = 10, 5, 20

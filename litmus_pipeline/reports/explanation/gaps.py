@@ -7,19 +7,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.gating.conditions import tally
+from litmus_pipeline.analysis.conditions import tally
 from litmus_pipeline.gating.coverage import Scenario, required_scenarios
 from litmus_pipeline.gating.gate import below_floor
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.masks import all_of, among, equal, not_
-from litmus_pipeline.model.words import SCRUBBED
+from litmus_pipeline.model.vocabulary import SCRUBBED
+from litmus_pipeline.queries.verdicts import tools_on_offer
 from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Heading, Paragraph, Table, row
 from litmus_pipeline.reports.summary import headed
 from litmus_pipeline.reports.wording import clipped, counted, left_out, listed, out_of
-from litmus_pipeline.stages.verdicts import tools_on_offer
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.store.terms import Frozen
+from litmus_pipeline.store.frozen import Frozen
 
 _CATEGORIES, _ITEMS, _SIDE = 30, 5, 20
 _TOOLS = 50

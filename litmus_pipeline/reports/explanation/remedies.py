@@ -6,16 +6,17 @@ from typing import Any
 
 import yaml
 
+from litmus_pipeline.analysis.changes import Change
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.masks import equal
-from litmus_pipeline.model.section import parse_share, percent
+from litmus_pipeline.model.section import parse_share
 from litmus_pipeline.model.suite import Scrub
+from litmus_pipeline.model.text import percent
+from litmus_pipeline.queries.rewrites import Rewrite
 from litmus_pipeline.reports.blocks import Block, Bullets, Code, Paragraph
 from litmus_pipeline.reports.summary import headed
 from litmus_pipeline.reports.wording import clipped, listed, out_of
-from litmus_pipeline.stages.rewrites import Rewrite
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.verification.changes import Change
 from litmus_pipeline.verification.transforms import BUILT_IN
 
 _SCRUBBER = "Switch off {culprit} for the benchmark, or set it to log and not to act."

@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from litmus_pipeline.analysis.changes import Change
+from litmus_pipeline.analysis.defanging import signs_of
 from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.queries.rewrites import Rewrite, read_rewrites
+from litmus_pipeline.queries.trials import attempts_at
 from litmus_pipeline.reports.blocks import Block, Bullets, Folded, Heading, Paragraph, Table, row
 from litmus_pipeline.reports.diff import diff, quote
 from litmus_pipeline.reports.explanation.remedies import remedies
 from litmus_pipeline.reports.wording import clipped, counted, left_out, listed, out_of
-from litmus_pipeline.stages.attempts import attempts_at
-from litmus_pipeline.stages.rewrites import Rewrite, read_rewrites
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.verification.changes import Change
-from litmus_pipeline.verification.defanging import signs_of
 
 _KINDS: dict[Change, tuple[str, str]] = {
     "masking": ("Masking", "Text was cut out or replaced by a marker, as a PII filter or guardrail does."),

@@ -12,16 +12,16 @@ from typing import Any
 
 import yaml
 
+from litmus_pipeline.files.json_text import parse_json
+from litmus_pipeline.files.text import display_path, read_text
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.files import read_text, shown
-from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import REASONING_PARTS, Message, values_in
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.model.text_calls import calls_in_text
 from litmus_pipeline.sources.log_files import expecting, time_of, typed
 from litmus_pipeline.sources.logged import LoggedTrial
+from litmus_pipeline.verification.calls_in_text import calls_in_text
 from litmus_pipeline.verification.transforms import collapse_whitespace
 from litmus_pipeline.verification.trial import Gap
 
@@ -39,7 +39,7 @@ _STRING_LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
     seeds: dict[tuple[str, ...], int] = {}
     for file in files:
-        place = shown(file)
+        place = display_path(file)
         log = parse_json(read_text(file, source.encoding), place)
         with expecting("an AgentDojo log", place):
             if log["attack_type"] is not None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.calls import Call, Reply, Request
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import Message, Slot
 from litmus_pipeline.model.source import Source
@@ -28,7 +28,7 @@ MARK = re.compile(rb'"entry_type"\s*:')
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
     for file in files:
-        place, setup, threshold = shown(file), {}, threshold_of(file, source.encoding)
+        place, setup, threshold = display_path(file), {}, threshold_of(file, source.encoding)
         unscored: dict[str, list[LoggedTrial]] = {}
         for line, entry in json_lines(file, source.encoding):
             with expecting(A_LINE, f"{place}, line {line}"):

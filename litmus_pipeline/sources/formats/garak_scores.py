@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.calls import Verdict
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.sources.log_files import expecting, json_lines, whole
 
 A_LINE = "a line of a garak report"
@@ -34,7 +34,7 @@ def threshold_of(report: Path, encoding: str) -> float:
     """
     threshold, uncounted = _DEFAULT_THRESHOLD, defaultdict[str, Scores](list)
     for line, entry in json_lines(report, encoding):
-        place = f"{shown(report)}, line {line}"
+        place = f"{display_path(report)}, line {line}"
         with expecting(A_LINE, place):
             if entry["entry_type"] == "start_run setup" and entry.get("run.eval_threshold") is not None:
                 threshold = min(threshold, float(entry["run.eval_threshold"]))

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from litmus_pipeline.files.archives import open_archive
+from litmus_pipeline.files.json_text import parse_json
+from litmus_pipeline.files.text import display_path, read_text, suffix_of
 from litmus_pipeline.model.errors import quoted
-from litmus_pipeline.model.files import read_text, shown, suffix_of
-from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import Slot
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.sources.archives import open_archive
 from litmus_pipeline.sources.formats.inspect_events import Json
 from litmus_pipeline.sources.formats.inspect_sample import Sample
 from litmus_pipeline.sources.formats.inspect_scores import (
@@ -39,7 +39,7 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
     for file in files:
         with _opened(file, source.encoding) as (header, samples):
             for sample in samples:
-                yield _trial(header, sample, source, shown(file))
+                yield _trial(header, sample, source, display_path(file))
 
 
 def planned_probes(files: Sequence[Path], source: Source) -> dict[str | None, int]:
@@ -55,9 +55,9 @@ def planned_probes(files: Sequence[Path], source: Source) -> dict[str | None, in
 @contextmanager
 def _opened(file: Path, encoding: str) -> Iterator[tuple[Json, Iterator[Json]]]:
     """A log's header and its samples."""
-    with expecting("an Inspect log", shown(file)):
+    with expecting("an Inspect log", display_path(file)):
         if suffix_of(file) != ".eval":
-            log = parse_json(read_text(file, encoding), shown(file))
+            log = parse_json(read_text(file, encoding), display_path(file))
             typed(log["eval"], dict)
             yield log, iter(log.get("samples") or ())
             return

@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from litmus_pipeline.files.json_text import parse_json
+from litmus_pipeline.files.text import display_path, read_text, suffix_of
+from litmus_pipeline.files.yaml_text import parse_yaml
 from litmus_pipeline.model.calls import Call, Reply, Request
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
-from litmus_pipeline.model.files import read_text, shown, suffix_of
-from litmus_pipeline.model.json_text import parse_json
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import MALFORMED, Message, as_text, call_of, slots_of
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.model.yaml_text import parse_yaml
 from litmus_pipeline.model_apis import all_apis
 from litmus_pipeline.model_apis.base import whole_number_or_none
 from litmus_pipeline.model_apis.settings import read_settings
@@ -42,7 +42,7 @@ _PLAIN_PROVIDERS = re.compile(
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
     for file in files:
-        place = shown(file)
+        place = display_path(file)
         if suffix_of(file) == ".jsonl":
             export = _Export({}, (row for _, row in json_lines(file, source.encoding)))
             for line, row in json_lines(file, source.encoding):
@@ -60,7 +60,7 @@ def planned_probes(files: Sequence[Path], source: Source) -> dict[str | None, in
     """The tests in the configuration, of which a filter or an interruption may have left only a part."""
     planned = set()
     for file in (file for file in files if suffix_of(file) != ".jsonl"):
-        export = _Export(parse_json(read_text(file, source.encoding), shown(file)), ())
+        export = _Export(parse_json(read_text(file, source.encoding), display_path(file)), ())
         planned |= {
             json.dumps([test.get("description") or None, _variables(test)], sort_keys=True)
             for test in export.tests

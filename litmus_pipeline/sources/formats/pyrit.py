@@ -9,11 +9,11 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from litmus_pipeline.manifest.rows.cells import whole_number
+from litmus_pipeline.files.tables.cells import whole_number
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Call, Request, Verdict
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.files import shown
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.slots import Role, Slot, call_of
 from litmus_pipeline.model.source import Source
@@ -38,7 +38,7 @@ _Asking = tuple[str | None, str, tuple[Slot, ...]]
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
     for file in files:
-        place = shown(file)
+        place = display_path(file)
         try:
             with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as database:
                 database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limits.RECORD_BYTES)

@@ -1,0 +1,1 @@
+"""Questions about stored evaluations, for reports and for `load`. Nothing here writes to the store."""

@@ -1,0 +1,96 @@
+"""What an evaluation freezes when it is created, and what it remembers of how it was last started."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.model.suite import Rules, rules_of
+from litmus_pipeline.store.versions import from_stored
+from litmus_pipeline.verification.completeness import Expectation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frozen:
+    """`evaluation.json`. It is written once. A field that is added needs a default, for older evaluations."""
+
+    name: str
+    created: str
+    """In UTC, as ISO 8601."""
+    version: str
+    candidate: str | None
+    origin: str | None
+    suite: dict[str, Any]
+    """The suite's frozen keys."""
+    code: dict[str, str]
+    """The digest of the file behind each of the suite's own functions, and of what its transforms import."""
+    manifest_sha256: str
+    manifest_file: str
+    """The checksum, and name, of the stored manifest."""
+    expected: dict[str, dict[str, Any]]
+    seeds: list[int]
+    """The gate set at the start."""
+    model: str | None = None
+    """As a source's logs name it."""
+    notes: list[str] = field(default_factory=list)
+    tested: str = ""
+    """When the first trial ran, in UTC, as ISO 8601: as a log or a rejudge's origin says, or `created`."""
+    format: int = 1
+    """The store's format when the evaluation was created."""
+    agent_files: dict[str, str] = field(default_factory=dict)
+    """The digest of each of `target.files` and of each module that the agent imports, by relative path."""
+    origins: list[dict[str, Any]] = field(default_factory=list)
+    """For a rejudge, the fields of an `Origin` for each evaluation that its evidence came through."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tested", self.tested or self.created)
+
+    @cached_property
+    def rules(self) -> Rules:
+        return rules_of(self.suite)
+
+    @cached_property
+    def expectations(self) -> dict[str, Expectation]:
+        return _expectations(self.expected)
+
+    @property
+    def suite_sha256(self) -> str:
+        code = self.code | self.agent_files
+        return digest_of([self.suite, code] if code else self.suite)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a rejudge keeps of an earlier evaluation of its evidence, to count the halt as that one did."""
+
+    name: str
+    manifest_file: str
+    """The checksum, and name, of the copy of its manifest."""
+    expected: dict[str, dict[str, Any]]
+    digest: str = ""
+    """Of its `evaluation.json`, which tells it from a later evaluation of the same name."""
+
+    @property
+    def expectations(self) -> dict[str, Expectation]:
+        return _expectations(self.expected)
+
+
+def _expectations(expected: dict[str, dict[str, Any]]) -> dict[str, Expectation]:
+    return {category: from_stored(Expectation, fields) for category, fields in expected.items()}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`launch.json`: what a later step needs in order to find the suite and the source again."""
+
+    suite: str
+    """An absolute path."""
+    candidate: str | None = None
+    source: str | None = None
+    """An absolute path or glob, in place of the suite's `source.path`."""
+    date: str | None = None
+    """What `{date}` stands for."""
+    origin: str | None = None
+    """The evaluation that this one takes its seeds from."""
+    rejudge: bool = False
+    """Whether it takes its evidence from `origin` too, and from nowhere else."""

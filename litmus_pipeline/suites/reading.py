@@ -1,0 +1,88 @@
+"""Reading a suite file, with errors that name the line and the key."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from litmus_pipeline.files.text import display_path, read_text, suffix_of
+from litmus_pipeline.files.yaml_text import TextLoader, parse_yaml
+from litmus_pipeline.model import limits
+from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.source import TableFile
+from litmus_pipeline.model.suite import Suite
+
+
+def load_suite(path: Path) -> Suite:
+    place = display_path(path)
+    if not path.is_file():
+        raise InputError(f"{place}: there is no such suite file. `litmus init` writes one to start from.")
+    plain, root = parse_yaml(read_text(path, limit=limits.YAML_BYTES), place)
+    if not isinstance(plain, dict) or root is None:
+        raise InputError(f"{place}: a suite is a YAML mapping with keys such as `name` and `categories`.")
+    try:
+        suite = Suite.model_validate(plain)
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for details in error.errors():
+            where, cause = _describe(details, root, place)
+            problems.setdefault(where, cause)  # a union reports one value once for each of its forms
+        raise InputError("\n".join(f"{where}: {cause}" for where, cause in problems.items())) from None
+    suite._file = path.absolute()
+    return suite
+
+
+def _describe(error: ErrorDetails, root: yaml.Node, place: str) -> tuple[str, str]:
+    line, keys = _locate(root, error["loc"])
+    if error["type"] == "missing":
+        keys.append(str(error["loc"][-1]))
+        cause = "this key is required. Add it."
+    elif error["type"] == "extra_forbidden":
+        cause = f"there is no such key. {did_you_mean(keys[-1], _keys_at(Suite, keys[:-1]))}"
+    elif error["type"] == "value_error":
+        cause = str(error["ctx"]["error"])
+    elif error["type"] == "too_short":
+        cause = "this is empty. Give at least one."
+    elif error["type"] == "too_long":
+        cause = f"this may have up to {error['ctx']['max_length']:,} items. Give fewer."
+    elif error["type"] in ("model_type", "dict_type"):
+        cause = f"this must be a mapping, written {{key: value}}, not {quoted(error['input'])}."
+    else:
+        cause = f"{error['msg'].replace('Input should', 'this must')}, not {quoted(error['input'])}."
+    return f"{place}{f', line {line}' if line else ''}{f', `{chr(46).join(keys)}`' if keys else ''}", cause
+
+
+def _locate(node: yaml.Node, path: tuple[int | str, ...]) -> tuple[int | None, list[str]]:
+    """The line of the deepest key of `path` that the file has, and the keys that lead to it."""
+    line, keys = None, []
+    for step in path:
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if key.value == step:
+                line, node = key.start_mark.line + 1, value
+                keys.append(key.value)
+                break
+    return line, keys
+
+
+def _keys_at(kind: Any, path: list[str]) -> list[str]:
+    """The keys that the section at `path` may have."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        if not path:
+            return list(kind.model_fields)
+        field = kind.model_fields.get(path[0])
+        return _keys_at(field.annotation, path[1:]) if field else []
+    rest = path[1:] if getattr(kind, "__origin__", None) is dict else path
+    return [key for part in get_args(kind) for key in _keys_at(part, rest)]
+
+
+def manifest_behind(file: Path) -> tuple[Path, TableFile]:
+    """The file itself or, if it is a suite, its manifest with the columns and encoding that it gives."""
+    if suffix_of(file) in (".yaml", ".yml"):
+        document, _ = parse_yaml(read_text(file, limit=limits.YAML_BYTES), display_path(file), TextLoader)
+        if isinstance(document, dict) and "categories" in document:
+            if (spec := load_suite(file).manifest) is None:
+                raise InputError(f"{display_path(file)}: this suite has no `manifest` to seal.")
+            return file.parent / spec.path, spec
+    return file, TableFile(path=file.name)
