@@ -89,6 +89,18 @@ class Evaluation:
     def remember(self, launch: Launch) -> None:
         self.write_document("launch", asdict(launch))
 
+    def notes(self) -> list[str]:
+        """Return the notes that the source gave about itself when it was last read."""
+        # A halt must be shown whatever else is damaged, and no rule reads a note.
+        with suppress(DamagedError):
+            if document := self.document("notes"):
+                return list(document["notes"])
+        return self.frozen.notes
+
+    def model(self) -> str | None:
+        """Return the model that the source's logs name. A source that was empty at first names it later."""
+        return self.frozen.model or (self.document("notes") or {}).get("model")
+
     def lock(self, purpose: str) -> AbstractContextManager[Any]:
         return lock(self.folder, purpose)
 
