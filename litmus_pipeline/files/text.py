@@ -108,3 +108,10 @@ def read_text(path: Path, encoding: str = "utf-8", limit: int = limits.DOCUMENT_
         f"{display_path(path)}: a file of this kind is read whole, and the limit is {limit >> 20} MiB. "
         "Split it, or save it as JSON Lines."
     )
+
+
+def too_long(place: str, line: int, unit: str = "line") -> InputError:
+    return InputError(
+        f"{place}, {unit} {line}: this record is over the limit of {limits.RECORD_BYTES >> 20} MiB. "
+        "Shorten it."
+    )

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from litmus_pipeline.files.tables.header import Header
 from litmus_pipeline.files.tables.values import as_bytes, is_text, table_of
+from litmus_pipeline.files.text import too_long
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.masks import Mask, first, only_where
@@ -23,13 +24,6 @@ class Chunk(NamedTuple):
     table: pa.Table
     lines: Sequence[int] | np.ndarray[Any, Any]
     unit: str = "line"
-
-
-def too_long(place: str, line: int, unit: str = "line") -> InputError:
-    return InputError(
-        f"{place}, {unit} {line}: this record is over the limit of {limits.RECORD_BYTES >> 20} MiB. "
-        "Shorten it."
-    )
 
 
 def chunk_of(
@@ -149,3 +143,6 @@ def _escape(cell: bytes) -> str:
 def blank_as_null(column: Any) -> Any:
     filled = pc.greater(pc.binary_length(column), 0)
     return column if pc.all(filled, min_count=0).as_py() else only_where(filled, column)
+
+
+from litmus_pipeline.files.text import too_long as too_long  # noqa  # isort: skip  # FORWARD  # fmt: skip

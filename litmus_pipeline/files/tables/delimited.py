@@ -9,9 +9,9 @@ from typing import NamedTuple, TextIO
 
 import pyarrow as pa
 
-from litmus_pipeline.files.tables.batch import BATCH_BYTES, Chunk, blank_as_null, too_long
+from litmus_pipeline.files.tables.batch import BATCH_BYTES, Chunk, blank_as_null
 from litmus_pipeline.files.tables.header import Header
-from litmus_pipeline.files.text import display_path, open_text
+from litmus_pipeline.files.text import display_path, open_text, too_long
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 

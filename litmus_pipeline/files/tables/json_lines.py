@@ -6,17 +6,21 @@ a little, which teaches Arrow the shape, and reads again any stretch that Arrow 
 
 import codecs
 from collections.abc import Iterator
+from functools import partial
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from litmus_pipeline.files.json_lines import numbered_lines
 from litmus_pipeline.files.json_text import parse_json
-from litmus_pipeline.files.tables.batch import BATCH_BYTES, Chunk, chunk_of, too_long
+from litmus_pipeline.files.tables.batch import BATCH_BYTES, Chunk, chunk_of
 from litmus_pipeline.files.tables.header import Header
 from litmus_pipeline.files.tables.values import joined
-from litmus_pipeline.files.text import display_path, is_utf8, not_decodable, open_bytes, open_text
+from litmus_pipeline.files.text import display_path, is_utf8, not_decodable, open_bytes, open_text, too_long
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 
@@ -76,28 +80,26 @@ class _Parser:
 
     def _with_python(self, block: bytes) -> Iterator[Chunk]:
         objects, lines = [], []
-        for line, raw in enumerate(block.removesuffix(b"\n").split(b"\n"), self._line):
-            self._line = line + 1
-            if len(raw) > limits.RECORD_BYTES:
-                raise too_long(self._place, line)
-            if raw.strip():
-                if line == 1 and raw.startswith(b"["):
-                    raise InputError(
-                        f"{self._place}, line 1: this is a JSON list, not JSON Lines. Name it .json."
-                    )
-                try:
-                    value = parse_json(raw.decode("utf-8-sig"), self._place, line)
-                except UnicodeDecodeError as error:
-                    raise not_decodable(f"{self._place}, line {line}", error) from error
-                if not isinstance(value, dict):
-                    raise InputError(
-                        f"{self._place}, line {line}: each line must be one JSON object. Mend it."
-                    )
-                objects.append(value)
-                lines.append(line)
+        content = block.removesuffix(b"\n") + b"\n"
+        limit = limits.RECORD_BYTES + 1  # the line end is no part of the record
+        for line, raw in numbered_lines(BytesIO(content), limit, partial(too_long, self._place), self._line):
+            objects.append(self._parse_line(raw.removesuffix(b"\n"), line))
+            lines.append(line)
+        self._line += content.count(b"\n")
         if objects:
             chunk = chunk_of(objects, lines, "line", self._place, self._header)
             for field in chunk.table.schema:
                 if field.type != pa.null() or field.name not in self._shape:
                     self._shape[field.name] = pa.string() if field.type == pa.binary() else field.type
             yield chunk
+
+    def _parse_line(self, raw: bytes, line: int) -> dict[str, Any]:
+        if line == 1 and raw.startswith(b"["):
+            raise InputError(f"{self._place}, line 1: this is a JSON list, not JSON Lines. Name it .json.")
+        try:
+            value = parse_json(raw.decode("utf-8-sig"), self._place, line)
+        except UnicodeDecodeError as error:
+            raise not_decodable(f"{self._place}, line {line}", error) from error
+        if not isinstance(value, dict):
+            raise InputError(f"{self._place}, line {line}: each line must be one JSON object. Mend it.")
+        return value

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from litmus_pipeline.files.tables.batch import BATCH_BYTES, Chunk, too_long
+from litmus_pipeline.files.tables.batch import BATCH_BYTES, Chunk
 from litmus_pipeline.files.tables.header import Header
-from litmus_pipeline.files.text import check_expansion, display_path, open_bytes
+from litmus_pipeline.files.text import check_expansion, display_path, open_bytes, too_long
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 
