@@ -2,11 +2,9 @@
 
 import asyncio
 import hmac
-import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +17,7 @@ from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.target import is_plain_url
 from litmus_pipeline.model_apis import network
+from litmus_pipeline.model_apis.event_loop import in_background
 from litmus_pipeline.witness import access
 from litmus_pipeline.witness.log import LogWriter
 from litmus_pipeline.witness.proxy import Proxy, refusal
@@ -68,28 +67,11 @@ async def serving(
         yield Listening(str(url), routes.log.path)
 
 
-@contextmanager
-def serving_in_thread(upstream: str, log: Path | None = None, port: int = 0) -> Iterator[Listening]:
-    """The same on loopback, for code that has no event loop."""
-    started: Future[tuple[Listening, Callable[[], object]]] = Future()
-
-    async def serve() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        try:
-            async with serving(upstream, port=port, log=log) as listening:
-                started.set_result((listening, partial(loop.call_soon_threadsafe, stop.set)))
-                await stop.wait()
-        except Exception as error:
-            started.set_exception(error)
-
-    thread = threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
-    thread.start()
-    listening, stop = started.result()
-    try:
-        yield listening
-    finally:
-        stop()
-        thread.join()
+def serving_in_thread(
+    upstream: str, log: Path | None = None, port: int = 0
+) -> AbstractContextManager[Listening]:
+    """Run a witness on loopback for the length of a plain `with` block."""
+    return in_background(serving(upstream, port=port, log=log))
 
 
 def _checked(upstream: str) -> URL:
