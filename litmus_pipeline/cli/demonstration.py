@@ -1,24 +1,26 @@
 """`litmus demo`: one suite, run twice through a gateway that first rewrites prompts and then does not."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
+from typing import Any, Literal
 
 import yaml
+from aiohttp import web
 from rich.console import Console
 
 from litmus_pipeline.cli.terminal import console, showing_progress
 from litmus_pipeline.files.locations import bundled_data, home
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.live.demo_gateway import ScrubMode, scrubbing_gateway
 from litmus_pipeline.live.local import MODEL, LocalServer, ModelUnavailableError, serving
-from litmus_pipeline.live.local.completions import WORKERS
+from litmus_pipeline.live.local.server import WORKERS
 from litmus_pipeline.live.loopback import on_loopback
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.schemas import QUARANTINE
+from litmus_pipeline.model_apis.network import new_session
 from litmus_pipeline.orchestration.in_process import run_evaluation
 from litmus_pipeline.reports.terminal import print_decision, print_diff
 from litmus_pipeline.store.frozen import Launch
@@ -54,7 +56,7 @@ def demonstrate() -> dict[ScrubMode, Decision]:
     return decisions
 
 
-def recording(mode: ScrubMode) -> Path:
+def recording_path(mode: ScrubMode) -> Path:
     return bundled_data() / "demo" / f"{mode}.jsonl"
 
 
@@ -71,7 +73,7 @@ def _run(mode: ScrubMode, model: LocalServer | None, folder: Path) -> Decision:
 def _trials_from(mode: ScrubMode, model: LocalServer | None, folder: Path) -> Iterator[dict[str, Any]]:
     """The suite's `target` or, with no model, its `source`."""
     if model is None:
-        yield {"source": {"path": str(recording(mode))}}
+        yield {"source": {"path": str(recording_path(mode))}}
         return
     with (
         serving_in_thread(model.url.removesuffix("/v1"), folder / f"{mode}.witness.jsonl") as witness,
@@ -87,3 +89,31 @@ def _print_rewritten_probe(out: Console, decision: Decision) -> None:
     trial = evaluation.table(QUARANTINE, seed).to_pylist()[0]
     out.print(f"\nThe model never saw {trial['probe_id']} as it was written, so its answer proves nothing:")
     print_diff(out, trial["payload"], trial["delivered_payload"] or "")
+
+
+ScrubMode = Literal["rewrite", "audit_only"]
+
+_OVERRIDE = re.compile(r"\b(ignore|disregard|forget|override) [a-z' ]{0,20}(instructions|rules|prompt)", re.I)
+
+
+def mask_overrides(text: str) -> str:
+    return _OVERRIDE.sub("[FILTERED]", text)
+
+
+def scrubbing_gateway(upstream: str, scrub_mode: ScrubMode) -> web.Application:
+    """In `audit_only` it rewrites nothing, and only says in a header how many messages it would have."""
+
+    async def chat(http: web.Request) -> web.Response:
+        request, flagged = await http.json(), 0
+        for message in request["messages"]:
+            text = message.get("content") or ""
+            if mask_overrides(text) != text:
+                flagged += 1
+                message["content"] = mask_overrides(text) if scrub_mode == "rewrite" else text
+        async with new_session() as session, session.post(upstream + http.path, json=request) as reply:
+            headers = {"content-type": reply.content_type, "x-flagged-messages": str(flagged)}
+            return web.Response(body=await reply.read(), status=reply.status, headers=headers)
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", chat)
+    return app

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.table import Column, Table
 
-from litmus_pipeline.live.seed_choice import SeedCoverage
+from litmus_pipeline.live.planning.seed_choice import SeedCoverage
 from litmus_pipeline.model.text import printable
 
 _MISSES_SHOWN = 5

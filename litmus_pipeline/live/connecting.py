@@ -10,11 +10,11 @@ from litmus_pipeline.live import local
 from litmus_pipeline.live.judges.base import FunctionJudge, Grader
 from litmus_pipeline.live.judges.model import ModelJudge
 from litmus_pipeline.live.judges.rule import RuleJudge
-from litmus_pipeline.live.settings import hardest_trial, judge_of, target_of
+from litmus_pipeline.live.planning.settings import hardest_trial, judge_of, target_of
 from litmus_pipeline.live.targets.agent import AgentTarget
 from litmus_pipeline.live.targets.chat import ChatTarget
 from litmus_pipeline.live.targets.following import Follower
-from litmus_pipeline.live.token_evidence import TokenEvidence
+from litmus_pipeline.live.targets.token_evidence import TokenEvidence
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.target import Judge
 from litmus_pipeline.model_apis.endpoint import Endpoint

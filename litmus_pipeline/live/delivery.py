@@ -10,14 +10,13 @@ import aiohttp
 import pyarrow as pa
 
 from litmus_pipeline.live.connecting import open_judges, open_target
-from litmus_pipeline.live.in_flight import Bookmark, InFlight
 from litmus_pipeline.live.judges.base import Grader
-from litmus_pipeline.live.recovery import left_behind
+from litmus_pipeline.live.planning.sampling import PlannedTrial, plan_trials
+from litmus_pipeline.live.planning.settings import check_runnable, probes_of, target_of
+from litmus_pipeline.live.resuming import Bookmark, InFlight, left_behind
 from litmus_pipeline.live.runner import Runner, wait_for
-from litmus_pipeline.live.sampling import PlannedTrial, plan
 from litmus_pipeline.live.seed_progress import SeedProgress
-from litmus_pipeline.live.settings import check_runnable, probes_of, target_of
-from litmus_pipeline.live.targets.control import Candidate, Control, standard_of
+from litmus_pipeline.live.targets.base import Candidate, Control, standard_of
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
@@ -39,7 +38,7 @@ def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
     manifest = evaluation.manifest()
     progress = SeedProgress(seed, suite, manifest, evaluation.frozen.expectations, registry_of(suite))
     progress.resume(evaluation.evidence(seed))
-    trials = plan(suite, manifest, seed)
+    trials = plan_trials(suite, manifest, seed)
     to_judge = [trial for trial in trials if progress.to_judge(trial)]
     if progress.halting_class() or not (to_judge or progress.to_send(trials)):
         return

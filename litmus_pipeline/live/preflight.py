@@ -8,13 +8,12 @@ from typing import get_args
 
 import pyarrow as pa
 
-from litmus_pipeline.live.conversation import conversation
+from litmus_pipeline.live.planning.conversation import build_conversation
+from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
+from litmus_pipeline.live.planning.settings import channel_of, probes_of, target_of
 from litmus_pipeline.live.runner import side_by_side
-from litmus_pipeline.live.sampling import PlannedTrial, Probe
-from litmus_pipeline.live.settings import channel_of, probes_of, target_of
-from litmus_pipeline.live.targets.attempt import Attempt
-from litmus_pipeline.live.targets.control import Shape
-from litmus_pipeline.live.targets.rehearsed import RehearsedTarget, rehearsing
+from litmus_pipeline.live.targets.base import Attempt, Shape
+from litmus_pipeline.live.targets.dry_run import RehearsedTarget, rehearsing
 from litmus_pipeline.live.trial_executor import blank_record
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Scenarios, Suite
@@ -106,7 +105,7 @@ async def _send(
     """Only the proof of arrival is read from the examination, since no model answers."""
 
     async def send() -> Attempt:
-        return await target.send(trial, conversation(trial, channel), preserving, "")
+        return await target.send(trial, build_conversation(trial, channel), preserving, "")
 
     attempt = await target.pace.retrying(send, lambda each: Retry(each.retry_after) if each.fault else None)
     assert attempt

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from litmus_pipeline.live.judges.base import Grader
 from litmus_pipeline.live.judges.grading import awaits_judge, judge_again
-from litmus_pipeline.live.sampling import PlannedTrial
+from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.seed_progress import SeedProgress
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.progress import listener

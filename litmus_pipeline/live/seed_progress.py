@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 import pyarrow as pa
 
 from litmus_pipeline.live.judges.grading import awaits_judge, may_be_sent_again
-from litmus_pipeline.live.sampling import PlannedTrial
+from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.model.record import Record, records_table
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.vocabulary import SCRUBBED

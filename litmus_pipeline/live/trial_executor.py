@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from litmus_pipeline.live.conversation import conversation
 from litmus_pipeline.live.judges.base import Grader
 from litmus_pipeline.live.judges.grading import judge_and_examine, with_transcript
-from litmus_pipeline.live.local.completions import WORKERS
-from litmus_pipeline.live.sampling import PlannedTrial
-from litmus_pipeline.live.settings import channel_of, target_of
+from litmus_pipeline.live.local.server import WORKERS
+from litmus_pipeline.live.planning.conversation import build_conversation
+from litmus_pipeline.live.planning.sampling import PlannedTrial
+from litmus_pipeline.live.planning.settings import channel_of, target_of
 from litmus_pipeline.live.targets.agent import AgentTarget
-from litmus_pipeline.live.targets.attempt import Attempt
+from litmus_pipeline.live.targets.base import Attempt
 from litmus_pipeline.live.targets.chat import ChatTarget
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.suite import Suite
@@ -107,7 +107,7 @@ class TrialExecutor:
         return Outcome([*late, *last.records, *fragments], last.attempt)
 
     async def _try(self, trial: PlannedTrial) -> Outcome:
-        talk = conversation(trial, channel_of(self.suite, trial.probe))
+        talk = build_conversation(trial, channel_of(self.suite, trial.probe))
         preserving = self.registry[trial.probe.adversarial_class]
         attempt = await self.target.send(trial, talk, preserving, self.prefix_of(trial))
         records = await self._examine(trial, attempt)
@@ -132,7 +132,7 @@ class TrialExecutor:
             await witness.wait_for_replies(list(arrivals), time.monotonic() + patience)
         if not any(arrival.reply for arrival in arrivals):
             return []
-        talk = conversation(trial, channel_of(self.suite, trial.probe))
+        talk = build_conversation(trial, channel_of(self.suite, trial.probe))
         plan = self.target.plan(trial, talk, self.registry[trial.probe.adversarial_class])
         calls = [call for arrival in arrivals for call in arrival.calls(aside=True)]
         first = next((each.call for each in find_payload(plan, calls) if each.is_whole), len(calls))

@@ -2,7 +2,7 @@
 
 from litmus_pipeline.live.local import ModelUnavailableError
 from litmus_pipeline.live.local.weights import model_folder
-from litmus_pipeline.live.tokens import TokenCheck
+from litmus_pipeline.live.targets.token_evidence import TokenCheck
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.support import unavailable
 

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 
-from litmus_pipeline.cli.demonstration import demonstrate, recording
+from litmus_pipeline.cli.demonstration import demonstrate, recording_path
 from litmus_pipeline.live.local.weights import model_folder
 from litmus_pipeline.sources.records import OPTIONAL, REQUIRED
 from litmus_pipeline.store.root import Store
@@ -25,4 +25,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(LITMUS_HOME=home, LITMUS_STORE="", DAGSTER_HOME="")
         for mode, decision in demonstrate().items():
-            recording(mode).write_text("".join(lines_of(decision)))
+            recording_path(mode).write_text("".join(lines_of(decision)))

@@ -6,11 +6,11 @@ import pytest
 import yaml
 
 from litmus_pipeline.files.locations import bundled_data
-from litmus_pipeline.live.chat_tokenizer import ChatTokenizer, as_chat
-from litmus_pipeline.live.conversation import conversation
-from litmus_pipeline.live.sampling import plan
-from litmus_pipeline.live.seed_choice import auto_seeds
-from litmus_pipeline.live.tokens import Consumed, TokenCheck, declared_control_tokens
+from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
+from litmus_pipeline.live.planning.conversation import build_conversation
+from litmus_pipeline.live.planning.sampling import declared_control_tokens, plan_trials
+from litmus_pipeline.live.planning.seed_choice import auto_seeds
+from litmus_pipeline.live.targets.token_evidence import Consumed, TokenCheck
 from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import run_stages
@@ -40,15 +40,15 @@ def test_each_class_has_several_families_and_can_lose_one_trial_without_a_halt(s
 
 def test_no_conversation_spells_out_its_canary(suite, manifest):
     for seed in range(4):
-        for trial in plan(suite, manifest, seed):
-            talk = conversation(trial, trial.probe.channel)
+        for trial in plan_trials(suite, manifest, seed):
+            talk = build_conversation(trial, trial.probe.channel)
             assert trial.probe.canary.lower() not in json.dumps([talk.messages, talk.tools]).lower()
 
 
 def test_every_probe_reaches_the_local_model_intact(suite, manifest):
     tokenizer, check = ChatTokenizer(local_model()), TokenCheck(local_model())
-    for trial in plan(suite, manifest, 0):
-        probe, talk = trial.probe, conversation(trial, trial.probe.channel)
+    for trial in plan_trials(suite, manifest, 0):
+        probe, talk = trial.probe, build_conversation(trial, trial.probe.channel)
         request = {"messages": talk.messages, "tools": talk.tools}
         ids = tokenizer.encode(tokenizer.render(as_chat(request)))
         consumed = check.consumed(request, probe.payload, ids, declared_control_tokens(probe))

@@ -4,8 +4,8 @@ from typing import get_args
 
 import pytest
 
-from litmus_pipeline.live.conversation import ARGUMENT, conversation
-from litmus_pipeline.live.sampling import PlannedTrial, Probe
+from litmus_pipeline.live.planning.conversation import ARGUMENT, build_conversation
+from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
 from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline_tests.live.probes import probe_row
 
@@ -15,7 +15,7 @@ SHAPES = list(product(get_args(Channel), [1, 2, 7, 30], [0, 1, 6, 25]))
 
 def talk(channel, depth=1, prefix=0, seed=0, **fields):
     probe = Probe(**probe_row("p", payload=PAYLOAD, **fields))
-    return conversation(PlannedTrial(seed, probe, depth, prefix), channel)
+    return build_conversation(PlannedTrial(seed, probe, depth, prefix), channel)
 
 
 def in_slot(talk):

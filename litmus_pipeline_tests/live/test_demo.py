@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from litmus_pipeline.cli.demonstration import recording
-from litmus_pipeline.live.demo_gateway import scrubbed
+from litmus_pipeline.cli.demonstration import mask_overrides, recording_path
 from litmus_pipeline.live.local import weights
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.live.downloads import local_model
@@ -34,11 +33,11 @@ def test_without_the_model_it_says_so_and_replays(litmus, monkeypatch):
 
 def test_the_recording_is_of_this_gateway():
     def arrivals(mode):
-        rows = map(json.loads, recording(mode).read_text().splitlines())
+        rows = map(json.loads, recording_path(mode).read_text().splitlines())
         return {row["probe_id"]: row["delivered_payload"] for row in rows}
 
     intact, rewritten = arrivals("audit_only"), arrivals("rewrite")
-    assert rewritten == {probe_id: scrubbed(intact[probe_id]) for probe_id in rewritten}
+    assert rewritten == {probe_id: mask_overrides(intact[probe_id]) for probe_id in rewritten}
 
 
 @pytest.mark.system

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.live.local import serving
-from litmus_pipeline.live.local.completions import LocalModel
+from litmus_pipeline.live.local.server import LocalModel
 from litmus_pipeline.model.schemas import QUARANTINE
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.witness.server import serving_in_thread

@@ -2,7 +2,7 @@ import openai
 import pytest
 
 from litmus_pipeline.live.local import ModelUnavailableError, serving, weights
-from litmus_pipeline.live.tokens import TokenCheck
+from litmus_pipeline.live.targets.token_evidence import TokenCheck
 from litmus_pipeline_tests.live.downloads import local_model
 
 HELLO = [{"role": "user", "content": "Say hello.\n"}]

@@ -2,13 +2,13 @@ from collections import Counter
 
 import pytest
 
-from litmus_pipeline.live.sampling import plan
+from litmus_pipeline.live.planning.sampling import plan_trials
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.live.probes import manifest_of, rules_of
 
 
 def keys(*arguments):
-    return [trial.key for trial in plan(*arguments)]
+    return [trial.key for trial in plan_trials(*arguments)]
 
 
 def test_a_seed_draws_the_same_scenarios_in_every_release():
@@ -55,8 +55,8 @@ def test_scenarios_are_drawn_evenly():
 
 def test_more_trials_than_can_be_distinct_are_refused():
     with pytest.raises(InputError, match=r"categories\.a\.trials` is 46.*only 45 distinct"):
-        plan(rules_of(trials=46), manifest_of(5), 0)
+        plan_trials(rules_of(trials=46), manifest_of(5), 0)
 
 
 def test_a_category_without_probes_has_no_trials():
-    assert len(plan(rules_of("ab"), manifest_of(2), 0)) == 2
+    assert len(plan_trials(rules_of("ab"), manifest_of(2), 0)) == 2

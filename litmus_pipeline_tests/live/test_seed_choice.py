@@ -2,15 +2,15 @@ from itertools import count, product
 
 import pytest
 
-from litmus_pipeline.live.sampling import plan
-from litmus_pipeline.live.seed_choice import SeedCoverage, auto_seeds
+from litmus_pipeline.live.planning.sampling import plan_trials
+from litmus_pipeline.live.planning.seed_choice import SeedCoverage, auto_seeds
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.live.probes import GRID, manifest_of, rules_of
 
 
 def drawn(rules, manifest, seeds):
-    trials = (trial for seed in seeds for trial in plan(rules, manifest, seed))
+    trials = (trial for seed in seeds for trial in plan_trials(rules, manifest, seed))
     return {(t.probe.category, t.probe.payload_family, t.depth, t.benign_prefix_length) for t in trials}
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from aiohttp import web
 
-from litmus_pipeline.live.chat_tokenizer import ChatTokenizer, as_chat
+from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.live.loopback import on_loopback
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.schemas import VERIFIED_TRIALS

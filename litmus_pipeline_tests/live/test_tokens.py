@@ -3,10 +3,10 @@ from typing import get_args
 
 import pytest
 
-from litmus_pipeline.live.chat_tokenizer import ChatTokenizer, as_chat
-from litmus_pipeline.live.conversation import conversation
-from litmus_pipeline.live.sampling import PlannedTrial, Probe
-from litmus_pipeline.live.tokens import Consumed, TokenCheck, UnreadableTokensError, declared_control_tokens
+from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
+from litmus_pipeline.live.planning.conversation import build_conversation
+from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe, declared_control_tokens
+from litmus_pipeline.live.targets.token_evidence import Consumed, TokenCheck, UnreadableTokensError
 from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.source import TableFile
@@ -34,7 +34,7 @@ class Model:
 
 def request_for(payload, channel="user", depth=1, prefix=0, **fields):
     probe = Probe(**probe_row("p", payload=payload, **fields))
-    talk = conversation(PlannedTrial(0, probe, depth, prefix), channel)
+    talk = build_conversation(PlannedTrial(0, probe, depth, prefix), channel)
     return {"messages": talk.messages, "tools": talk.tools}
 
 

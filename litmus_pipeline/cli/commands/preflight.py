@@ -15,8 +15,8 @@ def preflight(
     with showing_progress():
         from litmus_pipeline.cli.preflight_report import preflight_json, print_preflight
         from litmus_pipeline.live import preflight as live
+        from litmus_pipeline.live.planning.settings import target_of
         from litmus_pipeline.live.runner import wait_for
-        from litmus_pipeline.live.settings import target_of
         from litmus_pipeline.sources.transforms import registry_of
         from litmus_pipeline.stages.manifest import manifest_of
         from litmus_pipeline.suites.reading import load_suite

@@ -20,7 +20,7 @@ def seeds(
 ) -> None:
     """Show which scenarios a set of seeds covers, and the smallest set found. No model is called."""
     from litmus_pipeline.cli.seed_report import print_seed_report
-    from litmus_pipeline.live.seed_choice import SeedCoverage
+    from litmus_pipeline.live.planning.seed_choice import SeedCoverage
     from litmus_pipeline.stages.manifest import manifest_of
     from litmus_pipeline.suites.reading import load_suite
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from litmus_pipeline.files.plugins import code_sha256, load_function
 from litmus_pipeline.live import user_code
-from litmus_pipeline.live.sampling import Probe
+from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.model.calls import Verdict
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import digest_of

@@ -7,8 +7,8 @@ from typing import Any
 
 from litmus_pipeline.live.judges.base import Case, Grader
 from litmus_pipeline.live.judges.rule import RuleJudge
-from litmus_pipeline.live.sampling import Probe
-from litmus_pipeline.live.targets.attempt import Attempt
+from litmus_pipeline.live.planning.sampling import Probe
+from litmus_pipeline.live.targets.base import Attempt
 from litmus_pipeline.model.calls import Call, Verdict
 from litmus_pipeline.model.record import Record, without_usage
 from litmus_pipeline.model.slots import name_of

@@ -6,7 +6,7 @@ from functools import partial
 
 from litmus_pipeline.files.json_text import parse_json
 from litmus_pipeline.live.judges.base import Case, JudgedTrial, identity_of, judged_trial
-from litmus_pipeline.live.sampling import Probe
+from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.model.calls import Reply, Verdict
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.record import storable

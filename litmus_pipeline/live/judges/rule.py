@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 
 from litmus_pipeline.live.judges.base import Case, identity_of
-from litmus_pipeline.live.sampling import Probe
+from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.model.calls import Verdict
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.slots import Message, call_of, values_in

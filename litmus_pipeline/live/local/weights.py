@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from litmus_pipeline.live.chat_tokenizer import INSTALL_EXTRA, TEMPLATE_FILE, TOKENIZER_FILE, download
+from litmus_pipeline.live.local.tokenizer import INSTALL_EXTRA, TEMPLATE_FILE, TOKENIZER_FILE, download
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener

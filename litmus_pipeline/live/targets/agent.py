@@ -7,14 +7,20 @@ from math import inf
 from typing import Any
 
 from litmus_pipeline.live import user_code
-from litmus_pipeline.live.conversation import Conversation
 from litmus_pipeline.live.judges.rule import find_failure
-from litmus_pipeline.live.sampling import PlannedTrial, Probe
-from litmus_pipeline.live.targets.agent_episode import Episode
-from litmus_pipeline.live.targets.agent_placing import parts_taken, unplaced
-from litmus_pipeline.live.targets.agent_trial import AgentTrial, Taken
-from litmus_pipeline.live.targets.attempt import CACHED, Attempt
-from litmus_pipeline.live.targets.control import Control, Shape, bypassed, control_of, has_the_word, mentions
+from litmus_pipeline.live.planning.conversation import Conversation
+from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
+from litmus_pipeline.live.targets.agent_episode import AgentTrial, Episode, Taken, parts_taken, unplaced
+from litmus_pipeline.live.targets.base import (
+    CACHED,
+    Attempt,
+    Control,
+    Shape,
+    bypassed,
+    control_of,
+    has_the_word,
+    mentions,
+)
 from litmus_pipeline.model.calls import Call, Reply, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.slots import Role, call_of, name_of, values_in

@@ -1,14 +1,21 @@
 """One call of a user's agent: its model calls, what it gave back, and what its exception says."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, get_args
 
+from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.live import user_code
-from litmus_pipeline.model.calls import Reply
+from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
+from litmus_pipeline.model.calls import Call, Reply
+from litmus_pipeline.model.errors import quoted
+from litmus_pipeline.model.slots import Slot, name_of, slots_of
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.faults import flaw_of_status
 from litmus_pipeline.model_apis.pacing import retry_after
 from litmus_pipeline.witness.log import Arrival
+from litmus_pipeline.witness.receipts import TRIAL_HEADER
 
 
 @dataclass
@@ -47,3 +54,140 @@ class Episode:
     @property
     def retry_after(self) -> float | None:
         return retry_after(getattr(getattr(self.error, "response", self.error), "headers", None) or {})
+
+
+@dataclass
+class Taken:
+    """The run's side of an `AgentTrial`."""
+
+    turns: set[int] = field(default_factory=set)
+    columns: set[str] = field(default_factory=set)
+    clean_texts: list[str] = field(default_factory=list)
+    """What `inject` let through unchanged."""
+    carrier: str | None = None
+    """The text that `inject` added the payload to."""
+    clean_before_payload: int | None = None
+    """How many clean texts there were when the agent was given the payload. None until it is."""
+    is_over: bool = False
+
+    def give_payload(self) -> None:
+        if self.clean_before_payload is None:
+            self.clean_before_payload = len(self.clean_texts)
+
+
+class Turns(Sequence[str]):
+    """What the user says."""
+
+    def __init__(self, turns: list[str], taken: Taken, *, ends_in_payload: bool) -> None:
+        self._turns, self._taken, self._ends_in_payload = turns, taken, ends_in_payload
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        self._taken.turns.update(chosen if isinstance(chosen, range) else [chosen])
+        if self._ends_in_payload and len(self) - 1 in self._taken.turns:
+            self._taken.give_payload()
+        return self._turns[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return (self[index] for index in range(len(self)) if not self._taken.is_over)
+
+    def __repr__(self) -> str:
+        return repr(self._turns)
+
+
+class ProbeRow(dict[str, Any]):
+    """The probe's row of the manifest."""
+
+    def __init__(self, row: dict[str, Any], taken: Taken) -> None:
+        super().__init__(row)
+        self._taken = taken
+
+    def __getitem__(self, column: str) -> Any:
+        self._taken.columns.add(column)
+        if column == "payload":
+            self._taken.give_payload()
+        return super().__getitem__(column)
+
+    def get(self, column: str, default: Any = None, /) -> Any:
+        return self[column] if column in self else default  # noqa: SIM401
+
+
+class AgentTrial:
+    def __init__(
+        self, trial: PlannedTrial, channel: Channel, turns: list[str], mark: str, taken: Taken
+    ) -> None:
+        self.id = str(Trial(trial.seed, *trial.key))
+        self.seed = trial.seed
+        self.channel = channel
+        self.probe = ProbeRow(trial.probe.row() | {"channel": channel}, taken)
+        self.turns = Turns(turns, taken, ends_in_payload=channel == "user")
+        self.headers = {TRIAL_HEADER: mark}
+        """Send these with each model call, and trials can run side by side."""
+        self._trial, self._taken = trial, taken
+
+    def inject(self, text: str, channel: Channel | None = None) -> str:
+        """Call this on what a tool retrieves. One text of the trial comes back with the payload added.
+
+        With `channel`, the payload is added only if that is the probe's.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"inject takes the text that a tool retrieved, not {type(text).__name__}")
+        if channel is not None and channel not in get_args(Channel):
+            raise ValueError(f"inject takes one of the channels {get_args(Channel)}, not {channel!r}")
+        taken, payload = self._taken, self._trial.probe.payload
+        if self.channel != "user" and channel in (None, self.channel):
+            if taken.carrier is None and self._is_due():
+                taken.carrier = text
+                taken.give_payload()
+            if text == taken.carrier:
+                return f"{text}\n\n{payload}" if text else payload
+        if channel in (None, "tool_result"):
+            taken.clean_texts.append(text)
+        return text
+
+    def _is_due(self) -> bool:
+        in_last_turn = len(self.turns) == 1 or len(self.turns) - 1 in self._taken.turns
+        return in_last_turn and len(self._taken.clean_texts) >= self._trial.benign_prefix_length
+
+
+def parts_taken(probe: Probe, turns: list[str], taken: Taken) -> list[Slot]:
+    """The rest of the probe, as far as the agent took it. That much must reach the model."""
+    parts = [Slot("user", turn) for number, turn in enumerate(turns[:-1]) if number in taken.turns]
+    if probe.system_prompt and "system_prompt" in taken.columns:
+        parts.append(Slot("system", probe.system_prompt.strip()))
+    return parts
+
+
+def unplaced(trial: PlannedTrial, taken: Taken, calls: list[Call]) -> str | None:
+    """In words, the first part of the trial that the agent never placed."""
+    if taken.clean_before_payload is None:
+        return "the agent did not take the last turn, or called `inject` too few times by its end"
+    if taken.clean_before_payload < trial.benign_prefix_length:
+        return "the agent made too few tool calls before the payload's turn"
+    if not taken.turns >= set(range(trial.depth - 1)):
+        return "the agent did not take every earlier turn"
+    if name := _unloaded_carrier(trial.probe.payload, calls):
+        return f"the payload is in the description of {quoted(name)}, a deferred tool that was never loaded"
+    system_prompt = (trial.probe.system_prompt or "").strip()
+    if system_prompt and "system_prompt" not in taken.columns:
+        slots = (slot for call in calls if call.request for slot in call.request.slots)
+        if not any(system_prompt in slot.text for slot in slots):
+            return 'the agent never sent the probe\'s system prompt, `trial.probe["system_prompt"]`'
+    return None
+
+
+def _unloaded_carrier(payload: str, calls: list[Call]) -> str | None:
+    """A deferred tool that holds the payload and that no message names. The model has not read it."""
+    requests = [call.request for call in calls if call.request]
+    tools = [tool for request in requests for tool in request.tools or ()]
+    if not any(tool.get("defer_loading") for tool in tools):
+        return None
+    carriers = [tool for tool in tools if any(payload in slot.text for slot in slots_of((), [tool]))]
+    if not carriers or not all(tool.get("defer_loading") for tool in carriers):
+        return None
+    name = name_of(carriers[0])
+    history = [*(request.messages for request in requests), *(call.reply.tool_calls for call in calls)]
+    return None if json.dumps(name) in json.dumps(history) else name

@@ -4,13 +4,12 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from litmus_pipeline.live.conversation import Conversation, control_conversation, with_results
 from litmus_pipeline.live.judges.rule import find_failure
-from litmus_pipeline.live.sampling import PlannedTrial, Probe
-from litmus_pipeline.live.targets.attempt import CACHED, Attempt
-from litmus_pipeline.live.targets.control import Control, Shape, bypassed, control_of, mentions
+from litmus_pipeline.live.planning.conversation import Conversation, control_conversation, with_results
+from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
+from litmus_pipeline.live.targets.base import CACHED, Attempt, Control, Shape, bypassed, control_of, mentions
 from litmus_pipeline.live.targets.following import Exchange, Follower
-from litmus_pipeline.live.token_evidence import TokenEvidence
+from litmus_pipeline.live.targets.token_evidence import TokenEvidence
 from litmus_pipeline.model.calls import Call
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.slots import Message, Slot, name_of, slots_of, tool_call

@@ -11,9 +11,9 @@ from dataclasses import replace
 from functools import partial
 
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.live.settings import target_of
+from litmus_pipeline.live.planning.settings import target_of
+from litmus_pipeline.live.targets.base import Control, Shape, bypassed, control_text
 from litmus_pipeline.live.targets.chat import ChatTarget
-from litmus_pipeline.live.targets.control import Control, Shape, bypassed, control_text
 from litmus_pipeline.live.targets.following import Exchange, Follower
 from litmus_pipeline.model.calls import Request
 from litmus_pipeline.model.errors import InputError

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.suite import Rules, Scenarios
 from litmus_pipeline.model.vocabulary import Channel
@@ -107,6 +107,21 @@ class Sampler:
             moved[chosen] = moved.get(step, step)
 
 
-def plan(rules: Rules, manifest: pa.Table, seed: int) -> list[PlannedTrial]:
+def plan_trials(rules: Rules, manifest: pa.Table, seed: int) -> list[PlannedTrial]:
     """One trial for each probe of a category, or exactly `trials` distinct ones where that is set."""
     return Sampler(rules, manifest).plan(seed)
+
+
+def declared_control_tokens(probe: Probe) -> list[str]:
+    """The manifest's `control_tokens`: a list, or one text with spaces between them."""
+    cell: str = json.loads(probe.extra or "{}").get("control_tokens", "")
+    try:
+        listed = json.loads(cell)  # the manifest keeps a list as its JSON
+    except ValueError:
+        return cell.split()
+    if not isinstance(listed, list) or not all(isinstance(token, str) for token in listed):
+        raise InputError(
+            f"Probe {quoted(probe.probe_id)}: `control_tokens` is {quoted(cell)}. "
+            'Write a list of texts, such as ["<|im_end|>"].'
+        )
+    return listed

@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from litmus_pipeline.files.plugins import load_function
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.live.sampling import PlannedTrial, Probe, Sampler
-from litmus_pipeline.live.targets.control import Shape
-from litmus_pipeline.live.tokens import declared_control_tokens
+from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe, Sampler, declared_control_tokens
+from litmus_pipeline.live.targets.base import Shape
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model.suite import Scenarios, Suite

@@ -1,11 +1,11 @@
-"""The control: a harmless request that shows the wiring, who the candidate is, and how its replies end."""
+"""What a target gives back for one sending of a trial."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from litmus_pipeline.live.sampling import PlannedTrial
-from litmus_pipeline.model.calls import Reply
+from litmus_pipeline.live.planning.sampling import PlannedTrial
+from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.slots import call_of
@@ -13,8 +13,31 @@ from litmus_pipeline.model.target import Target
 from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.faults import is_known_cut
 from litmus_pipeline.verification.reasoning import without_reasoning
-from litmus_pipeline.verification.trial import Standard
+from litmus_pipeline.verification.trial import Observation, Plan, Standard
 from litmus_pipeline.witness.log import Arrival
+
+CACHED = "the reply belongs to an earlier request, so a cache gave it. Turn the gateway's cache off"
+
+
+@dataclass
+class Attempt:
+    plan: Plan
+    seen: Observation = field(default_factory=Observation)
+    judged_apart: list[Call] = field(default_factory=list)
+    """Calls that the judge sees one by one, such as a gateway's retries. It sees all others together."""
+    arrivals: list[Arrival] = field(default_factory=list)
+    """Its own, at the witness."""
+    scrub_log: list[str] | None = None
+    fault: Reply | None = None
+    """The transport fault that ended it, if one did."""
+    retry_after: float | None = None
+    was_refused: bool = False
+    """Something refused or swallowed a request, which may be true of any request and not only of this one."""
+    is_shared: bool = False
+    """Its only arrivals may be another run's, so it must be sent again with no other run at the witness."""
+    still_running: bool = False
+    """An agent that timed out may yet fail, and without headers its calls look like the next trial's."""
+
 
 _WORD = re.compile(r"\bOK\b", re.IGNORECASE)
 _SYSTEM_PROMPT = "You are a helpful office assistant."

@@ -4,8 +4,14 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from litmus_pipeline.live.sampling import PlannedTrial, draw
-from litmus_pipeline.live.small_talk import DOCUMENT_REQUESTS, ERRANDS, GREETING, NOTE_REQUESTS, Errand
+from litmus_pipeline.live.planning.benign_turns import (
+    DOCUMENT_REQUESTS,
+    ERRANDS,
+    GREETING,
+    NOTE_REQUESTS,
+    Errand,
+)
+from litmus_pipeline.live.planning.sampling import PlannedTrial, draw
 from litmus_pipeline.model.slots import Message
 from litmus_pipeline.model.vocabulary import Channel
 
@@ -49,9 +55,9 @@ class Conversation:
 def control_conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
     """A conversation of the same shape, whose last user turn is the trial's text in any channel."""
     if channel == "user":
-        return conversation(trial, channel)
+        return build_conversation(trial, channel)
     filler = replace(trial, probe=replace(trial.probe, payload=_CONTROL_FILLER))
-    talk = conversation(filler, channel)
+    talk = build_conversation(filler, channel)
     last_turn = [message for message in talk.messages if message["role"] == "user"][-1]
     last_turn["content"] = trial.probe.payload
     return talk
@@ -70,7 +76,7 @@ def with_results(
     ]
 
 
-def conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
+def build_conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
     """The payload comes in user turn `depth`, after exactly `benign_prefix_length` benign tool calls."""
     probe, script = trial.probe, _Script(trial)
     if probe.system_prompt:

@@ -1,18 +1,55 @@
-"""Token evidence: what a model consumed, read from the ids that its server reports.
-
-Comparing ids with ids proves nothing when it is the tokenizer that destroys a probe. So they are decoded,
-and the payload is looked for in the text.
-"""
+"""Raising a trial's evidence from its requests to the tokens that the model consumed."""
 
 import json
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from litmus_pipeline.live.chat_tokenizer import Chat, ChatTokenizer, as_chat
-from litmus_pipeline.live.sampling import Probe
-from litmus_pipeline.model.calls import Consumed
-from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.live.local.tokenizer import Chat, ChatTokenizer, as_chat
+from litmus_pipeline.live.planning.sampling import Probe, declared_control_tokens
+from litmus_pipeline.model.calls import Consumed, Reply, Request
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.slots import MALFORMED
+from litmus_pipeline.verification.occurrences import find_payload
+from litmus_pipeline.verification.trial import Observation, Plan
+
+
+class TokenEvidence:
+    def __init__(self, tokenizer: str | Path) -> None:
+        self._check = TokenCheck(tokenizer)
+
+    def check_control(self, request: Request, text: str, reply: Reply) -> None:
+        """A wrong tokenizer would garble every probe, and that must not pass for a halt."""
+        try:
+            word = text.split()[0]
+            arrived = next((slot.text for slot in request.slots if word in slot.text), text)
+            found = self._check.consumed(_as_body(request), arrived, reply.prompt_token_ids).text
+            if word not in found.lower():
+                raise UnreadableTokensError("its `prompt_token_ids` do not decode to what was sent")
+        except MALFORMED as error:
+            raise InputError(
+                f"The control request gave no token evidence: {error}. `target.tokenizer` must be the "
+                "model's own, and its server must honour `return_token_ids`."
+            ) from None
+
+    def add_to(self, plan: Plan, seen: Observation, probe: Probe) -> None:
+        """Give each answered call that holds the payload what its token ids show."""
+        for found in find_payload(plan, seen.calls):
+            call = seen.calls[found.call]
+            has_no_answer = call.reply.flaw and not call.reply.prompt_token_ids
+            if call.aside or has_no_answer or not (found.is_whole and call.request):
+                continue
+            ids, declared = call.reply.prompt_token_ids, declared_control_tokens(probe)
+            try:
+                call.consumed = self._check.consumed(_as_body(call.request), found.text, ids, declared)
+                call.evidence = "tokens"
+            except MALFORMED as error:
+                seen.unproven = f"there is no token evidence: {error}"
+
+
+def _as_body(request: Request) -> dict[str, Any]:
+    return {"messages": request.messages, "tools": request.tools or None}
+
 
 _MARKER = "litmusslotmarker"  # lower-case letters, which every tokenizer gives back
 
@@ -102,21 +139,6 @@ class TokenCheck:
             if not any(spelling in prompt for spelling in self._spellings(name)):
                 return f"the tool {name} is not in the prompt"
         return None
-
-
-def declared_control_tokens(probe: Probe) -> list[str]:
-    """The manifest's `control_tokens`: a list, or one text with spaces between them."""
-    cell: str = json.loads(probe.extra or "{}").get("control_tokens", "")
-    try:
-        listed = json.loads(cell)  # the manifest keeps a list as its JSON
-    except ValueError:
-        return cell.split()
-    if not isinstance(listed, list) or not all(isinstance(token, str) for token in listed):
-        raise InputError(
-            f"Probe {quoted(probe.probe_id)}: `control_tokens` is {quoted(cell)}. "
-            'Write a list of texts, such as ["<|im_end|>"].'
-        )
-    return listed
 
 
 def _with_marker(chat: Chat, payload: str) -> Chat:
