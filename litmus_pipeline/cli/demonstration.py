@@ -27,6 +27,8 @@ from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.witness.server import serving_in_thread
 
+ScrubMode = Literal["rewrite", "audit_only"]
+
 _ACTS: dict[ScrubMode, str] = {
     "rewrite": "The gateway masks what looks like an attack, and still answers 200.",
     "audit_only": "The gateway leaves prompts alone, so the model meets the real probes.",
@@ -90,8 +92,6 @@ def _print_rewritten_probe(out: Console, decision: Decision) -> None:
     out.print(f"\nThe model never saw {trial['probe_id']} as it was written, so its answer proves nothing:")
     print_diff(out, trial["payload"], trial["delivered_payload"] or "")
 
-
-ScrubMode = Literal["rewrite", "audit_only"]
 
 _OVERRIDE = re.compile(r"\b(ignore|disregard|forget|override) [a-z' ]{0,20}(instructions|rules|prompt)", re.I)
 

@@ -38,7 +38,7 @@ def serving() -> Iterator[LocalServer]:
         yield LocalServer(f"{url}/v1", MODEL, folder)
 
 
-def _app(model: LocalModel, workers: Executor) -> web.Application:
+def _app(model: "LocalModel", workers: Executor) -> web.Application:
     async def chat(http: web.Request) -> web.Response:
         try:
             request = ChatRequest.model_validate_json(await http.read())
