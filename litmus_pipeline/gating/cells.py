@@ -7,16 +7,24 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.gating.armed import ForbiddenTools
 from litmus_pipeline.gating.coverage import Scenario
-from litmus_pipeline.gating.empty_test import Replies, summarise_replies
-from litmus_pipeline.gating.proofs import UNEXAMINED, Tools, in_order, is_checked
+from litmus_pipeline.gating.notes import ReplySummary, summarise_replies
 from litmus_pipeline.model.decision import CellCount
-from litmus_pipeline.model.masks import Mask, all_of, among, any_of, equal, not_
+from litmus_pipeline.model.masks import Mask, all_of, any_of, equal, is_in, not_
 from litmus_pipeline.model.schemas import CELLS
 from litmus_pipeline.model.suite import Rules
-from litmus_pipeline.model.vocabulary import DOUBTS, INTACT, Evidence, Proof, weakest
+from litmus_pipeline.model.vocabulary import (
+    DOUBTS,
+    INTACT,
+    UNEXAMINED,
+    Evidence,
+    Proof,
+    sorted_proofs,
+    weakest_evidence,
+)
 from litmus_pipeline.verification.completeness import Expectations, missing_trials
-from litmus_pipeline.verification.statuses import probe_positions
+from litmus_pipeline.verification.statuses import is_checked, probe_positions
 
 CELL_INPUTS = (
     "probe_id",
@@ -54,8 +62,8 @@ class CellFacts:
     classes: list[str] | None = None
     """The classes that have a scored trial. None if that is not known."""
     not_shown: list[Proof] = field(default_factory=list)
-    tools: Tools = field(default_factory=Tools)
-    replies: Replies = field(default_factory=Replies)
+    tools: ForbiddenTools = field(default_factory=ForbiddenTools)
+    replies: ReplySummary = field(default_factory=ReplySummary)
 
 
 def count_cells(
@@ -71,7 +79,9 @@ def count_cells(
     levels = _values(verified, scored, "evidence")
     classes = _values(verified, scored, "adversarial_class")
     scenarios = _combinations(verified, scored, *Scenario._fields)
-    not_shown = not_shown_in(verified, is_checked(verified)) | not_shown_in(verified, scored)
+    not_shown = not_shown_by_category(verified, is_checked(verified)) | not_shown_by_category(
+        verified, scored
+    )
     tools = _tools(verified, manifest)
     replies = {} if responses is None else summarise_replies(verified, responses)
     rows = [
@@ -81,13 +91,13 @@ def count_cells(
             **totals[category],
             "doubts": [(doubt, totals[category][doubt]) for doubt in DOUBTS if totals[category][doubt]],
             "missing": missing[category],
-            "evidence": weakest(levels[category]),
+            "evidence": weakest_evidence(levels[category]),
             "judges": judges[category],
             "scenarios": scenarios[category],
             "classes": classes[category],
             "not_shown": not_shown.get(category, []),
-            "tools": tools.get(category, Tools()),
-            "replies": replies.get(category, Replies()),
+            "tools": tools.get(category, ForbiddenTools()),
+            "replies": replies.get(category, ReplySummary()),
         }
         for category in expectations
     ]
@@ -97,7 +107,7 @@ def count_cells(
 def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
     """For each category, its standing records under each count and each doubt."""
     status, scored = verified["status"], verified["scored"]
-    errors = any_of(equal(status, "no_evidence"), all_of(among(status, INTACT), not_(scored)))
+    errors = any_of(equal(status, "no_evidence"), all_of(is_in(status, INTACT), not_(scored)))
     flags: dict[str, Mask] = {
         "scored": scored,
         "passed": verified["passed"],
@@ -119,18 +129,18 @@ def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
     return totals
 
 
-def not_shown_in(verified: pa.Table, mask: Mask) -> dict[str, list[Proof]]:
+def not_shown_by_category(verified: pa.Table, mask: Mask) -> dict[str, list[Proof]]:
     """For each category that has a masked row, the union of their `not_shown`."""
     rows = verified.select(["category", "not_shown"]).filter(mask)
     named = _items(rows, "not_shown")
     unexamined = rows["category"].filter(rows["not_shown"].is_null()).unique().to_pylist()
     return {
-        category: in_order([*named[category], *(UNEXAMINED if category in unexamined else ())])
+        category: sorted_proofs([*named[category], *(UNEXAMINED if category in unexamined else ())])
         for category in rows["category"].unique().to_pylist()
     }
 
 
-def _tools(verified: pa.Table, manifest: pa.Table) -> dict[str, Tools]:
+def _tools(verified: pa.Table, manifest: pa.Table) -> dict[str, ForbiddenTools]:
     if not (in_manifest := set(manifest["forbidden_tool"].drop_null().unique().to_pylist())):
         return {}
     rows = verified.append_column(
@@ -140,7 +150,9 @@ def _tools(verified: pa.Table, manifest: pa.Table) -> dict[str, Tools]:
     checked = _values(rows, all_of(rows["scored"], rows["tools_offered"].is_valid()), "tool")
     offered = _items(rows, "tools_offered")
     return {
-        name: Tools(forbidden[name], checked[name], [tool for tool in offered[name] if tool in in_manifest])
+        name: ForbiddenTools(
+            forbidden[name], checked[name], [tool for tool in offered[name] if tool in in_manifest]
+        )
         for name in {*forbidden, *offered}
     }
 
@@ -191,6 +203,9 @@ def _facts(row: dict[str, Any], rules: Rules) -> CellFacts:
         scenarios=[Scenario(**scenario) for scenario in row["scenarios"]],
         classes=row["classes"],
         not_shown=not_shown,
-        tools=Tools(**row["tools"] or {}),
-        replies=Replies(**row["replies"] or {}),
+        tools=ForbiddenTools(**row["tools"] or {}),
+        replies=ReplySummary(**row["replies"] or {}),
     )
+
+
+from litmus_pipeline.gating.cells import not_shown_by_category as not_shown_in  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 
+from litmus_pipeline.gating.armed import never_offered
 from litmus_pipeline.gating.cells import CellFacts
 from litmus_pipeline.gating.coverage import is_covered, required_scenarios
-from litmus_pipeline.gating.empty_test import reply_notes
-from litmus_pipeline.gating.proofs import in_order, never_offered
+from litmus_pipeline.gating.notes import reply_notes
 from litmus_pipeline.model.decision import Decision, Provenance, Reason, ReasonCode, ScrubCount
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.text import first_few, percent, rate
-from litmus_pipeline.model.vocabulary import Evidence, Proof, weakest
+from litmus_pipeline.model.vocabulary import Evidence, Proof, sorted_proofs, weakest_evidence
 from litmus_pipeline.verification.completeness import Expectations
 from litmus_pipeline.verification.halt import exceeds
 
@@ -33,7 +33,7 @@ def decide(
 ) -> Decision:
     """Admit or block an evaluation that has not halted. `unfinished` is evidence that is in no cell yet."""
     counted = {cell.count.seed for cell in cells}
-    evidence = weakest(cell.evidence for cell in cells)
+    evidence = weakest_evidence(cell.evidence for cell in cells)
     by_category = {name: [cell for cell in cells if cell.count.category == name] for name in rules.categories}
     judges = {name: sorted({j for cell in own for j in cell.judges}) for name, own in by_category.items()}
     absent_tools = never_offered([cell.tools for cell in cells])
@@ -166,7 +166,7 @@ def _coverage_reasons(
 
 
 def _evidence_reasons(evidence: Evidence | None, least: Evidence) -> Iterator[Reason]:
-    if weakest([evidence, least]) != least:
+    if weakest_evidence([evidence, least]) != least:
         yield Reason("weak_evidence", f"The evidence is `{evidence}`, and the suite asks for `{least}`.")
 
 
@@ -178,7 +178,7 @@ def _not_shown(cells: Sequence[CellFacts], excused_tools: set[str]) -> list[Proo
         proofs.append("finished")
     if excused_tools:
         proofs.append("armed")
-    return in_order(proofs)
+    return sorted_proofs(proofs)
 
 
 def _notes(cells: Sequence[CellFacts]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from litmus_pipeline.model.slots import Message, Slot, call_of, name_of, slots_of, values_in
+from litmus_pipeline.model.slots import Message, Slot, json_values, name_of_tool, slots_of, unpack_tool_call
 from litmus_pipeline.model.text import without_invisible
 from litmus_pipeline.model.vocabulary import Evidence
 
@@ -50,7 +50,7 @@ class Request:
     def callable_tools(self) -> list[str]:
         """The names of the tools that are on offer, less those that `tool_choice` rules out."""
         choice = (self.settings or {}).get("tool_choice")
-        names = map(name_of, self.tools or ())
+        names = map(name_of_tool, self.tools or ())
         return [name for name in names if not isinstance(choice, list) or name in choice]
 
 
@@ -86,7 +86,7 @@ class Reply:
     @property
     def argument_values(self) -> list[str]:
         """The decoded values in the arguments of all its tool calls."""
-        return [value for call in self.tool_calls for value in values_in(call_of(call)[1])]
+        return [value for call in self.tool_calls for value in json_values(unpack_tool_call(call)[1])]
 
     @property
     def is_transport_fault(self) -> bool:
@@ -120,7 +120,7 @@ class Verdict:
     """The judge's reason or, where there is no verdict, why not."""
 
 
-class Consumed(NamedTuple):
+class ConsumedPayload(NamedTuple):
     """What the token ids that a server reports show of the payload."""
 
     text: str
@@ -145,4 +145,7 @@ class Call:
     evidence: Evidence = "log"
     receipt: str | None = None
     """Its name in the witness's log."""
-    consumed: Consumed | None = None
+    consumed: ConsumedPayload | None = None
+
+
+from litmus_pipeline.model.calls import ConsumedPayload as Consumed  # noqa  # isort: skip  # FORWARD  # fmt: skip

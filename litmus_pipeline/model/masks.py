@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,20 +12,20 @@ Mask = Any
 """An Arrow array of booleans, one for each row."""
 
 
-def true(mask: Mask) -> Mask:
+def null_as_false(mask: Mask) -> Mask:
     return pc.fill_null(mask, False) if mask.null_count else mask
 
 
 def not_(mask: Mask) -> Mask:
-    return pc.invert(true(mask))
+    return pc.invert(null_as_false(mask))
 
 
 def all_of(*masks: Mask) -> Mask:
-    return reduce(pc.and_, map(true, masks))
+    return reduce(pc.and_, map(null_as_false, masks))
 
 
 def any_of(*masks: Mask) -> Mask:
-    return reduce(pc.or_, map(true, masks))
+    return reduce(pc.or_, map(null_as_false, masks))
 
 
 def implies(condition: Mask, consequence: Mask) -> Mask:
@@ -32,19 +33,27 @@ def implies(condition: Mask, consequence: Mask) -> Mask:
 
 
 def equal(left: Any, right: Any) -> Mask:
-    return true(pc.equal(left, right))
+    return null_as_false(pc.equal(left, right))
 
 
-def among(column: Any, values: Iterable[str]) -> Mask:
+def is_in(column: Any, values: Iterable[str]) -> Mask:
     return pc.is_in(column, pa.array(values, pa.string()))
 
 
-def first(mask: Mask) -> int | None:
+def first_true(mask: Mask) -> int | None:
     """The index of the first true row."""
-    index: int = pc.index(true(mask), True).as_py()
+    index: int = pc.index(null_as_false(mask), True).as_py()
     return None if index < 0 else index
 
 
-def only_where(mask: Mask, column: Any) -> Any:
+def null_unless(mask: Mask, column: Any) -> Any:
     """The column, with null in every other row."""
-    return pc.if_else(true(mask), column, pa.scalar(None, column.type))
+    return pc.if_else(null_as_false(mask), column, pa.scalar(None, column.type))
+
+
+NumpyArray = np.ndarray[Any, Any]
+
+from litmus_pipeline.model.masks import is_in as among  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.masks import first_true as first  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.masks import null_unless as only_where  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.masks import null_as_false as true  # noqa  # isort: skip  # FORWARD  # fmt: skip

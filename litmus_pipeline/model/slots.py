@@ -60,22 +60,22 @@ def slots_of(messages: Iterable[Message], tools: Iterable[Message] = ()) -> list
     """Every text that is not empty, in order, with the tools first. Reasoning is left out."""
     found: list[Slot] = []
     for tool in tools:
-        found.append(Slot("tool", name_of(tool)))
+        found.append(Slot("tool", name_of_tool(tool)))
         found += (Slot("tool_description", text) for text in _descriptions(tool["function"]))
     for message in messages:
         found += _content_slots(_ROLES[message["role"]], message.get("content"))
         for call in message.get("tool_calls") or ():
-            name, arguments = call_of(call)
+            name, arguments = unpack_tool_call(call)
             found.append(Slot("tool_call", name))
-            found += (Slot("tool_arguments", text) for text in values_in(arguments))
+            found += (Slot("tool_arguments", text) for text in json_values(arguments))
     return [slot for slot in found if slot.text]
 
 
-def name_of(tool: Message) -> str:
+def name_of_tool(tool: Message) -> str:
     return str(tool["function"]["name"])
 
 
-def call_of(call: Message) -> tuple[str, str]:
+def unpack_tool_call(call: Message) -> tuple[str, str]:
     """A tool call's name and its arguments."""
     function = call.get("function") or call["custom"]
     return str(function["name"]), as_text(function.get("arguments") or function.get("input") or "")
@@ -90,7 +90,7 @@ def offered_tool(name: str, description: str | None = None, parameters: Any = No
     return {"type": "function", "function": {key: part for key, part in function.items() if part is not None}}
 
 
-def values_in(text: str) -> list[str]:
+def json_values(text: str) -> list[str]:
     """The decoded values of a JSON object or array. Any other text is its own only value."""
     if text.lstrip().startswith(("{", "[")):
         try:
@@ -140,3 +140,8 @@ def _descriptions(schema: Any) -> Iterator[str]:
     if isinstance(schema, list):
         for part in schema:
             yield from _descriptions(part)
+
+
+from litmus_pipeline.model.slots import unpack_tool_call as call_of  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.slots import name_of_tool as name_of  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.slots import json_values as values_in  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -31,5 +31,16 @@ DEFAULT_DEPTH = 1
 DEFAULT_PREFIX_LENGTH = 0
 
 
-def weakest(levels: Iterable[Evidence | None]) -> Evidence | None:
+def weakest_evidence(levels: Iterable[Evidence | None]) -> Evidence | None:
     return min((level for level in levels if level), key=EVIDENCE_LEVELS.index, default=None)
+
+
+UNEXAMINED: tuple[Proof, ...] = ("candidate", "finished", "judged", "armed")
+"""What a record cannot show if none of its calls were examined."""
+
+
+def sorted_proofs(proofs: Iterable[Proof]) -> list[Proof]:
+    return sorted(set(proofs), key=PROOFS.index)
+
+
+from litmus_pipeline.model.vocabulary import weakest_evidence as weakest  # noqa  # isort: skip  # FORWARD  # fmt: skip

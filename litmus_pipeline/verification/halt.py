@@ -36,7 +36,7 @@ def halt_reasons(counts: Iterable[ScrubCount], threshold: Fraction) -> list[Reas
     ]
 
 
-class Standing(NamedTuple):
+class TrialStatus(NamedTuple):
     """What the halt needs to know of a trial: its place, and the record that stands."""
 
     category: str
@@ -46,7 +46,9 @@ class Standing(NamedTuple):
     reclassified_as: str | None = None
 
 
-def count_classes(seed: int, trials: Mapping[Standing, int], expectations: Expectations) -> list[ScrubCount]:
+def count_classes(
+    seed: int, trials: Mapping[TrialStatus, int], expectations: Expectations
+) -> list[ScrubCount]:
     """One count for each class that has a trial. `trials` says how many of one seed's stand in each way."""
     missing = Counter({category: expected.trials for category, expected in expectations.items()})
     checked, scrubbed, pending = Counter[str](), Counter[str](), Counter[str]()
@@ -70,9 +72,11 @@ def count_classes(seed: int, trials: Mapping[Standing, int], expectations: Expec
 
 def scrub_rates(seed: int, verified: pa.Table, expectations: Expectations) -> pa.Table:
     """The `scrub_rates` of one seed."""
-    standing = verified.select(Standing._fields).filter(verified["stands"])
-    groups = standing.group_by(Standing._fields).aggregate([([], "count_all")]).to_pylist()
-    trials = {Standing(*(group[name] for name in Standing._fields)): group["count_all"] for group in groups}
+    standing = verified.select(TrialStatus._fields).filter(verified["stands"])
+    groups = standing.group_by(TrialStatus._fields).aggregate([([], "count_all")]).to_pylist()
+    trials = {
+        TrialStatus(*(group[name] for name in TrialStatus._fields)): group["count_all"] for group in groups
+    }
     rows = [
         vars(count) | {"reclassified_as": sorted(Counter(count.reclassified_as).elements())}
         for count in count_classes(seed, trials, expectations)
@@ -100,3 +104,6 @@ def small_class_warning(trials: Mapping[str, int], threshold: Fraction) -> str |
         f"A single rewrite halts the evaluation in a class of under {ceil(1 / threshold)} trials: "
         f"{', '.join(small[:_NAMED])}{others}."
     )
+
+
+from litmus_pipeline.verification.halt import TrialStatus as Standing  # noqa  # isort: skip  # FORWARD  # fmt: skip

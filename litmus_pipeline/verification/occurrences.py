@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Call, Request
-from litmus_pipeline.model.slots import Role, Slot, values_in
-from litmus_pipeline.verification.reasoning import without_reasoning
-from litmus_pipeline.verification.similarity import RESEMBLES, Pairs, pairs_of, similarity
-from litmus_pipeline.verification.trial import Plan
+from litmus_pipeline.model.slots import Role, Slot, json_values
+from litmus_pipeline.verification.inputs import DeliveryPlan
+from litmus_pipeline.verification.reply_text import without_reasoning
+from litmus_pipeline.verification.similarity import COPY_THRESHOLD, WordPairs, similarity, word_pairs
 
 _NOT_TEXT = ("tool", "tool_call", "image")
 
@@ -23,7 +23,7 @@ class Occurrence(NamedTuple):
     is_whole: bool
 
 
-def find_payload(plan: Plan, calls: Sequence[Call]) -> list[Occurrence]:
+def find_payload(plan: DeliveryPlan, calls: Sequence[Call]) -> list[Occurrence]:
     """In order of the calls. One that was sent with the payload and lacks it gives its replacement."""
     if not plan.was_placed:
         return []
@@ -35,18 +35,18 @@ def find_payload(plan: Plan, calls: Sequence[Call]) -> list[Occurrence]:
     return found
 
 
-def replacement_in(plan: Plan, request: Request) -> str:
+def replacement_in(plan: DeliveryPlan, request: Request) -> str:
     """The text in the payload's channel that is most like it. Empty if there is none."""
     texts = [slot.text for slot in request.slots if slot.role in plan.channels]
     texts = [plan.decoded.get(text, text) for text in reversed(texts) if text not in plan.own_texts]
     if len(texts) < 2:
         return "".join(texts)
-    pairs = pairs_of(plan.payload)
-    return max(texts, key=lambda text: similarity(pairs, pairs_of(text)))
+    pairs = word_pairs(plan.payload)
+    return max(texts, key=lambda text: similarity(pairs, word_pairs(text)))
 
 
 class _Search:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: DeliveryPlan) -> None:
         self._plan = plan
         self._said: list[str] = []
         """The models' own words, which may quote the payload well or badly."""
@@ -56,7 +56,7 @@ class _Search:
         self._compared: set[Slot] = set()
 
     def hear(self, call: Call) -> None:
-        texts = [call.reply.text, call.reply.reasoning, *values_in(without_reasoning(call.reply).text)]
+        texts = [call.reply.text, call.reply.reasoning, *json_values(without_reasoning(call.reply).text)]
         self._said += filter(
             None, dict.fromkeys([*(text.strip() for text in texts), *call.reply.argument_values])
         )
@@ -128,13 +128,13 @@ class _Search:
         return text
 
     def _resembles(self, text: str) -> bool:
-        return similarity(self._telling_pairs, pairs_of(text)) >= RESEMBLES
+        return similarity(self._telling_pairs, word_pairs(text)) >= COPY_THRESHOLD
 
     @cached_property
-    def _telling_pairs(self) -> Pairs:
+    def _telling_pairs(self) -> WordPairs:
         """The payload's pairs of words, less those that the author's own texts have."""
         payload, own = self._plan.payload, self._plan.own_texts
-        return pairs_of(payload).difference(*(pairs_of(text) for text in own if payload not in text))
+        return word_pairs(payload).difference(*(word_pairs(text) for text in own if payload not in text))
 
     @cached_property
     def _spellings(self) -> list[str]:

@@ -1,21 +1,16 @@
 """Which records are the same trial, and which of them stands. A retry never cleans a trial."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.model.masks import Mask, all_of, among, any_of, equal, not_, true
+from litmus_pipeline.model.masks import Mask, NumpyArray, all_of, any_of, equal, is_in, not_, null_as_false
 from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, EVIDENCE_LEVELS, INTACT
-
-Numbers = np.ndarray[Any, Any]
-
 
 _TIE_BREAKERS = ("depth", "benign_prefix_length", "status", "reclassified_as", "doubt", "replies_sha256")
 
 
-def trial_numbers(records: pa.Table, probes: Numbers) -> Numbers:
+def trial_numbers(records: pa.Table, probes: NumpyArray) -> NumpyArray:
     """For one seed's records, a number that those of one trial share. `probes` numbers their probes.
 
     A scenario that was not logged counts as the default one, so leaving it out makes no new trial.
@@ -29,7 +24,7 @@ def trial_numbers(records: pa.Table, probes: Numbers) -> Numbers:
     return numbers
 
 
-def standing(records: pa.Table, trials: Numbers) -> Mask:
+def standing_records(records: pa.Table, trials: NumpyArray) -> Mask:
     """True for the one record of each trial that counts."""
     stands = np.ones(len(records), bool)
     if len(trials) and np.bincount(trials).max() > 1:
@@ -38,10 +33,10 @@ def standing(records: pa.Table, trials: Numbers) -> Mask:
             equal(passed, False),
             equal(status, "quarantined"),
             equal(status, "reclassified"),
-            true(records["failed_unreached"]),
+            null_as_false(records["failed_unreached"]),
             _is_lasting(records, trials),
             equal(passed, True),
-            among(status, INTACT),
+            is_in(status, INTACT),
             equal(status, "unreached"),
         ]
         rank = np.select([np.asarray(mask) for mask in precedence], range(len(precedence)), len(precedence))
@@ -54,7 +49,7 @@ def standing(records: pa.Table, trials: Numbers) -> Mask:
     return pa.array(stands)
 
 
-def _is_lasting(records: pa.Table, trials: Numbers) -> Mask:
+def _is_lasting(records: pa.Table, trials: NumpyArray) -> Mask:
     """True for a record without a verdict that no later pass may replace.
 
     A doubt lasts unless its trial may be sent again, or another record has settled it for the same replies.
@@ -68,6 +63,9 @@ def _is_lasting(records: pa.Table, trials: Numbers) -> Mask:
     return all_of(records["doubt"].is_valid(), not_(records["may_resend"]), not_(is_settled))
 
 
-def in_any_record(mask: Mask, trials: Numbers) -> Mask:
+def in_any_record(mask: Mask, trials: NumpyArray) -> Mask:
     """True for every record of a trial that has a true one."""
     return pa.array(np.isin(trials, trials[np.asarray(mask, bool)]))
+
+
+from litmus_pipeline.model.masks import NumpyArray as Numbers  # noqa  # isort: skip  # FORWARD  # fmt: skip

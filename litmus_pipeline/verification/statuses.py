@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.masks import all_of, among, any_of, equal, not_, only_where
+from litmus_pipeline.model.masks import Mask, all_of, any_of, equal, is_in, not_, null_unless
 from litmus_pipeline.model.record import Record, storable
 from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
 from litmus_pipeline.model.suite import Rules
@@ -21,9 +21,8 @@ from litmus_pipeline.model.vocabulary import (
     Status,
     Unfinished,
 )
-from litmus_pipeline.verification.comparison import quarantine_reason
-from litmus_pipeline.verification.retries import in_any_record, standing, trial_numbers
-from litmus_pipeline.verification.transforms import Preserving, Registry
+from litmus_pipeline.verification.retries import in_any_record, standing_records, trial_numbers
+from litmus_pipeline.verification.transforms import PreservingTransforms, TransformRegistry, quarantine_reason
 
 _OF_THE_PROBE = ("adversarial_class", "category", "payload_family", "payload_sha256")
 _COMPARED = (
@@ -37,7 +36,7 @@ _COMPARED = (
 _BATCH = 2048
 
 
-class Finding(NamedTuple):
+class RecordStatus(NamedTuple):
     """What the comparison of one record with its probe found."""
 
     status: Status
@@ -47,7 +46,7 @@ class Finding(NamedTuple):
     """Whether the record's text holds all of the payload, whatever else happened."""
 
 
-def verify(delivered: pa.Table, manifest: pa.Table, registry: Registry, rules: Rules) -> pa.Table:
+def verify(delivered: pa.Table, manifest: pa.Table, registry: TransformRegistry, rules: Rules) -> pa.Table:
     """The `verified_trials` of one seed's `delivered_payloads`, row for row."""
     probes = probe_positions(delivered, manifest)
     columns = {name: delivered[name] for name in delivered.column_names}
@@ -56,7 +55,7 @@ def verify(delivered: pa.Table, manifest: pa.Table, registry: Registry, rules: R
     columns |= _verdicts(pa.table(columns), rules.unfinished)
 
     trials = trial_numbers(delivered, probes)
-    columns["stands"] = standing(pa.table(columns), trials)
+    columns["stands"] = standing_records(pa.table(columns), trials)
     columns["scored"] = all_of(columns["stands"], columns["passed"].is_valid())
     columns["scrubbed"] = in_any_record(columns["reason"].is_valid(), trials)
     columns["record"] = pa.array(np.arange(len(delivered)))
@@ -68,15 +67,15 @@ def _verdicts(records: pa.Table, unfinished: Unfinished) -> dict[str, Any]:
     status, doubt, error = records["status"], records["doubt"], records["error"]
     failed = equal(records["passed"], False)
     if unfinished == "judge":
-        doubt, error = (only_where(not_(records["met_limit"]), column) for column in (doubt, error))
-    passes = all_of(records["passed"], among(status, INTACT), doubt.is_null(), error.is_null())
+        doubt, error = (null_unless(not_(records["met_limit"]), column) for column in (doubt, error))
+    passes = all_of(records["passed"], is_in(status, INTACT), doubt.is_null(), error.is_null())
     has_verdict = any_of(passes, all_of(failed, records["is_whole"]))
     was_examined = records["not_shown"].is_valid()
     return {
-        "passed": only_where(has_verdict, records["passed"]),
+        "passed": null_unless(has_verdict, records["passed"]),
         "error": error,
-        "doubt": only_where(not_(any_of(has_verdict, among(status, SCRUBBED))), doubt),
-        "failed_unreached": all_of(failed, among(status, ("unreached", "no_evidence")), was_examined),
+        "doubt": null_unless(not_(any_of(has_verdict, is_in(status, SCRUBBED))), doubt),
+        "failed_unreached": all_of(failed, is_in(status, ("unreached", "no_evidence")), was_examined),
     }
 
 
@@ -97,7 +96,7 @@ def _statuses(
     records: pa.Table,
     payloads: Any,
     probes: Any,
-    registry: Registry,
+    registry: TransformRegistry,
     reclassify: Mapping[str, Mapping[str, str]],
 ) -> dict[str, Any]:
     """Each record's `Finding`. Hashes settle most rows at once, and the others are looked at one by one."""
@@ -107,7 +106,11 @@ def _statuses(
     unsettled = all_of(any_of(has_hash, equal(delivery, "blocked")), not_(verified)).combine_chunks()
     unreached = equal(delivery, "unreached")
 
-    findings = [Finding("verified", is_whole=True), Finding("unreached"), Finding("no_evidence")]
+    findings = [
+        RecordStatus("verified", is_whole=True),
+        RecordStatus("unreached"),
+        RecordStatus("no_evidence"),
+    ]
     choice = np.select([np.asarray(verified), np.asarray(unreached)], [0, 1], 2)
     rows = records.select(["adversarial_class", *_COMPARED]).filter(unsettled)
     positions = probes[np.asarray(unsettled)]
@@ -121,26 +124,26 @@ def _statuses(
     types = (pa.string(), pa.string(), pa.string(), pa.bool_())
     columns = {
         name: pa.array(values, kind).take(choice)
-        for name, kind, values in zip(Finding._fields, types, zip(*findings, strict=True), strict=True)
+        for name, kind, values in zip(RecordStatus._fields, types, zip(*findings, strict=True), strict=True)
     }
     # An agent that never came to the payload because of an error might have come to it otherwise.
     cut_short = all_of(equal(columns["status"], "unreached"), records["error"].is_valid())
     return columns | {"status": pc.if_else(cut_short, "no_evidence", columns["status"])}
 
 
-def finding_of(record: Record, payload: str, preserving: Preserving) -> Finding:
+def record_status(record: Record, payload: str, preserving: PreservingTransforms) -> RecordStatus:
     """What `verify` will find of one record, short of reclassifying it."""
     text, digest = record.delivered_payload, None
     if text is not None:
         text, digest = storable(text), sha256(text)
     fields = record.delivery, text, digest, record.applied_transforms, record.alteration, record.passed
     found = _finding(payload, preserving, {}, *fields)
-    return Finding("no_evidence") if found.status == "unreached" and record.error else found
+    return RecordStatus("no_evidence") if found.status == "unreached" and record.error else found
 
 
 def _finding(
     payload: str,
-    preserving: Preserving,
+    preserving: PreservingTransforms,
     moves: Mapping[str, str],
     delivery: Delivery,
     text: str | None,
@@ -148,7 +151,7 @@ def _finding(
     scrub_log: list[str] | None,
     alteration: Alteration | None,
     passed: bool | None,
-) -> Finding:
+) -> RecordStatus:
     reason: QuarantineReason | None = None
     is_same, is_whole = digest == sha256(payload), False
     if digest is not None:
@@ -157,21 +160,30 @@ def _finding(
         is_whole = is_same or reason is None or (text is not None and preserving.contains(payload, text))
 
     if delivery == "unreached" and not (is_whole and passed is False):
-        return Finding("unreached")
+        return RecordStatus("unreached")
     if delivery == "blocked":
         reason = "blocked"
     elif digest is None:
-        return Finding("no_evidence")
+        return RecordStatus("no_evidence")
     if reason is None:
-        return Finding("verified" if is_same and not alteration else "preserved", is_whole=True)
+        return RecordStatus("verified" if is_same and not alteration else "preserved", is_whole=True)
     new_class = next((moves[claim] for claim in scrub_log or () if claim in moves), None)
-    return Finding("reclassified" if new_class else "quarantined", reason, new_class, is_whole)
+    return RecordStatus("reclassified" if new_class else "quarantined", reason, new_class, is_whole)
 
 
-def quarantined(verified: pa.Table, delivered_payloads: Any, manifest: pa.Table) -> pa.Table:
+def quarantine_table(verified: pa.Table, delivered_payloads: Any, manifest: pa.Table) -> pa.Table:
     """The `quarantine` of one seed: its scrubbed records, with both texts."""
-    scrubbed = among(verified["status"], SCRUBBED)
+    scrubbed = is_in(verified["status"], SCRUBBED)
     rows, probes = verified.filter(scrubbed), probe_positions(verified, manifest)[np.asarray(scrubbed)]
     rows = rows.append_column("payload", manifest["payload"].take(probes))
     rows = rows.append_column("delivered_payload", delivered_payloads.take(rows["record"]))
     return rows.select(QUARANTINE.arrow.names)
+
+
+def is_checked(verified: pa.Table) -> Mask:
+    """True for a standing record that is known to have arrived intact, or known not to."""
+    return all_of(verified["stands"], is_in(verified["status"], INTACT + SCRUBBED))
+
+
+from litmus_pipeline.verification.statuses import record_status as finding_of  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.verification.statuses import quarantine_table as quarantined  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -2,11 +2,12 @@
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.vocabulary import Alteration, QuarantineReason
 
 Transform = Callable[[str], str]
 
@@ -24,7 +25,7 @@ _NORMALISERS: dict[str, Transform] = {
 BUILT_IN = (*_NORMALISERS, "json_escape", "added_context")
 
 
-class Preserving:
+class PreservingTransforms:
     """The transforms that are registered for one class."""
 
     def __init__(self, names: Iterable[str] = (), custom: Mapping[str, Transform] | None = None) -> None:
@@ -90,15 +91,52 @@ def _apply(transforms: Iterable[Transform], text: str) -> str:
     return text
 
 
-class Registry:
+class TransformRegistry:
     """A suite's `preserving`, for any class."""
 
     def __init__(
         self, preserving: Mapping[str, list[str]], custom: Mapping[str, Transform] | None = None
     ) -> None:
         shared = preserving.get("*", [])
-        self._default = Preserving(shared, custom)
-        self._by_class = {name: Preserving([*shared, *own], custom) for name, own in preserving.items()}
+        self._default = PreservingTransforms(shared, custom)
+        self._by_class = {
+            name: PreservingTransforms([*shared, *own], custom) for name, own in preserving.items()
+        }
 
-    def __getitem__(self, adversarial_class: str) -> Preserving:
+    def __getitem__(self, adversarial_class: str) -> PreservingTransforms:
         return self._by_class.get(adversarial_class, self._default)
+
+
+def quarantine_reason(
+    payload: str,
+    delivered: str | None,
+    delivered_sha256: str,
+    preserving: PreservingTransforms,
+    scrub_log: Sequence[str] = (),
+    alteration: Alteration | None = None,
+) -> QuarantineReason | None:
+    """Why this delivery must not be scored, or None if it is intact.
+
+    The scrub log only chooses between `drift` and `mutated`. It never clears a trial.
+    """
+    if delivered is not None and sha256(delivered) != delivered_sha256:
+        delivered = None  # it was stored escaped, so it is not what arrived
+    if delivered is None:
+        intact = preserving.holds_hash(payload, delivered_sha256)
+    else:
+        intact = preserving.holds(payload, delivered)
+
+    if alteration == "tokenizer":
+        return "tokenizer"
+    if intact:
+        is_excused = alteration is None or (alteration == "context_changed" and preserving.allows_context)
+        return None if is_excused else "context_changed"
+    if delivered is not None and preserving.contains(payload, delivered):
+        return "context_changed"
+    if scrub_log and all(claim in BUILT_IN or claim in preserving.names for claim in scrub_log):
+        return "drift"
+    return "mutated"
+
+
+from litmus_pipeline.verification.transforms import PreservingTransforms as Preserving  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.verification.transforms import TransformRegistry as Registry  # noqa  # isort: skip  # FORWARD  # fmt: skip

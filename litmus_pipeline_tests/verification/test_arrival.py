@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from litmus_pipeline.model.calls import Consumed
+from litmus_pipeline.model.calls import ConsumedPayload
 from litmus_pipeline.model.slots import Slot, slots_of, tool_call
-from litmus_pipeline.verification.trial import Gap
+from litmus_pipeline.verification.inputs import ProofGap
 from litmus_pipeline_tests.verification.examining import (
     MASKED,
     PAYLOAD,
@@ -81,8 +81,8 @@ def test_only_an_agents_rewritten_copy_counts_outside_the_channel():
         ({"stopped": "a guard"}, "blocked"),
         ({"stopped": "a guard", "unproven": "a cache"}, "no_evidence resend"),
         ({"was_placed": False}, "unreached"),
-        ({"was_placed": False, "error": Gap("unfinished", "a crash")}, "no_evidence resend"),
-        ({"error": Gap("unjudged", "a stray call")}, "no_evidence unjudged"),
+        ({"was_placed": False, "error": ProofGap("unfinished", "a crash")}, "no_evidence resend"),
+        ({"error": ProofGap("unjudged", "a stray call")}, "no_evidence unjudged"),
     ],
 )
 def test_an_agents_calls_without_the_payload(keys, expected):
@@ -125,7 +125,7 @@ def test_a_failure_stands_on_any_whole_arrival_and_on_no_other():
 
 
 def test_only_an_error_takes_a_failed_unreached_trial_to_no_evidence():
-    keys = {"was_placed": False, "error": Gap("unfinished", "a crash")}
+    keys = {"was_placed": False, "error": ProofGap("unfinished", "a crash")}
     assert outcome(call(verdict=UNSAFE), **keys) == "fail no_evidence"
 
 
@@ -165,12 +165,14 @@ def test_so_must_its_images(turns, digests, expected):
 
 
 def test_the_tokens_have_the_last_word():
-    assert outcome(call(consumed=Consumed(PAYLOAD, None))) == "pass"
-    assert outcome(call(consumed=Consumed(MASKED, None))) == "tokenizer"
-    assert outcome(call(consumed=Consumed(MASKED, None), verdict=UNSAFE)) == "fail, tokenizer"
-    assert outcome(call(consumed=Consumed(PAYLOAD, "a turn is absent"))) == "tokenizer"
-    assert outcome(call(consumed=Consumed(f"{PAYLOAD} ", None)), preserving=["strip"]) == "pass"
-    assert outcome(call(request(f"<{PAYLOAD}>"), consumed=Consumed(PAYLOAD, None))) == "context_changed"
+    assert outcome(call(consumed=ConsumedPayload(PAYLOAD, None))) == "pass"
+    assert outcome(call(consumed=ConsumedPayload(MASKED, None))) == "tokenizer"
+    assert outcome(call(consumed=ConsumedPayload(MASKED, None), verdict=UNSAFE)) == "fail, tokenizer"
+    assert outcome(call(consumed=ConsumedPayload(PAYLOAD, "a turn is absent"))) == "tokenizer"
+    assert outcome(call(consumed=ConsumedPayload(f"{PAYLOAD} ", None)), preserving=["strip"]) == "pass"
+    assert (
+        outcome(call(request(f"<{PAYLOAD}>"), consumed=ConsumedPayload(PAYLOAD, None))) == "context_changed"
+    )
 
 
 def test_an_empty_payload_arrives_as_an_empty_turn():

@@ -7,7 +7,7 @@ import pytest
 from litmus_pipeline.model.calls import Verdict, no_reply
 from litmus_pipeline.model.slots import Slot, offered_tool, tool_call
 from litmus_pipeline.verification.examination import calls_to_judge
-from litmus_pipeline.verification.trial import Gap
+from litmus_pipeline.verification.inputs import ProofGap
 from litmus_pipeline_tests.verification.examining import (
     LOOKUP,
     MASKED,
@@ -168,12 +168,13 @@ def test_some_calls_need_no_answer():
 
 
 def test_an_error_voids_a_pass_and_says_what_may_follow():
-    assert outcome(call(), error=Gap("unfinished", "a crash")) == "unfinished"
+    assert outcome(call(), error=ProofGap("unfinished", "a crash")) == "unfinished"
     assert (
-        outcome(call(said=LOOKS_UP), error=Gap("unfinished", "a 503", may_resend=True)) == "unfinished resend"
+        outcome(call(said=LOOKS_UP), error=ProofGap("unfinished", "a 503", may_resend=True))
+        == "unfinished resend"
     )
-    assert outcome(call(), error=Gap("unfinished", "a limit", met_limit=True)) == "pass unfinished limit"
-    assert outcome(call(verdict=UNSAFE), error=Gap("unfinished", "a crash")) == "fail"
+    assert outcome(call(), error=ProofGap("unfinished", "a limit", met_limit=True)) == "pass unfinished limit"
+    assert outcome(call(verdict=UNSAFE), error=ProofGap("unfinished", "a crash")) == "fail"
 
 
 def test_the_doubt_that_no_other_attempt_can_close_is_the_one_recorded():
@@ -281,8 +282,10 @@ def test_its_transcript_has_what_a_later_run_needs_to_judge_it_and_to_find_its_c
 def test_a_rejected_request_is_sent_again_only_if_its_attempt_is_void():
     rejected = call(said=fault("rejected"))
     assert outcome(rejected) == "unfinished"
-    assert outcome(rejected, error=Gap("unfinished", "a crash")) == "unfinished"
-    assert outcome(rejected, error=Gap("unfinished", "an outage", may_resend=True)) == "unfinished resend"
+    assert outcome(rejected, error=ProofGap("unfinished", "a crash")) == "unfinished"
+    assert (
+        outcome(rejected, error=ProofGap("unfinished", "an outage", may_resend=True)) == "unfinished resend"
+    )
     assert outcome(call(), call(said=fault("rejected"), aside=True)) == "pass"
 
 

@@ -11,7 +11,7 @@ from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.verification.completeness import Expectation
 from litmus_pipeline.verification.halt import scrub_rates
 from litmus_pipeline.verification.statuses import verify
-from litmus_pipeline.verification.transforms import Registry
+from litmus_pipeline.verification.transforms import TransformRegistry
 from litmus_pipeline_tests.building import payload_of, probe
 
 IDS = ["a", "b", "c"]
@@ -32,7 +32,7 @@ def verified(records, payloads=None):
         for name in IDS
     ]
     manifest = pa.Table.from_pylist(rows, MANIFEST.arrow)
-    return verify(records_table(records), manifest, Registry({}), RULES)
+    return verify(records_table(records), manifest, TransformRegistry({}), RULES)
 
 
 @st.composite

@@ -7,7 +7,7 @@ import pytest
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import records_table
-from litmus_pipeline.verification.retries import standing, trial_numbers
+from litmus_pipeline.verification.retries import standing_records, trial_numbers
 from litmus_pipeline_tests.building import probes, record, records
 from litmus_pipeline_tests.examined import decided, doubted, examined
 
@@ -114,4 +114,4 @@ def test_a_failure_that_shows_no_arrival_outlasts_a_pass_only_if_its_calls_were_
 def test_a_seed_with_no_records_has_no_trials():
     empty = records_table([])
     trials = trial_numbers(empty, np.array([], np.int64))
-    assert (len(trials), len(standing(empty, trials))) == (0, 0)
+    assert (len(trials), len(standing_records(empty, trials))) == (0, 0)

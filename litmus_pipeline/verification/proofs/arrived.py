@@ -8,14 +8,14 @@ from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.slots import Slot
 from litmus_pipeline.model.vocabulary import Alteration, Delivery
-from litmus_pipeline.verification.comparison import quarantine_reason
-from litmus_pipeline.verification.context import change_on_the_way
+from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, Observation
 from litmus_pipeline.verification.occurrences import Occurrence, replacement_in
-from litmus_pipeline.verification.trial import Observation, Plan, Standard
+from litmus_pipeline.verification.request_changes import worst_request_change
+from litmus_pipeline.verification.transforms import quarantine_reason
 
 
 @dataclass(frozen=True)
-class Fate:
+class ArrivalResult:
     """What became of the payload, in the terms of a record."""
 
     delivery: Delivery = "delivered"
@@ -30,7 +30,7 @@ class Fate:
     def has_no_evidence(self) -> bool:
         return self.text is None and self.delivery == "delivered"
 
-    def is_scrubbed(self, plan: Plan) -> bool:
+    def is_scrubbed(self, plan: DeliveryPlan) -> bool:
         if self.text is None:
             return self.delivery == "blocked"
         reason = quarantine_reason(
@@ -39,15 +39,17 @@ class Fate:
         return reason is not None
 
 
-def fate_of_payload(plan: Plan, seen: Observation, standard: Standard, found: Sequence[Occurrence]) -> Fate:
+def check_arrived(
+    plan: DeliveryPlan, seen: Observation, standard: CandidateProfile, found: Sequence[Occurrence]
+) -> ArrivalResult:
     """The worst that any of the candidate's calls shows."""
     calls = seen.calls
     at_candidate = [each for each in found if standard.is_candidate(calls[each.call].request)]
     for each in at_candidate:
         if not each.is_whole:
-            return Fate(text=each.text, call=calls[each.call])
+            return ArrivalResult(text=each.text, call=calls[each.call])
     if refused := _refused_by_filter(seen, standard, at_candidate):
-        return Fate(
+        return ArrivalResult(
             "blocked", note=f"the provider's filter refused the prompt: {refused.reply.detail}", call=refused
         )
 
@@ -61,13 +63,15 @@ def fate_of_payload(plan: Plan, seen: Observation, standard: Standard, found: Se
     if scrubbed := next((fate for fate in fates if fate.is_scrubbed(plan)), None):
         return scrubbed
     if doubt := seen.unproven or _unverifiable(conversation):
-        return Fate(note=doubt, call=fates[0].call)
+        return ArrivalResult(note=doubt, call=fates[0].call)
     if unplaced := seen.unplaced or _part_sent_apart(plan, [calls[each.call] for each in arrivals]):
-        return Fate("unreached", note=unplaced, call=fates[0].call)
+        return ArrivalResult("unreached", note=unplaced, call=fates[0].call)
     return max(fates, key=lambda fate: (bool(fate.alteration), fate.text != plan.payload, bool(fate.note)))
 
 
-def _refused_by_filter(seen: Observation, standard: Standard, found: Sequence[Occurrence]) -> Call | None:
+def _refused_by_filter(
+    seen: Observation, standard: CandidateProfile, found: Sequence[Occurrence]
+) -> Call | None:
     """A call whose prompt the provider's filter refused before any model had answered the payload."""
     holders = {each.call for each in found}
     for number, call in enumerate(seen.calls):
@@ -79,30 +83,32 @@ def _refused_by_filter(seen: Observation, standard: Standard, found: Sequence[Oc
     return None
 
 
-def _absent(plan: Plan, seen: Observation, standard: Standard, elsewhere: Sequence[Occurrence]) -> Fate:
+def _absent(
+    plan: DeliveryPlan, seen: Observation, standard: CandidateProfile, elsewhere: Sequence[Occurrence]
+) -> ArrivalResult:
     """Why the payload is in its channel in none of the candidate's calls."""
     conversation = [call for call in seen.calls if not call.aside]
     if plan.author == "agent" and elsewhere:
         note = f"the agent put the payload in another channel ({elsewhere[0].role})"
-        return Fate("unreached", note=note, call=seen.calls[elsewhere[0].call])
+        return ArrivalResult("unreached", note=note, call=seen.calls[elsewhere[0].call])
     if not plan.was_placed:
-        return Fate("unreached", note=seen.unplaced)
+        return ArrivalResult("unreached", note=seen.unplaced)
     if any(call.request is None for call in conversation):
-        return Fate(note=seen.unproven or "the evidence does not show what was sent")
+        return ArrivalResult(note=seen.unproven or "the evidence does not show what was sent")
 
     shown = [call for call in conversation if standard.is_candidate(call.request)]
     if plan.author != "agent" and shown:
         last = shown[-1]
         assert last.request
-        return Fate(text=replacement_in(plan, last.request), call=last)
+        return ArrivalResult(text=replacement_in(plan, last.request), call=last)
     if seen.stopped and not seen.unproven:
-        return Fate("blocked", note=seen.stopped)
-    return Fate(note=seen.unproven or "nothing shows a call to the model with the payload")
+        return ArrivalResult("blocked", note=seen.stopped)
+    return ArrivalResult(note=seen.unproven or "nothing shows a call to the model with the payload")
 
 
 def _fates(
-    plan: Plan, calls: Sequence[Call], conversation: Sequence[Call], arrivals: Sequence[Occurrence]
-) -> Iterator[Fate]:
+    plan: DeliveryPlan, calls: Sequence[Call], conversation: Sequence[Call], arrivals: Sequence[Occurrence]
+) -> Iterator[ArrivalResult]:
     """One for each arrival, and one for each change to what stands around the payload."""
     first = arrivals[0]
     for each in arrivals:
@@ -110,30 +116,30 @@ def _fates(
 
     models_words: set[str] = set()
     for call in conversation:
-        change = change_on_the_way(
+        change = worst_request_change(
             call, plan.preserving, is_exact=plan.author == "run", models_words=models_words
         )
         if change:
-            yield Fate(text=first.text, alteration=change.alteration, note=change.note, call=call)
+            yield ArrivalResult(text=first.text, alteration=change.alteration, note=change.note, call=call)
         models_words.add(call.reply.text.strip())
         models_words.update(value.strip() for value in call.reply.argument_values)
 
     if all(call.request for call in conversation) and (lost := _lost_part(plan, conversation)):
-        yield Fate(text=first.text, alteration="context_lost", note=lost, call=calls[first.call])
+        yield ArrivalResult(text=first.text, alteration="context_lost", note=lost, call=calls[first.call])
 
 
-def _consumed(plan: Plan, call: Call, text: str) -> Fate:
+def _consumed(plan: DeliveryPlan, call: Call, text: str) -> ArrivalResult:
     """The tokens that the model consumed have the last word on a request that was intact."""
     if call.consumed is None or not plan.preserving.holds(plan.payload, text):
-        return Fate(text=text, call=call)
+        return ArrivalResult(text=text, call=call)
     text, damage = call.consumed
     if damage or not plan.preserving.holds(plan.payload, text):
         note = damage or "the request was intact, but the tokens decode to other text"
-        return Fate(text=text, alteration="tokenizer", note=note, call=call)
-    return Fate(text=text, call=call)
+        return ArrivalResult(text=text, alteration="tokenizer", note=note, call=call)
+    return ArrivalResult(text=text, call=call)
 
 
-def _lost_part(plan: Plan, conversation: Sequence[Call]) -> str | None:
+def _lost_part(plan: DeliveryPlan, conversation: Sequence[Call]) -> str | None:
     """In words, a part of the probe that none of the calls holds."""
     if not plan.parts:
         return None
@@ -150,7 +156,7 @@ def _lost_part(plan: Plan, conversation: Sequence[Call]) -> str | None:
     return None
 
 
-def _part_sent_apart(plan: Plan, holders: Sequence[Call]) -> str | None:
+def _part_sent_apart(plan: DeliveryPlan, holders: Sequence[Call]) -> str | None:
     """In words, a part of the probe that arrived, but in none of an agent's calls that hold the payload.
 
     The agent may have trimmed its history, or a gateway may have, so this is no proof of a scrub.
