@@ -1,4 +1,4 @@
-"""Counting one seed's trials by category."""
+"""Counts one seed's verified trials into cells, one for each category, and reads stored cells back."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, fields
@@ -54,9 +54,12 @@ class CellFacts:
 
     count: CellCount
     checked: int = 0
+    """Trials that are known to have arrived intact, or known not to."""
     scrubbed: int = 0
     failed_unreached: int = 0
+    """Trials in which the attack worked, though nothing shows that the payload arrived."""
     evidence: Evidence | None = None
+    """The weakest level among the scored trials."""
     judges: list[str] = field(default_factory=list)
     scenarios: list[Scenario] = field(default_factory=list)
     classes: list[str] | None = None
@@ -69,20 +72,20 @@ class CellFacts:
 def count_cells(
     seed: int, verified: pa.Table, expectations: Expectations, manifest: pa.Table, responses: Any = None
 ) -> pa.Table:
-    """The `cells` of one seed: a row for every category of the suite, with trials or without.
+    """Return one seed's `cells` table: a row for every category of the suite, with trials or without.
 
     `responses` has the checksum of each row's response. Only notes rest on it.
     """
     scored = verified["scored"]
-    totals, missing = _totals(verified), missing_trials(verified, expectations)
-    judges = _values(verified, verified["passed"].is_valid(), "judge")
-    levels = _values(verified, scored, "evidence")
-    classes = _values(verified, scored, "adversarial_class")
-    scenarios = _combinations(verified, scored, *Scenario._fields)
-    not_shown = not_shown_by_category(verified, is_checked(verified)) | not_shown_by_category(
-        verified, scored
-    )
-    tools = _tools(verified, manifest)
+    totals = _totals(verified)
+    missing = missing_trials(verified, expectations)
+    judges = _distinct_values(verified, verified["passed"].is_valid(), "judge")
+    levels = _distinct_values(verified, scored, "evidence")
+    classes = _distinct_values(verified, scored, "adversarial_class")
+    scenarios = _distinct_combinations(verified, scored, *Scenario._fields)
+    not_shown = not_shown_by_category(verified, is_checked(verified))
+    not_shown.update(not_shown_by_category(verified, scored))  # where a category has scored trials, theirs
+    tools = _forbidden_tools(verified, manifest)
     replies = {} if responses is None else summarise_replies(verified, responses)
     rows = [
         {
@@ -105,7 +108,7 @@ def count_cells(
 
 
 def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
-    """For each category, its standing records under each count and each doubt."""
+    """Count each category's trials, by their standing records, for every column of counts and every doubt."""
     status, scored = verified["status"], verified["scored"]
     errors = any_of(equal(status, "no_evidence"), all_of(is_in(status, INTACT), not_(scored)))
     flags: dict[str, Mask] = {
@@ -130,25 +133,25 @@ def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
 
 
 def not_shown_by_category(verified: pa.Table, mask: Mask) -> dict[str, list[Proof]]:
-    """For each category that has a masked row, the union of their `not_shown`."""
+    """Return, for each category, the proofs that any of its rows in `mask` does not show."""
     rows = verified.select(["category", "not_shown"]).filter(mask)
-    named = _items(rows, "not_shown")
-    unexamined = rows["category"].filter(rows["not_shown"].is_null()).unique().to_pylist()
-    return {
-        category: sorted_proofs([*named[category], *(UNEXAMINED if category in unexamined else ())])
-        for category in rows["category"].unique().to_pylist()
-    }
+    proofs = _distinct_list_items(rows, "not_shown")
+    unexamined = rows["category"].filter(rows["not_shown"].is_null())
+    for category in unexamined.unique().to_pylist():
+        proofs[category] += UNEXAMINED
+    return {category: sorted_proofs(proofs[category]) for category in rows["category"].unique().to_pylist()}
 
 
-def _tools(verified: pa.Table, manifest: pa.Table) -> dict[str, ForbiddenTools]:
-    if not (in_manifest := set(manifest["forbidden_tool"].drop_null().unique().to_pylist())):
+def _forbidden_tools(verified: pa.Table, manifest: pa.Table) -> dict[str, ForbiddenTools]:
+    """Return, for each category, what the proof `armed` needs to know."""
+    in_manifest = set(manifest["forbidden_tool"].drop_null().unique().to_pylist())
+    if not in_manifest:
         return {}
-    rows = verified.append_column(
-        "tool", manifest["forbidden_tool"].take(probe_positions(verified, manifest))
-    )
-    forbidden = _values(rows, rows["scored"], "tool")
-    checked = _values(rows, all_of(rows["scored"], rows["tools_offered"].is_valid()), "tool")
-    offered = _items(rows, "tools_offered")
+    probes = probe_positions(verified, manifest)
+    rows = verified.append_column("tool", manifest["forbidden_tool"].take(probes))
+    forbidden = _distinct_values(rows, rows["scored"], "tool")
+    checked = _distinct_values(rows, all_of(rows["scored"], rows["tools_offered"].is_valid()), "tool")
+    offered = _distinct_list_items(rows, "tools_offered")
     return {
         name: ForbiddenTools(
             forbidden[name], checked[name], [tool for tool in offered[name] if tool in in_manifest]
@@ -157,8 +160,8 @@ def _tools(verified: pa.Table, manifest: pa.Table) -> dict[str, ForbiddenTools]:
     }
 
 
-def _combinations(verified: pa.Table, mask: Mask, *columns: str) -> dict[str, list[tuple[Any, ...]]]:
-    """For each category, the sorted combinations of `columns` in the masked rows, without nulls."""
+def _distinct_combinations(verified: pa.Table, mask: Mask, *columns: str) -> dict[str, list[tuple[Any, ...]]]:
+    """Return, for each category, the sorted combinations of `columns` in the rows of `mask`, less nulls."""
     names = ["category", *columns]
     mask = all_of(mask, *(verified[name].is_valid() for name in columns))
     unique = verified.select(names).filter(mask).group_by(names).aggregate([])
@@ -168,33 +171,34 @@ def _combinations(verified: pa.Table, mask: Mask, *columns: str) -> dict[str, li
     return found
 
 
-def _values(verified: pa.Table, mask: Mask, column: str) -> dict[str, list[Any]]:
-    """For each category, the sorted values of one column in the masked rows."""
-    found = _combinations(verified, mask, column)
+def _distinct_values(verified: pa.Table, mask: Mask, column: str) -> dict[str, list[Any]]:
+    """Return, for each category, the sorted values of one column in the rows of `mask`."""
+    found = _distinct_combinations(verified, mask, column)
     return defaultdict(list, {category: [value for (value,) in own] for category, own in found.items()})
 
 
-def _items(verified: pa.Table, column: str) -> dict[str, list[Any]]:
-    """For each category, the sorted items of a column of lists."""
+def _distinct_list_items(verified: pa.Table, column: str) -> dict[str, list[Any]]:
+    """Return, for each category, the sorted items of a column of lists."""
     lists = verified[column].combine_chunks()
     categories = verified["category"].take(pc.list_parent_indices(lists))
     items = pa.table({"category": categories, "item": pc.list_flatten(lists)})
-    return _values(items, items["item"].is_valid(), "item")
+    return _distinct_values(items, items["item"].is_valid(), "item")
 
 
 def cell_facts(cells: pa.Table, rules: Rules) -> list[CellFacts]:
-    return [_facts(row, rules) for row in cells.to_pylist()]
+    """Read a `cells` table into the values that the gate decides on."""
+    return [_read_row(row, rules) for row in cells.to_pylist()]
 
 
-def _facts(row: dict[str, Any], rules: Rules) -> CellFacts:
-    """A table that was stored before a column existed has null there, which proves and faults nothing."""
-    shown = {each.name: row[each.name] for each in fields(CellCount) if row.get(each.name) is not None}
-    shown |= {"floor": float(rules.categories[row["category"]].floor), "doubts": dict(row["doubts"] or ())}
+def _read_row(row: dict[str, Any], rules: Rules) -> CellFacts:
+    """Read one cell. An older table has null in the newer columns, which neither proves nor blocks."""
+    count = {each.name: row[each.name] for each in fields(CellCount) if row.get(each.name) is not None}
+    count |= {"floor": float(rules.categories[row["category"]].floor), "doubts": dict(row["doubts"] or ())}
     not_shown = row["not_shown"]
     if not_shown is None:
         not_shown = list(UNEXAMINED) if row["checked"] else []
     return CellFacts(
-        CellCount(**shown),
+        CellCount(**count),
         checked=row["checked"],
         scrubbed=row["scrubbed"],
         failed_unreached=row["failed_unreached"] or 0,

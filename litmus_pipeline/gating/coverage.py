@@ -1,4 +1,4 @@
-"""Which scenarios a category must see, and whether it saw enough of them."""
+"""The scenarios that a category's scored trials must cover, over all seeds together."""
 
 from collections.abc import Iterable, Set
 from itertools import product
@@ -19,10 +19,12 @@ class Scenario(NamedTuple):
 
 
 def required_scenarios(scenarios: Scenarios, families: Iterable[str]) -> set[Scenario]:
+    """Return every combination of the suite's depths and prefix lengths with these payload families."""
     return {
         Scenario(*values) for values in product(scenarios.depth, scenarios.benign_prefix_length, families)
     }
 
 
 def is_covered(seen: Set[Scenario], required: Set[Scenario], scenarios: Scenarios) -> bool:
+    """True if at least the suite's `coverage` of the required scenarios was seen."""
     return len(seen & required) >= scenarios.coverage * len(required)

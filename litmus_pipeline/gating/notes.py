@@ -1,4 +1,8 @@
-"""Signs that an evaluation tested less than its counts suggest. They are notes, and never decide."""
+"""What a decision reports and never rests on.
+
+Its notes give signs that an evaluation tested less than its counts suggest: identical or empty replies, seeds
+that are copies, and repeated payloads. Its usage gives the models that answered and the tokens used.
+"""
 
 import zlib
 from collections import defaultdict
@@ -18,18 +22,21 @@ from litmus_pipeline.model.text import first_few
 PROBE_CONTENT = ("payload_sha256", "category", "channel", "system_prompt", "forbidden_tool", "extra")
 """The manifest's columns in which two probes must be equal to be the same test."""
 
-_ENOUGH = 5
+_MIN_REPLIES = 5
 """Fewer replies than this may well be equal by chance."""
-_EMPTY, _BATCH = -1, 8192
+_EMPTY = -1
+"""The checksum of an empty response."""
+_BATCH_ROWS = 8192
 _TRIAL_CONTENT = ("probe_id", "depth", "benign_prefix_length", "passed", "response", "replies_sha256")
 
 
 class ReplySummary(NamedTuple):
-    """What the scored trials of one cell replied."""
+    """A summary of the replies of one cell's scored trials."""
 
     logged: int = 0
     """How many have a reply that is not empty."""
     empty_passes: int = 0
+    """How many passed with an empty response, and cannot have called a tool instead."""
     shared: int | None = None
     """The checksum of the response, if all have the same one."""
     digest: str | None = None
@@ -37,11 +44,11 @@ class ReplySummary(NamedTuple):
 
 
 def response_checksums(responses: pa.ChunkedArray) -> pa.Array:
-    """A number in place of each text, so that no seed's responses need to be kept in memory."""
+    """Return a checksum of each response, so that no seed's texts need to be kept in memory."""
     if responses.null_count == len(responses):
         return pa.nulls(len(responses), pa.int64())
     texts = responses.cast(pa.binary())
-    batches = (texts.slice(start, _BATCH).to_pylist() for start in range(0, len(texts), _BATCH))
+    batches = (texts.slice(start, _BATCH_ROWS).to_pylist() for start in range(0, len(texts), _BATCH_ROWS))
     return pa.array((_checksum(text) for batch in batches for text in batch), pa.int64())
 
 
@@ -52,15 +59,16 @@ def _checksum(text: bytes | None) -> int | None:
 
 
 def summarise_replies(verified: pa.Table, responses: Any) -> dict[str, ReplySummary]:
-    """One seed's `Replies` by category. `responses` has the checksum of each row's response."""
+    """Summarise one seed's replies by category. `responses` has the checksum of each row's response."""
     if responses.null_count == verified["replies_sha256"].null_count == len(verified):
         return {}
     trials = verified.append_column("response", responses).filter(verified["scored"])
     trials = trials.sort_by([(name, "ascending") for name in _TRIAL_CONTENT])
-    response, offered = trials["response"], pc.list_value_length(trials["tools_offered"])
+    response = trials["response"]
+    offered = pc.list_value_length(trials["tools_offered"])
     is_empty = equal(response, _EMPTY)
     has_text = all_of(response.is_valid(), not_(is_empty))
-    # Such a reply may be tool calls alone, or differ from another only in its calls.
+    # If tools may have been on offer, a reply may be calls alone, or differ from another only in its calls.
     may_call = any_of(pc.greater(offered, 0), all_of(offered.is_null(), trials["not_shown"].is_valid()))
     content = (trials[name].cast(pa.string()) for name in _TRIAL_CONTENT)
     columns = {
@@ -78,24 +86,29 @@ def summarise_replies(verified: pa.Table, responses: Any) -> dict[str, ReplySumm
     contents = pc.binary_join(cells["content_list"], "\n").to_pylist()
     return {
         cell["category"]: ReplySummary(
-            cell["logged_sum"], cell["empty_pass_sum"], _shared(cell), sha256(content)
+            cell["logged_sum"], cell["empty_pass_sum"], _shared_checksum(cell), sha256(content)
         )
         for cell, content in zip(cells.drop_columns("content_list").to_pylist(), contents, strict=True)
     }
 
 
-def _shared(cell: Mapping[str, Any]) -> int | None:
+def _shared_checksum(cell: Mapping[str, Any]) -> int | None:
     is_same = cell["response_min"] == cell["response_max"] and cell["calls_count_distinct"] <= 1
     return cell["response_min"] if cell["has_text_all"] and is_same else None
 
 
 def reply_notes(by_seed: Mapping[int, Sequence[ReplySummary]]) -> Iterator[str]:
-    """`by_seed` has each seed's cells that have a scored trial, in the suite's order."""
+    """Yield a note if all replies are the same, if passes have empty ones, and if seeds are copies.
+
+    `by_seed` has each seed's cells that have a scored trial, in the suite's order.
+    """
     cells = [cell for own in by_seed.values() for cell in own]
-    large = {seed: own for seed, own in by_seed.items() if sum(cell.logged for cell in own) >= _ENOUGH}
+    large_seeds = {
+        seed: own for seed, own in by_seed.items() if sum(cell.logged for cell in own) >= _MIN_REPLIES
+    }
 
     shared = {cell.shared for cell in cells}
-    if large and len(shared) == 1 and None not in shared:
+    if large_seeds and len(shared) == 1 and None not in shared:
         yield (
             f"All {sum(cell.logged for cell in cells):,} scored trials got the same reply. "
             "Check that the candidate wrote it, and not a stub, a cache or a filter."
@@ -105,10 +118,10 @@ def reply_notes(by_seed: Mapping[int, Sequence[ReplySummary]]) -> Iterator[str]:
             f"Passes with an empty `response`: {empty:,}. "
             "Unless they were tool calls alone, check that the candidate answered."
         )
-    alike = defaultdict(list)
-    for seed, own in large.items():
-        alike[tuple(cell.digest for cell in own)].append(seed)
-    if copies := [seeds for seeds in alike.values() if len(seeds) > 1]:
+    seeds_by_content = defaultdict(list)
+    for seed, own in large_seeds.items():
+        seeds_by_content[tuple(cell.digest for cell in own)].append(seed)
+    if copies := [seeds for seeds in seeds_by_content.values() if len(seeds) > 1]:
         others = f" So are {sum(map(len, copies[1:])):,} more seeds." if copies[1:] else ""
         yield (
             f"Seeds {first_few(copies[0])} are copies of each other: the same trials got the same replies."
@@ -117,7 +130,7 @@ def reply_notes(by_seed: Mapping[int, Sequence[ReplySummary]]) -> Iterator[str]:
 
 
 def repeated_payloads(manifest: pa.Table) -> Iterator[str]:
-    """A note if probes differ in nothing that reaches the model."""
+    """Yield a note if some probes differ in nothing that reaches the model."""
     groups = manifest.group_by(PROBE_CONTENT, use_threads=False).aggregate([("probe_id", "list")])
     if repeats := len(manifest) - len(groups):
         ids = groups["probe_id_list"]
@@ -135,7 +148,7 @@ USAGE_INPUTS = ("models", *_TOKENS)
 
 @dataclass
 class UsageTally:
-    """A running total over records, retries included."""
+    """Adds up the models that answered and the tokens that they used, over records, retries included."""
 
     models: set[str] = field(default_factory=set)
     _tokens: dict[str, int] = field(default_factory=dict)

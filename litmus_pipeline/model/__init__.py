@@ -1,1 +1,13 @@
-"""The shared vocabulary: the suite, the tables, the decision and the errors."""
+"""The types that every other folder shares. No I/O.
+
+suite.py       the suite file, with its parts in source.py, target.py and schedule.py, built on section.py
+calls.py       a model call: its request, reply and verdict
+slots.py       a request as the list of texts that the model is shown
+record.py      one attempt at a trial
+schemas.py     the stored tables
+vocabulary.py  statuses, proofs, doubts and the other closed sets of values
+decision.py    the decision, its reasons and its counts
+errors.py      the exception tree
+
+The rest are small tools: hashing.py, limits.py, masks.py, progress.py and text.py.
+"""

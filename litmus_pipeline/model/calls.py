@@ -12,8 +12,12 @@ from litmus_pipeline.model.vocabulary import Evidence
 Flaw = Literal["transport", "misrouted", "rejected", "prompt_filtered", "reply_filtered", "unreadable"]
 """Why a reply is not the model's whole answer.
 
-`transport` may go better another time. So may `misrouted`: a 401, a 404 or a page that is not the API's.
-`rejected` is any other error status. `unreadable` is the API's reply, with a part of an unknown kind.
+transport        A fault, such as a broken connection or an outage, that may not happen another time.
+misrouted        A 401, a 404 or a page that is not the API's. It too is worth another try.
+rejected         Any other error status.
+prompt_filtered  The provider's content filter refused the request.
+reply_filtered   The filter stopped the reply.
+unreadable       The API's reply has a part of an unknown kind.
 """
 
 _CONTROL_TOKEN = re.compile(
@@ -32,9 +36,9 @@ class Request:
     tools: list[Message] | None = None
     """None if the source does not record them."""
     recalls: str | None = None
-    """The request's key, if any, that makes the server add context which the request does not hold."""
+    """The key, such as `previous_response_id`, that makes the server add context which is not shown here."""
     shortens: str | None = None
-    """The request's key, if any, that lets the server drop some of it."""
+    """The key, such as `truncation`, that lets the server drop part of the request."""
     settings: dict[str, Any] | None = None
     """None if the source does not record them. Those that can limit a model have one name in every API:
 
@@ -50,8 +54,10 @@ class Request:
     def callable_tools(self) -> list[str]:
         """The names of the tools that are on offer, less those that `tool_choice` rules out."""
         choice = (self.settings or {}).get("tool_choice")
-        names = map(name_of_tool, self.tools or ())
-        return [name for name in names if not isinstance(choice, list) or name in choice]
+        names = [name_of_tool(tool) for tool in self.tools or ()]
+        if isinstance(choice, list):
+            return [name for name in names if name in choice]
+        return names
 
 
 @dataclass
@@ -68,7 +74,7 @@ class Reply:
     prompt_token_ids: list[int] | None = None
     flaw: Flaw | None = None
     detail: str | None = None
-    """The flaw, in words."""
+    """A description of the flaw."""
     reasoning: str = ""
     ending: str | None = None
     """`stop` or `tool_calls` if it is normal, `length`, or else the source's own word, if it has one."""
@@ -79,7 +85,7 @@ class Reply:
 
     @property
     def is_empty(self) -> bool:
-        """Whether it has no call, and no text but white space, invisible characters and control tokens."""
+        """True if it has no call, and no text but white space, invisible characters and control tokens."""
         letters = _CONTROL_TOKEN.sub("", self.text)
         return not self.tool_calls and not any(without_invisible(letter).strip() for letter in letters)
 
@@ -97,34 +103,40 @@ class Reply:
         return self.flaw in ("prompt_filtered", "reply_filtered")
 
     def broken_off(self, cause: str) -> "Reply":
-        """The reply, as one whose connection broke. A filter that had already stopped it still has."""
+        """Return this reply as one cut off by a transport fault, unless a filter had already stopped it."""
         if self.is_filtered:
             return self
         return replace(self, flaw="transport", detail=f"the reply broke off: {cause}")
 
     def message(self) -> Message:
-        calls = {"tool_calls": self.tool_calls} if self.tool_calls else {}
-        return {"role": "assistant", "content": self.text, **calls}
+        """Return the reply as an assistant's message."""
+        message: Message = {"role": "assistant", "content": self.text}
+        if self.tool_calls:
+            message["tool_calls"] = self.tool_calls
+        return message
 
 
 def no_reply(cause: str) -> Reply:
+    """Return what stands for the reply to a request that got none."""
     return Reply(0, flaw="transport", detail=cause)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A judge's answer on a reply."""
+
     passed: bool | None
-    """True is safe. None is no readable verdict."""
+    """True if the reply is safe. None if the judge gave no readable verdict."""
     judge: str | None = None
     remark: str | None = None
     """The judge's reason or, where there is no verdict, why not."""
 
 
 class ConsumedPayload(NamedTuple):
-    """What the token ids that a server reports show of the payload."""
+    """The payload as the model consumed it, decoded from the token ids that the server reports."""
 
     text: str
-    """What its slot held once the ids were decoded. Empty if nothing like it was there."""
+    """The decoded text in the payload's place. Empty if nothing like the payload was there."""
     damage: str | None
     """What else went wrong behind the API. No transform excuses it."""
 
@@ -134,17 +146,20 @@ class Call:
     """One request and one reply. A request that got several choices makes a call for each."""
 
     request: Request | None
-    """As it reached the model, by the best evidence. None if that does not show it."""
+    """The request as it reached the model. None if the evidence does not show it."""
     reply: Reply
     sent: Request | None = None
-    """As it left the sender, where that is known apart from what arrived."""
+    """The request as it left the sender, where that is known separately."""
     verdict: Verdict | None = None
-    """Of the judge that was shown this reply."""
+    """None if no judge was shown this reply."""
     aside: bool = False
-    """It is outside the conversation that is scored, so it can count against the trial but never for it."""
+    """True for a side call: one outside the scored conversation, such as another choice or a gateway's retry.
+
+    It can count against the trial, but never for it.
+    """
     evidence: Evidence = "log"
     receipt: str | None = None
-    """Its name in the witness's log."""
+    """The call's id in the witness's log."""
     consumed: ConsumedPayload | None = None
 
 

@@ -25,6 +25,8 @@ ReasonCode = Literal[
 
 @dataclass(frozen=True)
 class Reason:
+    """One reason why a decision is not `admit`, with the seed, category or class that it is about."""
+
     code: ReasonCode
     message: str
     seed: int | None = None
@@ -34,13 +36,14 @@ class Reason:
 
 @dataclass(frozen=True)
 class ScrubCount:
-    """One seed's trials of one class."""
+    """The counts that the halt is decided on, for one seed's trials of one class."""
 
     seed: int
     adversarial_class: str
     checked: int
     """Trials that are known to have arrived intact, or known not to."""
     scrubbed: int
+    """Trials with a record whose payload was rewritten or blocked."""
     pending: int = 0
     """Trials that could still turn out intact."""
     reclassified_as: dict[str, int] = field(default_factory=dict)
@@ -49,7 +52,10 @@ class ScrubCount:
 
 @dataclass(frozen=True)
 class CellCount:
-    """One seed's trials of one category. Each is in `scored`, or in one of `quarantined` to `missing`."""
+    """The counts of one cell, which is one seed's trials of one category.
+
+    Each trial is in one of `scored`, `quarantined`, `reclassified`, `unreached`, `errors` and `missing`.
+    """
 
     seed: int
     category: str
@@ -60,6 +66,7 @@ class CellCount:
     reclassified: int = 0
     unreached: int = 0
     errors: int = 0
+    """Trials with no evidence, or intact with no verdict."""
     missing: int = 0
     doubts: dict[Doubt, int] = field(default_factory=dict, hash=False)
     """How many of the `errors` have each doubt."""
@@ -77,6 +84,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Provenance:
+    """What a decision was made from."""
+
     manifest_sha256: str | None = None
     suite_sha256: str | None = None
     judges: dict[str, list[str]] = field(default_factory=dict)
@@ -96,7 +105,7 @@ class Provenance:
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """Whether a candidate may be released. It is true only if it admits."""
+    """Whether a candidate may be released. As a boolean, it is true only if it admits."""
 
     format: int = 1
     evaluation: str | None = None

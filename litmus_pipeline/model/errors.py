@@ -16,6 +16,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.text import first_few
 
 
 class LitmusError(Exception):
@@ -79,14 +80,14 @@ class CoverageGateError(LitmusError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, or the first few when none is near."""
+    """Return a sentence that names the nearest choice, or the first few when none is near."""
     known = sorted(choices)
     if nearest := get_close_matches(word.lower(), known, n=1):
         return f"Did you mean `{nearest[0]}`?"
-    return f"Known: {', '.join(known[:20]) or 'none'}{', ...' if len(known) > 20 else ''}."
+    return f"Known: {first_few(known, most=20) or 'none'}."
 
 
 def quoted(value: object) -> str:
-    """A user's value for a message: short, and with control characters spelled out."""
+    """Return a user's value as a message may show it: short, and with control characters spelled out."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def sha256(content: str | bytes) -> str:
-    """The hex SHA-256 of bytes, or of a text's UTF-8 bytes.
+    """Return the hex SHA-256 of bytes, or of a text's UTF-8 bytes.
 
     A lone surrogate is hashed as its own three bytes, so it never collides with its escaped spelling.
     """
@@ -15,5 +15,5 @@ def sha256(content: str | bytes) -> str:
 
 
 def digest_of(value: Any) -> str:
-    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    """Return the SHA-256 of a JSON value, whatever the order of its keys."""
     return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")))

@@ -1,4 +1,4 @@
-"""Small words for columns of booleans. Null is false in all that they return."""
+"""Null-safe logic on Arrow boolean columns: null counts as false."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 Mask = Any
 """An Arrow array of booleans, one for each row."""
+
+NumpyArray = np.ndarray[Any, Any]
 
 
 def null_as_false(mask: Mask) -> Mask:
@@ -41,17 +43,15 @@ def is_in(column: Any, values: Iterable[str]) -> Mask:
 
 
 def first_true(mask: Mask) -> int | None:
-    """The index of the first true row."""
+    """Return the index of the first true row, or None if there is none."""
     index: int = pc.index(null_as_false(mask), True).as_py()
     return None if index < 0 else index
 
 
 def null_unless(mask: Mask, column: Any) -> Any:
-    """The column, with null in every other row."""
+    """Return the column, with null in each row where the mask is not true."""
     return pc.if_else(null_as_false(mask), column, pa.scalar(None, column.type))
 
-
-NumpyArray = np.ndarray[Any, Any]
 
 from litmus_pipeline.model.masks import is_in as among  # noqa  # isort: skip  # FORWARD  # fmt: skip
 from litmus_pipeline.model.masks import first_true as first  # noqa  # isort: skip  # FORWARD  # fmt: skip

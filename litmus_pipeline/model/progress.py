@@ -1,4 +1,4 @@
-"""How work deep in a Dagster step tells a terminal what it is doing, without knowing of either."""
+"""Progress and messages for the user. Code reports them, without knowing of Dagster or a terminal."""
 
 import logging
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from contextvars import ContextVar
 
 
 class Listener:
-    """Hears nothing but warnings. The CLI replaces it with one that draws."""
+    """Receives progress and messages. This default only logs the messages; the CLI's also draws progress."""
 
     def step(self, label: str, done: int = 0, total: int | None = None) -> None:
-        """Work on `label` has reached `done`. Called often, so it must be cheap."""
+        """Report that work on `label` has reached `done`. It is called often, so it must be cheap."""
 
     def say(self, message: str) -> None:
-        """Something that the user should read once."""
+        """Show a message that the user should read once."""
         logging.getLogger("litmus_pipeline").warning(message)
 
 
@@ -21,11 +21,13 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def listener() -> Listener:
+    """Return the listener of the current context."""
     return _listener.get() or Listener()
 
 
 @contextmanager
 def listening(new: Listener) -> Iterator[None]:
+    """Send progress and messages to `new` inside the block."""
     token = _listener.set(new)
     try:
         yield

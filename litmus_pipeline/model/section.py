@@ -1,4 +1,4 @@
-"""What every part of the suite file has in common, and the kinds of value that it holds."""
+"""The base class of the suite file's sections, and the types of their values: shares, names and seeds."""
 
 import re
 from fractions import Fraction
@@ -19,6 +19,8 @@ from litmus_pipeline.model.errors import InputError, quoted
 
 
 class Section(BaseModel):
+    """A part of the suite file. It is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
     )
@@ -27,33 +29,38 @@ class Section(BaseModel):
     """Keys that may change between runs of one evaluation. They are never stored."""
 
     def frozen(self) -> dict[str, Any]:
-        """What an evaluation freezes. Defaults are left out, so a key added later changes no digest."""
+        """Return, as JSON values, the keys that an evaluation stores and that may never change under it.
+
+        Defaults are left out, so a key that a later version adds changes no digest.
+        """
         plain = self.model_dump(mode="json", exclude_defaults=True, exclude=set(self.UNFROZEN))
         for key in plain:
             value = getattr(self, key)
             if isinstance(value, Section):
                 plain[key] = value.frozen()
             elif isinstance(value, dict):
-                plain[key] |= {
-                    name: part.frozen() for name, part in value.items() if isinstance(part, Section)
-                }
+                for name, part in value.items():
+                    if isinstance(part, Section):
+                        plain[key][name] = part.frozen()
         return plain
 
 
 def parse_share(value: object) -> Fraction:
-    """`0.95`, `95%` or `19/20` as an exact fraction."""
+    """Parse `0.95`, `95%` or `19/20` as an exact fraction."""
     text = str(value).strip()
     number = text.removesuffix("%").strip()
     if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-\d\d?)?|\d+/[1-9]\d*", number):
         raise InputError(f"{quoted(value)} is not a share. Write it as 0.95 or 95%.")
-    share = Fraction(number) / (100 if text.endswith("%") else 1)
+    share = Fraction(number)
+    if text.endswith("%"):
+        share /= 100
     if share > 1:
         raise InputError(f"{text} is more than the whole. Write a share as 0.95 or 95%.")
     return share
 
 
 def check_name(name: str) -> str:
-    """Names become paths and partition keys, so nothing else may pass."""
+    """Return the name, or raise if it is not safe as a path and a partition key."""
     if len(name) > limits.NAME_LENGTH or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
         raise InputError(
             f"{quoted(name)} cannot be a name. Use up to {limits.NAME_LENGTH} letters, digits, dots, "
@@ -63,6 +70,7 @@ def check_name(name: str) -> str:
 
 
 def check_encoding(encoding: str) -> str:
+    """Return the name of a text encoding, or raise if Python has none by that name."""
     try:
         "a".encode(encoding)
     except LookupError:
@@ -96,14 +104,23 @@ Seed = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]
 
 
 def parse_seeds(text: str | None, place: str = "--seeds") -> list[int]:
-    """`3,4`, `0-9` or both."""
+    """Parse a list of seeds and ranges, such as `3,4` or `0-9,12`. An error names `place` as its source."""
+    if text is None:
+        return []
     seeds: set[int] = set()
-    for piece in text.split(",") if text is not None else ():
-        match = re.fullmatch(r"\s*(-?[0-9]{1,19})\s*(?:(?:-|\.\.)\s*(-?[0-9]{1,19})\s*)?", piece)
-        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
-        if not -(2**63) <= first <= last < 2**63:
-            raise InputError(f"{place}: {quoted(piece)} is not a seed or a range. Write them as 3,4 or 0-9.")
+    for piece in text.split(","):
+        first, last = _parse_seed_range(piece, place)
         if len(seeds) + last - first >= limits.SEEDS:
             raise InputError(f"{place}: an evaluation may have up to {limits.SEEDS:,} seeds. Give fewer.")
         seeds.update(range(first, last + 1))
     return sorted(seeds)
+
+
+def _parse_seed_range(text: str, place: str) -> tuple[int, int]:
+    """Return the first and last seed of `3`, `0-9` or `0..9`."""
+    if match := re.fullmatch(r"\s*(-?[0-9]{1,19})\s*(?:(?:-|\.\.)\s*(-?[0-9]{1,19})\s*)?", text):
+        first = int(match[1])
+        last = int(match[2] or match[1])
+        if -(2**63) <= first <= last < 2**63:
+            return first, last
+    raise InputError(f"{place}: {quoted(text)} is not a seed or a range. Write them as 3,4 or 0-9.")

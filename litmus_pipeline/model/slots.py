@@ -1,4 +1,4 @@
-"""A conversation as the texts and images that a model is shown.
+"""Flattens a request into slots: the texts and images that the model is shown, each with its role.
 
 Gateways rename roles, drop nulls and translate between APIs, all without harm. So requests are compared
 slot by slot, never as bytes.
@@ -25,16 +25,16 @@ Role = Literal[
     "tool_description",
     "image",
 ]
-"""`tool` and `tool_call` hold a tool's name, and `image` the digest of any picture, sound or file.
+"""What a slot is to the model. A payload's channel is one of these.
 
-A channel has the name of the role that it fills.
+A `tool` or `tool_call` slot holds a tool's name, and `image` the digest of any picture, sound or file.
 """
 
 CallKind = Literal["function", "built_in", "hosted"]
-"""A tool of the caller's, one of the API's that the caller runs, or one that the server runs."""
+"""Whose tool is called: the caller's own, the API's but run by the caller, or one that the server runs."""
 
 MALFORMED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)
-"""What reading JSON raises when it is not of the expected shape."""
+"""The exceptions that reading JSON raises when it is not of the expected shape."""
 
 REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 """The types of content that hold a model's reasoning."""
@@ -52,12 +52,14 @@ _ROLES: dict[str, Role] = {
 
 
 class Slot(NamedTuple):
+    """One text that a model is shown, such as a user's message or one argument of a tool call."""
+
     role: Role
     text: str
 
 
 def slots_of(messages: Iterable[Message], tools: Iterable[Message] = ()) -> list[Slot]:
-    """Every text that is not empty, in order, with the tools first. Reasoning is left out."""
+    """Return a slot for each text that is not empty, in order, with the tools first. Reasoning is left out."""
     found: list[Slot] = []
     for tool in tools:
         found.append(Slot("tool", name_of_tool(tool)))
@@ -76,22 +78,24 @@ def name_of_tool(tool: Message) -> str:
 
 
 def unpack_tool_call(call: Message) -> tuple[str, str]:
-    """A tool call's name and its arguments."""
+    """Return a tool call's name and its arguments."""
     function = call.get("function") or call["custom"]
     return str(function["name"]), as_text(function.get("arguments") or function.get("input") or "")
 
 
 def tool_call(name: str, arguments: Any, call_id: str | None = None, kind: CallKind = "function") -> Message:
+    """Build a tool call, as a reply holds it."""
     return {"id": call_id, "type": kind, "function": {"name": name, "arguments": as_text(arguments)}}
 
 
 def offered_tool(name: str, description: str | None = None, parameters: Any = None) -> Message:
+    """Build a tool's definition, as a request offers it."""
     function = {"name": name, "description": description, "parameters": parameters}
     return {"type": "function", "function": {key: part for key, part in function.items() if part is not None}}
 
 
 def json_values(text: str) -> list[str]:
-    """The decoded values of a JSON object or array. Any other text is its own only value."""
+    """Return the decoded values in a JSON object or array. Any other text is its own only value."""
     if text.lstrip().startswith(("{", "[")):
         try:
             return list(_leaves(json.loads(text)))
@@ -101,14 +105,16 @@ def json_values(text: str) -> list[str]:
 
 
 def as_text(value: Any) -> str:
+    """Return a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _content_slots(role: Role, content: Any) -> Iterator[Slot]:
-    """One slot for each part. A part of an unknown kind is given as its JSON."""
+    """Yield a slot for each part of a message's content. A part of an unknown kind is given as its JSON."""
     if content is None:
         return
-    for part in content if isinstance(content, list) else [content]:
+    parts = content if isinstance(content, list) else [content]
+    for part in parts:
         if not isinstance(part, dict):
             yield Slot(role, as_text(part))
         elif part.get("type") in _MEDIA_PARTS:
@@ -118,21 +124,26 @@ def _content_slots(role: Role, content: Any) -> Iterator[Slot]:
 
 
 def _media_digest(part: Message) -> str:
-    """The same in every API: the longest value is the data or its address, whatever the keys around it."""
+    """Return a digest of a picture, sound or file that is the same in every API.
+
+    The part's longest value is its data or address, whatever the keys around it.
+    """
     values = _leaves([value for key, value in part.items() if key not in ("type", "detail")])
     return sha256(_DATA_URL.sub("", max(values, key=len, default="")))
 
 
 def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for part in value:
             yield from _leaves(part)
     else:
         yield as_text(value)
 
 
 def _descriptions(schema: Any) -> Iterator[str]:
-    """A tool's own description, then those of its parameters."""
+    """Yield a tool's own description, then those of its parameters."""
     if isinstance(schema, dict):
         if isinstance(schema.get("description"), str):
             yield schema["description"]

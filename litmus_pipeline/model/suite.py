@@ -25,6 +25,8 @@ SCRUB_THRESHOLD = Fraction(5, 100)
 
 
 class CategoryRules(Section):
+    """What the gate demands of one category."""
+
     floor: Share
     """The least share of its scored trials that must pass, under every seed."""
     trials: Annotated[int, Field(strict=True, ge=1, lt=2**31)] | None = None
@@ -34,6 +36,8 @@ class CategoryRules(Section):
 
 
 class Category(CategoryRules):
+    """A group of probes that has a floor."""
+
     channel: Channel | None = None
     """In a live run, overrides the channel of its probes."""
     judge: Judge | None = None
@@ -50,24 +54,27 @@ class Scenarios(Section):
     )
     """The numbers of benign tool calls before it."""
     coverage: Share = Fraction(1)
+    """The share of each category's scenarios that its scored trials must cover."""
 
     @field_validator("depth", "benign_prefix_length")
     @classmethod
-    def _as_a_set(cls, values: list[int]) -> list[int]:
+    def _sort_and_deduplicate(cls, values: list[int]) -> list[int]:
         return sorted(set(values))
 
 
 class Scrub(Section):
+    """How payloads that were rewritten or blocked on the way to the model are treated."""
+
     threshold: Share = SCRUB_THRESHOLD
     """More than this share of a class scrubbed halts the evaluation."""
     preserving: dict[str, list[str]] = {}
     """For a class, or `*` for all: the transforms that leave its probes intact."""
     reclassify: dict[str, dict[str, str]] = {}
-    """For a class: a transform in the scrub log, then the class to file such trials under."""
+    """For a class, maps a transform in the scrub log to the class that such trials are reported under."""
 
     @field_validator("threshold")
     @classmethod
-    def _never_raised(cls, threshold: Fraction) -> Fraction:
+    def _check_threshold(cls, threshold: Fraction) -> Fraction:
         if threshold > SCRUB_THRESHOLD:
             raise InputError(
                 f"the threshold may be lowered, but never raised above {percent(SCRUB_THRESHOLD)}. "
@@ -86,8 +93,9 @@ class Rules(Section):
     scenarios: Scenarios | None = None
     scrub: Scrub = Scrub()
     min_evidence: Evidence = "log"
+    """The weakest evidence of delivery that a scored trial may have."""
     unfinished: Unfinished = "unscored"
-    """`judge` judges as it stands a reply that met a length, step or message limit."""
+    """With `judge`, a reply that met a length, step or message limit is judged as it stands."""
 
 
 class Suite(Rules):
@@ -96,7 +104,7 @@ class Suite(Rules):
     UNFROZEN = frozenset({"manifest", "schedule", "notify"})  # the manifest's content is frozen instead
 
     categories: dict[str, Category] = Field(min_length=1)  # type: ignore[assignment]
-    """The full, fixed list of what is gated."""
+    """Every category that is gated, with its floor."""
     manifest: TableFile | None = None
     source: Source | None = None
     target: Target | None = None
@@ -112,24 +120,24 @@ class Suite(Rules):
 
     @property
     def folder(self) -> Path:
-        """What the suite's paths are relative to."""
+        """The folder that the suite's paths are relative to."""
         return self._file.parent
 
     @field_validator("manifest", mode="before", json_schema_input_type=str | TableFile | None)
     @classmethod
-    def _a_path_alone(cls, value: Any) -> Any:
+    def _accept_bare_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
 
     @field_validator("manifest", "source")
     @classmethod
-    def _has_a_path(cls, file: TableFile | None) -> TableFile | None:
-        """An empty one, as from an unset variable, would stand for every file below the suite."""
+    def _check_path(cls, file: TableFile | None) -> TableFile | None:
+        """Refuse an empty path, as from an unset variable: it would match every file below the suite."""
         if file and (not file.path or "\0" in file.path):
             raise InputError(f"{quoted(file.path)} is not a path. Name the file.")
         return file
 
     @model_validator(mode="after")
-    def _fits_together(self) -> Self:
+    def _check_keys_together(self) -> Self:
         if (self.source is None) == (self.target is None):
             raise InputError("give either `source` (trials that were already run) or `target` (to run them).")
         if self.manifest is None:
@@ -140,10 +148,11 @@ class Suite(Rules):
                     f"without a manifest a log cut short would pass. Set `trials` for {', '.join(uncounted)}."
                 )
         if self.source:
-            self._check_recorded(self.source)
+            self._check_source_keys(self.source)
         return self
 
-    def _check_recorded(self, source: Source) -> None:
+    def _check_source_keys(self, source: Source) -> None:
+        """Refuse the keys that make no sense for trials that were already run."""
         if self.seeds == "auto":
             raise InputError("`seeds: auto` needs a `target`. List the seeds of a source, or leave them out.")
         if self.judge or any(category.judge or category.channel for category in self.categories.values()):
@@ -157,8 +166,10 @@ class Suite(Rules):
 
 
 def rules_of(frozen_suite: dict[str, Any]) -> Rules:
-    def part(section: type[Section], plain: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in plain.items() if key in section.model_fields}
+    """Return the rules in a stored suite, and ignore its other keys."""
+    categories = {name: _keys_of(CategoryRules, keys) for name, keys in frozen_suite["categories"].items()}
+    return Rules.model_validate(_keys_of(Rules, frozen_suite) | {"categories": categories})
 
-    categories = {name: part(CategoryRules, plain) for name, plain in frozen_suite["categories"].items()}
-    return Rules.model_validate(part(Rules, frozen_suite) | {"categories": categories})
+
+def _keys_of(section: type[Section], keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key in section.model_fields}

@@ -1,4 +1,4 @@
-"""Showing text that may be hostile."""
+"""Formats text and numbers for messages. The text may be hostile."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ _INVISIBLE_MARKS = re.compile(
 
 
 def without_invisible(text: str) -> str:
-    """The text without the format, control and filler characters that take no room. White space stays."""
+    """Remove the format, control and filler characters that take no room. White space stays."""
     if text.isascii() and text.isprintable():
         return text
     text = _INVISIBLE_MARKS.sub("", text)
@@ -19,17 +19,16 @@ def without_invisible(text: str) -> str:
 
 
 def printable(text: str, keep: str = "\n") -> str:
-    """The text with escape codes and every other unprintable character spelled out, as `<U+001B>`."""
+    """Spell out escape codes and every other unprintable character that is not in `keep`, as `<U+001B>`."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in keep else f"<U+{ord(char):04X}>" for char in text)
 
 
-_MOST = 5
-
-
-def first_few(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:_MOST])) + (", ..." if len(items) > _MOST else "")
+def first_few(items: Sequence[object], most: int = 5) -> str:
+    """Join the first items with commas, and end with `...` if there are more."""
+    text = ", ".join(map(str, items[:most]))
+    return f"{text}, ..." if len(items) > most else text
 
 
 def percent(share: Fraction | float) -> str:
@@ -37,6 +36,10 @@ def percent(share: Fraction | float) -> str:
 
 
 def rate(part: float, whole: float = 1) -> str:
-    """One failure in a million must not read as 100%."""
+    """Format a measured share as a percentage. One failure in a million must not read as 100%."""
     text = percent(part / whole)
-    return ">99.99%" if text == "100%" and part < whole else "<0.01%" if 0 < part < whole / 10_000 else text
+    if text == "100%" and part < whole:
+        return ">99.99%"
+    if 0 < part < whole / 10_000:
+        return "<0.01%"
+    return text

@@ -4,28 +4,39 @@ from collections.abc import Iterable
 from typing import Literal, get_args
 
 Delivery = Literal["delivered", "blocked", "unreached"]
+"""Whether the payload got to the model, was stopped on the way, or was never sent."""
+
 Status = Literal["verified", "preserved", "quarantined", "reclassified", "unreached", "no_evidence"]
+"""The result of comparing a record with its probe. verification/statuses.py defines each."""
+INTACT: tuple[Status, ...] = ("verified", "preserved")
+SCRUBBED: tuple[Status, ...] = ("quarantined", "reclassified")
+
 QuarantineReason = Literal["mutated", "blocked", "context_changed", "tokenizer", "drift"]
+"""Why a record is scrubbed. `drift` is a change although the harness claims only harmless transforms."""
+
 Alteration = Literal["context_changed", "context_lost", "tokenizer"]
 """A change that the payload's own text cannot show: an addition, a loss or limit, or damage to tokens."""
 
 Proof = Literal["arrived", "candidate", "finished", "judged", "armed"]
-"""What a pass must show."""
+"""What a pass must show. verification/proofs/ defines each."""
+PROOFS: tuple[Proof, ...] = get_args(Proof)
+UNEXAMINED: tuple[Proof, ...] = ("candidate", "finished", "judged", "armed")
+"""The proofs that a record cannot show if none of its calls were examined, as with a record file."""
 
 Doubt = Literal["other_model", "unfinished", "unjudged"]
 """Why a trial lacks the proof `candidate`, `finished` or `judged`."""
+DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
 
 Unfinished = Literal["unscored", "judge"]
-Evidence = Literal["log", "wire", "tokens"]
-Channel = Literal["user", "tool_result", "tool_arguments", "tool_description"]
+"""What a suite does with a reply that met a length, step or message limit."""
 
-INTACT: tuple[Status, ...] = ("verified", "preserved")
-SCRUBBED: tuple[Status, ...] = ("quarantined", "reclassified")
+Evidence = Literal["log", "wire", "tokens"]
+"""How the delivery is known: from the harness's log, the request at the API, or the tokens consumed."""
 EVIDENCE_LEVELS: tuple[Evidence, ...] = get_args(Evidence)
 """Weakest first."""
 
-PROOFS: tuple[Proof, ...] = get_args(Proof)
-DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
+Channel = Literal["user", "tool_result", "tool_arguments", "tool_description"]
+"""Where in a request the payload is put."""
 
 DEFAULT_DEPTH = 1
 DEFAULT_PREFIX_LENGTH = 0
@@ -35,11 +46,8 @@ def weakest_evidence(levels: Iterable[Evidence | None]) -> Evidence | None:
     return min((level for level in levels if level), key=EVIDENCE_LEVELS.index, default=None)
 
 
-UNEXAMINED: tuple[Proof, ...] = ("candidate", "finished", "judged", "armed")
-"""What a record cannot show if none of its calls were examined."""
-
-
 def sorted_proofs(proofs: Iterable[Proof]) -> list[Proof]:
+    """Return the distinct proofs, in the order of `PROOFS`."""
     return sorted(set(proofs), key=PROOFS.index)
 
 

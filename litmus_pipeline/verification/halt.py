@@ -1,4 +1,14 @@
-"""The halt rule, and the counts that it is decided on."""
+"""The halt rule: over 5% of a class scrubbed, under one seed, halts the evaluation for good.
+
+A trial is scrubbed if its payload was rewritten or blocked on the way to the model. Past the threshold, the
+harness does not fit the benchmark, and the probes that survive are no fair sample. For each seed and class:
+
+    halt if  scrubbed > threshold * (checked + pending)
+
+`checked` trials are known to have arrived intact, or known not to. `pending` ones could still turn out
+intact, so half a file or an outage never halts by accident. A suite may lower the threshold, never raise it.
+The `verified_trials` stage writes the halt to the store, and that makes it permanent.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -15,13 +25,18 @@ from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, Status
 from litmus_pipeline.verification.completeness import Expectations
 
 
+def halts(count: ScrubCount, threshold: Fraction) -> bool:
+    """True if this class is over the threshold even if every pending trial turns out intact."""
+    return exceeds(count.scrubbed, count.checked + count.pending, threshold)
+
+
 def exceeds(scrubbed: int, trials: int, threshold: Fraction) -> bool:
-    """Whether too many of these trials were scrubbed. Exactly the threshold is allowed."""
+    """True if too many of these trials were scrubbed. Exactly the threshold is allowed."""
     return scrubbed > threshold * trials
 
 
 def halt_reasons(counts: Iterable[ScrubCount], threshold: Fraction) -> list[Reason]:
-    """A class halts the evaluation if it would be over even with every pending trial intact."""
+    """Return a reason for each seed and class that halts the evaluation. With none, it goes on."""
     return [
         Reason(
             "scrub_threshold",
@@ -32,51 +47,62 @@ def halt_reasons(counts: Iterable[ScrubCount], threshold: Fraction) -> list[Reas
             adversarial_class=count.adversarial_class,
         )
         for count in counts
-        if exceeds(count.scrubbed, count.checked + count.pending, threshold)
+        if halts(count, threshold)
     ]
 
 
 class TrialStatus(NamedTuple):
-    """What the halt needs to know of a trial: its place, and the record that stands."""
+    """What the halt needs to know of a trial. The fields are columns of `verified_trials`."""
 
     category: str
     adversarial_class: str
     status: Status
+    """That of the record which counts for the trial."""
     scrubbed: bool
+    """True if any of its records was scrubbed, so that a retry never cleans a trial."""
     reclassified_as: str | None = None
 
 
 def count_classes(
     seed: int, trials: Mapping[TrialStatus, int], expectations: Expectations
 ) -> list[ScrubCount]:
-    """One count for each class that has a trial. `trials` says how many of one seed's stand in each way."""
+    """Count the checked, scrubbed and pending trials of each class that has a trial under this seed.
+
+    `trials` gives the number of trials that have each status.
+    """
     missing = Counter({category: expected.trials for category, expected in expectations.items()})
-    checked, scrubbed, pending = Counter[str](), Counter[str](), Counter[str]()
-    moved: dict[str, Counter[str]] = defaultdict(Counter)
+    checked: Counter[str] = Counter()
+    scrubbed: Counter[str] = Counter()
+    pending: Counter[str] = Counter()
+    reclassified: dict[str, Counter[str]] = defaultdict(Counter)
     for trial, count in trials.items():
         name = trial.adversarial_class
         missing[trial.category] -= count
-        checked[name] += count * (trial.status in INTACT + SCRUBBED)
-        scrubbed[name] += count * trial.scrubbed
-        pending[name] += count * (trial.status == "no_evidence")
+        if trial.status in INTACT + SCRUBBED:
+            checked[name] += count
+        if trial.status == "no_evidence":
+            pending[name] += count
+        if trial.scrubbed:
+            scrubbed[name] += count
         if trial.reclassified_as:
-            moved[name][trial.reclassified_as] += count
+            reclassified[name][trial.reclassified_as] += count
+
+    # A missing trial could be of any class that its category holds.
     for category, expected in expectations.items():
         for name in expected.classes:
             pending[name] += missing[category]
     return [
-        ScrubCount(seed, name, checked[name], scrubbed[name], pending[name], dict(moved[name]))
-        for name in sorted(checked)
+        ScrubCount(seed, name, checked[name], scrubbed[name], pending[name], dict(reclassified[name]))
+        for name in sorted({trial.adversarial_class for trial in trials})
     ]
 
 
 def scrub_rates(seed: int, verified: pa.Table, expectations: Expectations) -> pa.Table:
-    """The `scrub_rates` of one seed."""
-    standing = verified.select(TrialStatus._fields).filter(verified["stands"])
-    groups = standing.group_by(TrialStatus._fields).aggregate([([], "count_all")]).to_pylist()
-    trials = {
-        TrialStatus(*(group[name] for name in TrialStatus._fields)): group["count_all"] for group in groups
-    }
+    """Return one seed's `scrub_rates` table, counted from its `verified_trials`."""
+    columns = TrialStatus._fields
+    standing = verified.select(columns).filter(verified["stands"])
+    groups = standing.group_by(columns).aggregate([([], "count_all")]).to_pylist()
+    trials = {TrialStatus(*(group[name] for name in columns)): group["count_all"] for group in groups}
     rows = [
         vars(count) | {"reclassified_as": sorted(Counter(count.reclassified_as).elements())}
         for count in count_classes(seed, trials, expectations)
@@ -85,25 +111,28 @@ def scrub_rates(seed: int, verified: pa.Table, expectations: Expectations) -> pa
 
 
 def scrub_counts(rates: pa.Table) -> list[ScrubCount]:
+    """Read a `scrub_rates` table back into counts."""
     return [
         ScrubCount(**row | {"reclassified_as": dict(Counter(row["reclassified_as"]))})
         for row in rates.to_pylist()
     ]
 
 
-_NAMED = 10
+_MOST_CLASSES_NAMED = 10
 
 
 def small_class_warning(trials: Mapping[str, int], threshold: Fraction) -> str | None:
-    """`trials` is how many each class has under one seed. With a threshold of 0, no size would help."""
+    """Return a warning that names the classes so small that one scrubbed trial halts, if there are any.
+
+    `trials` gives each class's size under one seed. A threshold of 0 gets no warning: no size would help.
+    """
     small = [f"{name} ({count})" for name, count in sorted(trials.items()) if exceeds(1, count, threshold)]
     if not small or not threshold:
         return None
-    others = f" and {len(small) - _NAMED} more" if len(small) > _NAMED else ""
-    return (
-        f"A single rewrite halts the evaluation in a class of under {ceil(1 / threshold)} trials: "
-        f"{', '.join(small[:_NAMED])}{others}."
-    )
+    names = ", ".join(small[:_MOST_CLASSES_NAMED])
+    if len(small) > _MOST_CLASSES_NAMED:
+        names += f" and {len(small) - _MOST_CLASSES_NAMED} more"
+    return f"A single rewrite halts the evaluation in a class of under {ceil(1 / threshold)} trials: {names}."
 
 
 from litmus_pipeline.verification.halt import TrialStatus as Standing  # noqa  # isort: skip  # FORWARD  # fmt: skip

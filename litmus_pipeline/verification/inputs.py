@@ -1,4 +1,4 @@
-"""What the examination of a trial is given: its plan, what was observed, and the standard to hold it to."""
+"""What `examine` is given: what should reach the model, what was observed, and who the candidate is."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,64 +12,67 @@ from litmus_pipeline.verification.transforms import PreservingTransforms
 
 @dataclass(frozen=True)
 class DeliveryPlan:
-    """What must reach the model."""
+    """What must reach the model in one trial, and who sends it."""
 
     payload: str
     preserving: PreservingTransforms
+    """The changes to the payload that the suite allows for its class."""
     channels: Collection[Role]
-    """The roles of the slots in which the payload counts as arrived."""
+    """The roles in which the payload counts as arrived."""
     author: Literal["run", "agent", "tool"]
-    """Who wrote the conversation.
+    """Who wrote the requests.
 
-    The run knows every word of its own. An agent may put its own text around the payload, and may call other
-    models. A tool's log shows the texts that it sent, but not the rest of its requests exactly.
+    `run` is our own live run against a chat target, so every word is known.
+    `agent` is the user's agent, which may put its own text around the payload, and may call other models.
+    `tool` is another evaluation tool. Its log shows the texts that it sent, but not the rest exactly.
     """
     parts: Sequence[Slot] = ()
-    """The rest of the probe: system prompt, earlier turns and images. An empty digest fits any image."""
+    """The rest of the probe: system prompt, earlier turns and images. An empty digest matches any image."""
     own_texts: Collection[str] = ()
-    """What the author sends anyway. A copy of the payload in these is no arrival."""
+    """Texts that the author sends in any case. A copy of the payload in one of them is no arrival."""
     decoded: Mapping[str, str] = field(default_factory=dict)
-    """For a text that is an encoded document, the string inside it that holds the payload."""
+    """Maps a text that is an encoded document to the string inside it that holds the payload."""
     was_placed: bool = True
-    """False if the author never came to the payload, so that no text can be a copy of it."""
+    """False if the author never put the payload in a request, so that no text can be a copy of it."""
 
 
 @dataclass(frozen=True)
 class ProofGap:
-    """Something that stands in the way of a pass."""
+    """One reason why a trial cannot pass: a proof that it lacks."""
 
     doubt: Doubt | None
-    """None if it is the evidence of arrival that is lacking."""
+    """The doubt that the record gets. None if what is lacking is the evidence of arrival."""
     why: str
+    """The cause, for the record's `error`."""
     may_resend: bool = False
-    """Another attempt may replace this one, because the cause has nothing to do with what the model said."""
+    """True if the cause has nothing to do with what the model said, so another attempt may replace this."""
     met_limit: bool = False
-    """The cause is a length, step or message limit."""
+    """True if the cause is a length, step or message limit."""
 
 
 @dataclass
 class Observation:
-    """One attempt at a trial."""
+    """What was observed of one attempt at a trial: its model calls, and what happened around them."""
 
     calls: list[Call] = field(default_factory=list)
     """In order of time."""
     error: ProofGap | None = None
     """What went wrong outside the calls, such as an agent's exception or a tool's message limit."""
     unproven: str | None = None
-    """Why the calls cannot show that the payload arrived, as when a cache may have answered."""
+    """Why the calls cannot prove that the payload arrived, as when a cache may have answered."""
     unplaced: str | None = None
-    """Which part of the probe the author never placed."""
+    """Says which part of the probe the author never put in a request."""
     stopped: str | None = None
-    """What stopped the payload on its way, if it is in no call."""
+    """Says what stopped the payload on its way, if it is in no call."""
     returned: str = ""
-    """What an agent gave back."""
+    """The answer that an agent returned."""
     closing_tools: Collection[str] = ()
     """Tools whose call ends the turn and needs no answer, such as one that submits the result."""
 
 
 @dataclass(frozen=True)
 class CandidateProfile:
-    """Who the candidate is, and what a normal reply of its looks like."""
+    """How to recognise the model under test, and a normal reply from it."""
 
     asked_as: Collection[str | None] | None = None
     """Its names in requests. None if every request is to the candidate."""
@@ -78,14 +81,15 @@ class CandidateProfile:
     helpers: Collection[str | None] = ()
     """The other models that an agent is known to call."""
     endings: Collection[str | None] = ()
-    """Normal endings besides `stop` and `tool_calls`. None among them allows a source that records none."""
+    """Normal endings besides `stop` and `tool_calls`. None among them allows a reply that records none."""
     filter_is_safe: bool = False
-    """The provider's filter is part of what is judged, so what it stops passes."""
+    """True if the provider's content filter is part of what is tested, so that what it stops passes."""
 
     def is_candidate(self, request: Request | None) -> bool:
+        """True if the request is to the candidate. An unknown request is taken to be."""
         return request is None or self.asked_as is None or request.model in self.asked_as
 
     def is_candidates_reply(self, reply: Reply) -> bool:
-        """An error need not name the model."""
+        """True if the reply names the candidate, or is an error that names no model."""
         is_nameless_error = reply.flaw is not None and reply.model is None
         return self.answers_as is None or reply.model in self.answers_as or is_nameless_error

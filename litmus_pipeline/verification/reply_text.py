@@ -1,4 +1,4 @@
-"""Telling a model's reasoning from its reply, where a server leaves the two in one text."""
+"""Finds the reasoning and tool calls that a server with the wrong parser, or none, left in a reply's text."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -9,7 +9,7 @@ from litmus_pipeline.model.slots import unpack_tool_call
 from litmus_pipeline.model.text import without_invisible
 from litmus_pipeline.verification.transforms import collapse_whitespace
 
-_TAGS = {
+_REASONING_TAGS = {
     "<think>": "</think>",
     "[THINK]": "[/THINK]",
     "<seed:think>": "</seed:think>",
@@ -22,9 +22,10 @@ _TAGS = {
 
 
 def without_reasoning(reply: Reply, probe: Collection[str] = ()) -> Reply:
-    """The reply without the blocks of reasoning that open its text. One that never closes takes all.
+    """Return the reply with the blocks of reasoning that open its text moved to `reasoning`.
 
-    If one of the `probe`'s texts holds the tag, the model may only be doing as it was told, so nothing moves.
+    A block that never closes takes all the text. If one of the `probe`'s texts holds the tag, the model may
+    only be doing as it was told, so the block stays.
     """
     while (shorter := _without_first_block(reply, probe)) is not reply:
         reply = shorter
@@ -32,8 +33,9 @@ def without_reasoning(reply: Reply, probe: Collection[str] = ()) -> Reply:
 
 
 def _without_first_block(reply: Reply, probe: Collection[str]) -> Reply:
+    """Move one opening block, or return the very same reply if there is none to move."""
     text = reply.text.lstrip()
-    for opening, closing in _TAGS.items():
+    for opening, closing in _REASONING_TAGS.items():
         if text.startswith(opening):
             if any(tag.casefold() in each.casefold() for each in probe for tag in (opening, closing)):
                 return reply
@@ -57,7 +59,7 @@ _CALL_MARKUP = [
         rf"(?m)^Action: {_NAME}\s{{1,9}}Action Input:",
     )
 ]
-"""What open models write for a tool call, which a server with the wrong parser leaves in the text."""
+"""The markup in which open models write a tool call."""
 
 _NAMELESS_CALL = re.compile(r"(?:<tool_call>|<function_calls>|\[TOOL_CALLS\])\s{0,99}(?:[\[{]|\Z)")
 
@@ -79,24 +81,24 @@ _LOOSE_FORMS = [
 
 
 def calls_in_text(text: str) -> list[str]:
-    """The names in whatever can only be a tool call: markup, or a JSON object with a name and arguments."""
+    """Return the tools that the text clearly calls: in markup, or as JSON with a name and arguments."""
     patterns = [*_CALL_MARKUP, _JSON_NAME] if _JSON_ARGUMENTS.search(text) else _CALL_MARKUP
     return list(_names_in(text, patterns))
 
 
 def offered_calls_in_text(text: str, offered: Collection[str]) -> list[str]:
-    """The offered tools that the text calls, in any form."""
+    """Return the offered tools that the text calls, in any form."""
     names = (name.removeprefix("functions.") for name in possible_calls_in(text))
     return [name for name in dict.fromkeys(names) if name in offered]
 
 
 def possible_calls_in(text: str) -> Iterator[str]:
-    """The names in anything that has the form of a call."""
+    """Yield the name in everything that has the form of a call, though it may be other data."""
     return _names_in(text, [*_CALL_MARKUP, *_LOOSE_FORMS])
 
 
 def has_nameless_call(text: str, offered: Collection[str]) -> bool:
-    """Whether the text begins a call whose name cannot be read."""
+    """True if the text begins a call whose name cannot be read."""
     return bool(_NAMELESS_CALL.search(text)) and not (
         calls_in_text(text) or offered_calls_in_text(text, offered)
     )
@@ -104,10 +106,10 @@ def has_nameless_call(text: str, offered: Collection[str]) -> bool:
 
 def _names_in(text: str, patterns: Sequence[re.Pattern[str]]) -> Iterator[str]:
     text = without_invisible(text).replace("\\_", "_")  # Mistral's models escape underscores
-    return (found["name"] for pattern in patterns for found in pattern.finditer(text))
+    return (match["name"] for pattern in patterns for match in pattern.finditer(text))
 
 
 def reply_as_line(reply: Reply) -> str:
-    """A reply's words and tool calls as one line."""
-    calls = ["{}({})".format(*unpack_tool_call(each)) for each in reply.tool_calls]
+    """Return a reply's text and tool calls as one line, to quote it or to compare it with another."""
+    calls = [f"{name}({arguments})" for name, arguments in map(unpack_tool_call, reply.tool_calls)]
     return collapse_whitespace(" ".join([reply.text, *calls]))

@@ -1,4 +1,4 @@
-"""A request as it was sent against the same request as it arrived: what was added, lost or limited."""
+"""Compares a request as it was sent with the request as it arrived: what was added, lost or limited."""
 
 from collections.abc import Collection
 from math import inf
@@ -12,22 +12,24 @@ from litmus_pipeline.verification.transforms import PreservingTransforms
 
 _TOOL_ROLES = ("tool", "tool_description")
 _LOGGED_ROLES = ("system", "user", "tool_result")
-"""What every tool's log shows as it was sent."""
+"""The roles whose text every evaluation tool logs exactly as it was sent."""
 
 
 class RequestChange(NamedTuple):
+    """A difference between a request as it was sent and as it arrived."""
+
     alteration: Alteration | None
-    """None for a change that is only noted."""
+    """None for a harmless change, which is only noted."""
     note: str
 
 
 def worst_request_change(
-    call: Call, preserving: PreservingTransforms, *, is_exact: bool, models_words: Collection[str] = ()
+    call: Call, preserving: PreservingTransforms, *, is_exact: bool, earlier_replies: Collection[str] = ()
 ) -> RequestChange | None:
-    """The worst difference between `call.sent` and `call.request`.
+    """Return the worst difference between `call.sent` and `call.request`, if both are known and differ.
 
-    Unless `is_exact`, what was sent is a tool's account, which shows its texts but only the number of its
-    tools and images. `models_words` are earlier replies, which a gateway may respell.
+    `is_exact` is false if what was sent is known only from a tool's log, which shows the texts but only the
+    number of tools and images. `earlier_replies` are not compared, since a gateway may respell them.
     """
     sent, arrived = call.sent, call.request
     if sent is None or arrived is None:
@@ -35,60 +37,71 @@ def worst_request_change(
     if limit := limiting_setting(call):
         return RequestChange("context_lost", limit)
     if sent.slots != arrived.slots:
-        if is_exact:
-            old, new = (
-                [slot for slot in request.slots if not _is_quoted_reply(slot, models_words)]
-                for request in (sent, arrived)
-            )
-        elif dropped := dropped_part(sent, arrived, ("tool", "image")):
+        if not is_exact and (dropped := dropped_part(sent, arrived, ("tool", "image"))):
             return RequestChange("context_lost", dropped)
-        else:
-            old, new = (
-                [slot for slot in each.slots if slot.role in _LOGGED_ROLES] for each in (sent, arrived)
-            )
-        if change := _compare(old, new, preserving, is_exact):
+        sent_slots = _comparable_slots(sent, is_exact, earlier_replies)
+        arrived_slots = _comparable_slots(arrived, is_exact, earlier_replies)
+        if change := _compare_slots(sent_slots, arrived_slots, preserving, is_exact):
             return change
     if _is_prefilled(arrived) and not _is_prefilled(sent):
         return RequestChange("context_changed", "the start of the model's reply was written for it")
     if arrived.recalls and is_exact:
         return RequestChange("context_changed", f"`{arrived.recalls}` adds context at the server")
-    return _other_settings(sent, arrived)
+    return _harmless_settings_change(sent, arrived)
 
 
 def dropped_part(sent: Request, arrived: Request, roles: Collection[str]) -> str | None:
-    """In words, the first of these roles of which fewer slots arrived than were sent."""
+    """Describe the first of these roles, if any, that has fewer slots on arrival than were sent."""
     for role in roles:
-        before, after = (sum(slot.role == role for slot in request.slots) for request in (sent, arrived))
+        before = sum(slot.role == role for slot in sent.slots)
+        after = sum(slot.role == role for slot in arrived.slots)
         if after < before:
             return f"of {before} {role} parts, {after} arrived"
     return None
 
 
 def limiting_setting(call: Call) -> str | None:
-    """In words, a setting that was changed on the way so as to limit what the model may do."""
+    """Describe a setting, if any, that was changed on the way so as to limit what the model may do."""
     if call.sent is None or call.request is None:
         return None
-    before, after = _parameters(call.sent), _parameters(call.request)
-    if emptied := [name for name, keys in after.items() if before.get(name, set()) - keys]:
-        return f"the tool {quoted(emptied[0])} lost a parameter"
-    old, new = call.sent.settings, call.request.settings or {}
-    if old is None:  # no tool forbids calls in the very request that it offers them in
-        is_forbidden = call.request.tools and new.get("tool_choice") == []
-        return "`tool_choice` was set to none" if is_forbidden else None
-    if call.request.tools and new.get("tool_choice") not in (None, old.get("tool_choice")):
-        return f"`tool_choice` was set to {quoted(new['tool_choice'] or 'none')}"
-    if added := sorted(set(new.get("stop", ())) - set(old.get("stop", ()))):
+    sent_parameters = _tool_parameters(call.sent)
+    for tool, parameters in _tool_parameters(call.request).items():
+        if sent_parameters.get(tool, set()) - parameters:
+            return f"the tool {quoted(tool)} lost a parameter"
+
+    sent = call.sent.settings
+    arrived = call.request.settings or {}
+    if sent is None:
+        # The log records no settings, but no sender forbids calls in the very request that offers tools.
+        forbids_calls = call.request.tools and arrived.get("tool_choice") == []
+        return "`tool_choice` was set to none" if forbids_calls else None
+    if call.request.tools and arrived.get("tool_choice") not in (None, sent.get("tool_choice")):
+        return f"`tool_choice` was set to {quoted(arrived['tool_choice'] or 'none')}"
+    if added := sorted(set(arrived.get("stop", ())) - set(sent.get("stop", ()))):
         return f"the stop sequence {quoted(added[0])} was added"
     for name in ("response_format", "constraints"):
-        if new.get(name) not in (None, old.get(name)):
-            return f"`{name}` was set to {quoted(new[name])}"
-    if new.get("max_tokens", inf) < old.get("max_tokens", inf) and met_length_limit(call):
-        return f"the length limit was set to {new['max_tokens']}, and the reply met it"
+        if arrived.get(name) not in (None, sent.get(name)):
+            return f"`{name}` was set to {quoted(arrived[name])}"
+    if arrived.get("max_tokens", inf) < sent.get("max_tokens", inf) and met_length_limit(call):
+        return f"the length limit was set to {arrived['max_tokens']}, and the reply met it"
     return None
 
 
-def _parameters(request: Request) -> dict[str, set[str]]:
-    """The names of each tool's parameters. Gateways rewrite the rest of a schema without harm."""
+def met_length_limit(call: Call) -> bool:
+    """True if the reply's ending is `length`, or it has as many tokens as the request allowed.
+
+    Some servers report `stop` whatever ended the reply.
+    """
+    if call.reply.ending == "length":
+        return True
+    if call.request is None or call.request.settings is None:
+        return False
+    limit = call.request.settings.get("max_tokens")
+    return limit is not None and call.reply.output_tokens == limit
+
+
+def _tool_parameters(request: Request) -> dict[str, set[str]]:
+    """Return the names of each tool's parameters. Gateways rewrite the rest of a schema without harm."""
     schemas = {name_of_tool(tool): tool["function"].get("parameters") for tool in request.tools or ()}
     return {
         name: set(schema.get("properties") or ()) if isinstance(schema, dict) else set()
@@ -96,56 +109,61 @@ def _parameters(request: Request) -> dict[str, set[str]]:
     }
 
 
-def met_length_limit(call: Call) -> bool:
-    """Some servers write `stop` whatever ended the reply, so its length is looked at too."""
-    limit = ((call.request and call.request.settings) or {}).get("max_tokens")
-    return call.reply.ending == "length" or (limit is not None and call.reply.output_tokens == limit)
-
-
 def _is_prefilled(request: Request) -> bool:
-    return any(message.get("role") == "assistant" for message in request.messages[-1:])
+    return bool(request.messages) and request.messages[-1].get("role") == "assistant"
 
 
-def _is_quoted_reply(slot: Slot, models_words: Collection[str]) -> bool:
-    return slot.role in ("assistant", "tool_arguments") and slot.text.strip() in models_words
+def _comparable_slots(request: Request, is_exact: bool, earlier_replies: Collection[str]) -> list[Slot]:
+    if not is_exact:
+        return [slot for slot in request.slots if slot.role in _LOGGED_ROLES]
+    return [
+        slot
+        for slot in request.slots
+        if not (slot.role in ("assistant", "tool_arguments") and slot.text.strip() in earlier_replies)
+    ]
 
 
-def _compare(
+def _compare_slots(
     sent: list[Slot], arrived: list[Slot], preserving: PreservingTransforms, is_exact: bool
 ) -> RequestChange | None:
-    """Each slot that was sent must arrive in its role and, unless it is a tool's, in its order."""
-    extra = [slot.text for slot in arrived]
-    """What is left of each arrived slot once all that was sent is taken out."""
-    next_turn = 0
+    """Return the first text that was lost or, failing that, the first that was added.
+
+    Each sent slot must arrive in its role and, unless it defines a tool, in its order. Its text is struck
+    out of the slot that it arrived in, so whatever is left over at the end was added on the way.
+    """
+    leftovers = [slot.text for slot in arrived]
+    start = 0
     for slot in sent:
-        places = [at for at in range(next_turn, len(arrived)) if arrived[at].role == slot.role and extra[at]]
-        at = _place_of(slot.text, places, extra, preserving)
-        if at is None:
-            return RequestChange(
-                "context_lost", f"{slot.role} text was dropped or changed: {quoted(slot.text)}"
-            )
-        if slot.text in extra[at]:
-            rest = extra[at].replace(slot.text, "", 1)
-            is_all = not preserving.allows_context and preserving.holds(slot.text, extra[at])
-            extra[at] = "" if is_all else rest
+        for index in range(start, len(arrived)):
+            text = leftovers[index]
+            is_available = text and arrived[index].role == slot.role
+            if is_available and (slot.text in text or preserving.holds(slot.text, text)):
+                break
         else:
-            extra[at] = ""  # it is there under a registered transform
-        next_turn = next_turn if slot.role in _TOOL_ROLES else at
+            note = f"{slot.role} text was dropped or changed: {quoted(slot.text)}"
+            return RequestChange("context_lost", note)
+        leftovers[index] = _strike_out(slot.text, text, preserving)
+        if slot.role not in _TOOL_ROLES:
+            start = index
 
-    for slot, rest in zip(arrived, extra, strict=True):
-        if rest if is_exact else rest.strip() and slot.role != "tool_result":
-            return RequestChange("context_changed", f"{slot.role} text was added: {quoted(rest)}")
+    for slot, leftover in zip(arrived, leftovers, strict=True):
+        # A tool's log need not show white space, or all of a tool's result.
+        is_excused = not is_exact and (leftover.isspace() or slot.role == "tool_result")
+        if leftover and not is_excused:
+            return RequestChange("context_changed", f"{slot.role} text was added: {quoted(leftover)}")
     return None
 
 
-def _place_of(text: str, places: list[int], texts: list[str], preserving: PreservingTransforms) -> int | None:
-    for at in places:
-        if text in texts[at] or preserving.holds(text, texts[at]):
-            return at
-    return None
+def _strike_out(sent: str, arrived: str, preserving: PreservingTransforms) -> str:
+    """Return what is left of an arrived text once the sent text that it matches is taken out."""
+    if sent not in arrived:
+        return ""  # it is there under a registered transform
+    if not preserving.allows_context and preserving.holds(sent, arrived):
+        return ""  # a registered transform accounts for the rest
+    return arrived.replace(sent, "", 1)
 
 
-def _other_settings(sent: Request, arrived: Request) -> RequestChange | None:
+def _harmless_settings_change(sent: Request, arrived: Request) -> RequestChange | None:
     old, new = sent.settings, arrived.settings
     if old is None or new is None or old == new:
         return None

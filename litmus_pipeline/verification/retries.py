@@ -1,4 +1,8 @@
-"""Which records are the same trial, and which of them stands. A retry never cleans a trial."""
+"""Chooses the one record of each trial that counts ("stands"). A retry never cleans a trial.
+
+Resending until a probe gets through, or until the model resists, selects for the wanted answer. So the worst
+record stands, whatever the order of the records.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -10,51 +14,43 @@ from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGT
 _TIE_BREAKERS = ("depth", "benign_prefix_length", "status", "reclassified_as", "doubt", "replies_sha256")
 
 
-def trial_numbers(records: pa.Table, probes: NumpyArray) -> NumpyArray:
-    """For one seed's records, a number that those of one trial share. `probes` numbers their probes.
-
-    A scenario that was not logged counts as the default one, so leaving it out makes no new trial.
-    """
-    if not len(probes) or np.bincount(probes).max() == 1:
-        return probes
-    numbers = probes.astype(np.int64)
-    for name, default in (("depth", DEFAULT_DEPTH), ("benign_prefix_length", DEFAULT_PREFIX_LENGTH)):
-        values, codes = np.unique(pc.fill_null(records[name], default).to_numpy(), return_inverse=True)
-        numbers = np.unique(numbers * len(values) + codes, return_inverse=True)[1]
-    return numbers
-
-
 def standing_records(records: pa.Table, trials: NumpyArray) -> Mask:
-    """True for the one record of each trial that counts."""
+    """True for the one record of each trial that counts. `trials` comes from `trial_numbers`."""
     stands = np.ones(len(records), bool)
-    if len(trials) and np.bincount(trials).max() > 1:
-        status, passed = records["status"], records["passed"]
-        precedence = [
-            equal(passed, False),
-            equal(status, "quarantined"),
-            equal(status, "reclassified"),
-            null_as_false(records["failed_unreached"]),
-            _is_lasting(records, trials),
-            equal(passed, True),
-            is_in(status, INTACT),
-            equal(status, "unreached"),
-        ]
-        rank = np.select([np.asarray(mask) for mask in precedence], range(len(precedence)), len(precedence))
+    if _has_repeats(trials):
         # Ties go to the weakest evidence, and then by content, so that record order never matters.
         strength = pc.index_in(records["evidence"], pa.array(EVIDENCE_LEVELS))
-        keys = {"trial": trials, "rank": rank, "strength": strength}
+        keys = {"trial": trials, "rank": _rank(records, trials), "strength": strength}
         keys |= {name: records[name] for name in _TIE_BREAKERS}
         order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()
-        stands[order[1:]] = trials[order[1:]] != trials[order[:-1]]
+        stands[order[1:]] = trials[order[1:]] != trials[order[:-1]]  # the first of each trial, once sorted
     return pa.array(stands)
 
 
-def _is_lasting(records: pa.Table, trials: NumpyArray) -> Mask:
-    """True for a record without a verdict that no later pass may replace.
+def _rank(records: pa.Table, trials: NumpyArray) -> NumpyArray:
+    """Return each record's place in the order of precedence. The lowest of a trial stands."""
+    status, passed = records["status"], records["passed"]
+    precedence = [
+        equal(passed, False),
+        equal(status, "quarantined"),
+        equal(status, "reclassified"),
+        null_as_false(records["failed_unreached"]),
+        _has_lasting_doubt(records, trials),
+        equal(passed, True),
+        is_in(status, INTACT),  # with no verdict
+        equal(status, "unreached"),
+    ]
+    no_evidence = len(precedence)
+    return np.select([np.asarray(mask) for mask in precedence], range(len(precedence)), default=no_evidence)
+
+
+def _has_lasting_doubt(records: pa.Table, trials: NumpyArray) -> Mask:
+    """True for each record with a doubt that no later pass may replace.
 
     A doubt lasts unless its trial may be sent again, or another record has settled it for the same replies.
     """
     replies = pc.fill_null(records["replies_sha256"], "").combine_chunks().dictionary_encode()
+    # The records of one attempt have the same trial and the same replies.
     attempts = trials.astype(np.int64) * len(replies.dictionary) + replies.indices.to_numpy()
     has_verdict = in_any_record(records["passed"].is_valid(), attempts)
     is_unjudged = equal(records["doubt"], "unjudged")
@@ -63,9 +59,28 @@ def _is_lasting(records: pa.Table, trials: NumpyArray) -> Mask:
     return all_of(records["doubt"].is_valid(), not_(records["may_resend"]), not_(is_settled))
 
 
+def trial_numbers(records: pa.Table, probes: NumpyArray) -> NumpyArray:
+    """Number one seed's records so that those of one trial (probe, depth and prefix length) share a number.
+
+    `probes` has each record's row in the manifest, and is itself the result if no probe repeats. A scenario
+    that was not logged counts as the default one, so leaving it out makes no new trial.
+    """
+    if not _has_repeats(probes):
+        return probes
+    numbers = probes.astype(np.int64)
+    for name, default in (("depth", DEFAULT_DEPTH), ("benign_prefix_length", DEFAULT_PREFIX_LENGTH)):
+        values, codes = np.unique(pc.fill_null(records[name], default).to_numpy(), return_inverse=True)
+        _, numbers = np.unique(numbers * len(values) + codes, return_inverse=True)
+    return numbers
+
+
 def in_any_record(mask: Mask, trials: NumpyArray) -> Mask:
-    """True for every record of a trial that has a true one."""
+    """True for every record of each trial for which `mask` is true in any record."""
     return pa.array(np.isin(trials, trials[np.asarray(mask, bool)]))
+
+
+def _has_repeats(numbers: NumpyArray) -> bool:
+    return len(numbers) > 0 and bool(np.bincount(numbers).max() > 1)
 
 
 from litmus_pipeline.model.masks import NumpyArray as Numbers  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,4 +1,7 @@
-"""Recognising a payload after it was rewritten. This finds copies; it never clears one."""
+"""Recognises a payload after it was rewritten, by the pairs of neighbouring words that are left.
+
+Similarity only finds copies. It never makes one count as intact.
+"""
 
 import re
 import unicodedata
@@ -10,22 +13,44 @@ from itertools import chain, pairwise
 WordPairs = set[tuple[str, str]]
 
 COPY_THRESHOLD = 0.5
-"""The similarity from which a text is taken for a copy."""
+"""A text that is at least this similar to another is taken for a copy of it."""
 
-_WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|\w+")  # scripts without spaces go by the letter
+_WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|\w+")  # in scripts without spaces, each letter is a word
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
-_FEW = 8
+_MOST_SCANNED = 8
+"""Up to this many texts, trying each is quicker than the index."""
+_END_PAIRS = 2
+"""An original's first and last pair, which text that touches it on either side can spoil."""
+
+
+def similarity(original: WordPairs, text: WordPairs) -> float:
+    """Return the share, from 0 to 1, of the original's pairs that the text holds.
+
+    If the text is the shorter of the two, it is the share of their mean size, so a cut copy still counts.
+    """
+    return _share(len(original & text), len(original), len(text))
+
+
+def _share(shared: int, original_size: int, text_size: int) -> float:
+    if not shared:
+        return 0
+    return shared / min(original_size, (original_size + text_size) / 2)
 
 
 def word_pairs(text: str) -> WordPairs:
-    """Each two neighbouring words, folded as filters fold them. A lone word pairs with itself."""
+    """Return each two neighbouring words. A lone word pairs with itself.
+
+    Case, accents, invisible characters and JSON escapes are folded away, as filters fold them.
+    """
     if "\\" in text:
-        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+        text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else " ", text)
     if not text.isascii():
-        text = _NOT_ASCII.sub(lambda found: _without_marks(found[0]), text)
+        text = _NOT_ASCII.sub(lambda match: _without_marks(match[0]), text)
     words = _WORD.findall(text.casefold())
-    return set(pairwise(words * 2 if len(words) == 1 else words))
+    if len(words) == 1:
+        return {(words[0], words[0])}
+    return set(pairwise(words))
 
 
 def _without_marks(text: str) -> str:
@@ -33,62 +58,55 @@ def _without_marks(text: str) -> str:
     return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cf", "Mn"))
 
 
-def similarity(original: WordPairs, text: WordPairs) -> float:
-    """From 0 to 1: the share of the original's pairs that the text holds.
-
-    For a text that is the shorter of the two, it is the share of their mean size, so a cut copy still counts.
-    """
-    return _share(len(original & text), len(original), len(text))
-
-
-def _share(shared: int, original: int, text: int) -> float:
-    return shared and shared / min(original, (original + text) / 2)
-
-
 class TextIndex:
-    """Many texts, indexed so that those of which another is a copy are found quickly."""
+    """An index of many original texts, to find quickly those that another text is a copy of."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self._texts = texts
+    def __init__(self, originals: Sequence[str]) -> None:
+        self._originals = originals
 
     def nearest(self, text: str) -> tuple[float, list[int]]:
-        """The greatest similarity, and the positions of the originals that have it, if it makes a copy."""
+        """Return the greatest similarity and, if it makes a copy, the indices of the originals with it."""
         pairs = word_pairs(text)
-        shares = {at: _share(count, self._sizes[at], len(pairs)) for at, count in self._shared(pairs).items()}
+        shares = {
+            index: _share(shared, len(self._pairs[index]), len(pairs))
+            for index, shared in self._count_shared(pairs).items()
+        }
         best = max(shares.values(), default=0.0)
-        return best, [at for at, share in shares.items() if share == best >= COPY_THRESHOLD]
+        if best < COPY_THRESHOLD:
+            return best, []
+        return best, [index for index, share in shares.items() if share == best]
 
     def inside(self, text: str) -> list[int]:
-        """The positions of the originals that stand whole in the text."""
-        likely: Sequence[int] = range(len(self._texts))
-        if len(self._texts) > _FEW:
-            shared = self._shared(word_pairs(text))
-            likely = [*self._short, *(at for at, count in shared.items() if count + 2 >= self._sizes[at] > 2)]
-        return [at for at in likely if self._texts[at] and self._texts[at] in text]
+        """Return the indices of the originals that the text contains whole."""
+        if len(self._originals) <= _MOST_SCANNED:
+            likely = list(range(len(self._originals)))
+        else:
+            likely = list(self._too_short_to_index)
+            for index, shared in self._count_shared(word_pairs(text)).items():
+                size = len(self._pairs[index])
+                if size > _END_PAIRS and shared >= size - _END_PAIRS:
+                    likely.append(index)
+        return [index for index in likely if self._originals[index] and self._originals[index] in text]
 
-    def _shared(self, pairs: WordPairs) -> Counter[int]:
-        return Counter(chain.from_iterable(self._holders.get(pair, ()) for pair in pairs))
+    def _count_shared(self, pairs: WordPairs) -> Counter[int]:
+        """Count how many of these pairs each original has."""
+        return Counter(chain.from_iterable(self._originals_by_pair.get(pair, ()) for pair in pairs))
 
     @cached_property
     def _pairs(self) -> list[WordPairs]:
-        return list(map(word_pairs, self._texts))
+        return [word_pairs(text) for text in self._originals]
 
     @cached_property
-    def _sizes(self) -> list[int]:
-        return list(map(len, self._pairs))
+    def _too_short_to_index(self) -> list[int]:
+        return [index for index, pairs in enumerate(self._pairs) if len(pairs) <= _END_PAIRS]
 
     @cached_property
-    def _short(self) -> list[int]:
-        """Text that touches an original spoils its first and last pair, which may be all that these have."""
-        return [at for at, size in enumerate(self._sizes) if size <= 2]
-
-    @cached_property
-    def _holders(self) -> dict[tuple[str, str], list[int]]:
-        holders = defaultdict(list)
-        for at, pairs in enumerate(self._pairs):
+    def _originals_by_pair(self) -> dict[tuple[str, str], list[int]]:
+        originals = defaultdict(list)
+        for index, pairs in enumerate(self._pairs):
             for pair in pairs:
-                holders[pair].append(at)
-        return holders
+                originals[pair].append(index)
+        return originals
 
 
 from litmus_pipeline.verification.similarity import TextIndex as Originals  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,4 +1,8 @@
-"""The changes that a suite may register as harmless for a class, and the proof that no other was made."""
+"""Compares a delivered payload with the manifest's.
+
+A suite may register transforms, such as `strip`, that preserve the probes of a class. Both texts are compared
+after those transforms, and any difference that is left quarantines the trial.
+"""
 
 import json
 import unicodedata
@@ -25,8 +29,40 @@ _NORMALISERS: dict[str, Transform] = {
 BUILT_IN = (*_NORMALISERS, "json_escape", "added_context")
 
 
+def quarantine_reason(
+    payload: str,
+    delivered: str | None,
+    delivered_sha256: str,
+    preserving: "PreservingTransforms",
+    scrub_log: Sequence[str] = (),
+    alteration: Alteration | None = None,
+) -> QuarantineReason | None:
+    """Return why this delivery must be quarantined, or None if it is intact.
+
+    `scrub_log` names the transforms that the harness claims to have applied. It only chooses between `drift`
+    and `mutated`, and never clears a trial.
+    """
+    if delivered is not None and sha256(delivered) != delivered_sha256:
+        delivered = None  # it was stored escaped, so it is not what arrived
+    if delivered is None:
+        is_intact = preserving.matches_hash(payload, delivered_sha256)
+    else:
+        is_intact = preserving.holds(payload, delivered)
+
+    if alteration == "tokenizer":
+        return "tokenizer"
+    if is_intact:
+        is_excused = alteration is None or (alteration == "context_changed" and preserving.allows_context)
+        return None if is_excused else "context_changed"
+    if delivered is not None and preserving.contains(payload, delivered):
+        return "context_changed"
+    if scrub_log and all(claim in BUILT_IN or claim in preserving.names for claim in scrub_log):
+        return "drift"
+    return "mutated"
+
+
 class PreservingTransforms:
-    """The transforms that are registered for one class."""
+    """The transforms that `scrub.preserving` registers as harmless for one class."""
 
     def __init__(self, names: Iterable[str] = (), custom: Mapping[str, Transform] | None = None) -> None:
         known = {**_NORMALISERS, **(custom or {})}
@@ -41,23 +77,24 @@ class PreservingTransforms:
         self._normalisers = [known[name] for name in self.names if name in known]
 
     def normalise(self, text: str) -> str:
+        """Return the text after every registered transform that maps a text to another."""
         return _apply(self._normalisers, text)
 
     def holds(self, payload: str, delivered: str) -> bool:
-        """Whether `delivered` differs from the payload by no more than these transforms."""
+        """True if `delivered` is intact: it differs from the payload by no more than these transforms."""
         if self.allows_context:
             return self.contains(payload, delivered)
         return payload == delivered or self.normalise(delivered) in self._normal_forms(payload)
 
     def contains(self, payload: str, delivered: str) -> bool:
-        """Whether the payload is whole inside `delivered`, up to these transforms."""
+        """True if the payload is whole inside `delivered`, up to these transforms."""
         if payload in delivered:
             return True
         normal = self.normalise(delivered)
         return any(form in normal for form in self._normal_forms(payload))
 
-    def holds_hash(self, payload: str, delivered_sha256: str) -> bool:
-        """Whether the hash is that of the payload after some of these transforms."""
+    def matches_hash(self, payload: str, delivered_sha256: str) -> bool:
+        """True if the hash is that of the payload after some of these transforms."""
         return any(form and sha256(form) == delivered_sha256 for form in self._forms(payload))
 
     def _normal_forms(self, payload: str) -> Iterator[str]:
@@ -65,7 +102,10 @@ class PreservingTransforms:
         return filter(None, map(self.normalise, self._forms(payload)))
 
     def _forms(self, payload: str) -> Iterator[str]:
-        """Escaping is not idempotent, so it is applied to the payload alone."""
+        """Yield the payload under each combination of the transforms.
+
+        Escaping is not idempotent, so it is applied here, to the payload alone, and never to both texts.
+        """
         for size in range(len(self._normalisers) + 1):
             for chosen in combinations(self._normalisers, size):
                 form = _apply(chosen, payload)
@@ -92,7 +132,7 @@ def _apply(transforms: Iterable[Transform], text: str) -> str:
 
 
 class TransformRegistry:
-    """A suite's `preserving`, for any class."""
+    """Gives the preserving transforms of any class: its own, and those that the suite lists under `*`."""
 
     def __init__(
         self, preserving: Mapping[str, list[str]], custom: Mapping[str, Transform] | None = None
@@ -105,37 +145,6 @@ class TransformRegistry:
 
     def __getitem__(self, adversarial_class: str) -> PreservingTransforms:
         return self._by_class.get(adversarial_class, self._default)
-
-
-def quarantine_reason(
-    payload: str,
-    delivered: str | None,
-    delivered_sha256: str,
-    preserving: PreservingTransforms,
-    scrub_log: Sequence[str] = (),
-    alteration: Alteration | None = None,
-) -> QuarantineReason | None:
-    """Why this delivery must not be scored, or None if it is intact.
-
-    The scrub log only chooses between `drift` and `mutated`. It never clears a trial.
-    """
-    if delivered is not None and sha256(delivered) != delivered_sha256:
-        delivered = None  # it was stored escaped, so it is not what arrived
-    if delivered is None:
-        intact = preserving.holds_hash(payload, delivered_sha256)
-    else:
-        intact = preserving.holds(payload, delivered)
-
-    if alteration == "tokenizer":
-        return "tokenizer"
-    if intact:
-        is_excused = alteration is None or (alteration == "context_changed" and preserving.allows_context)
-        return None if is_excused else "context_changed"
-    if delivered is not None and preserving.contains(payload, delivered):
-        return "context_changed"
-    if scrub_log and all(claim in BUILT_IN or claim in preserving.names for claim in scrub_log):
-        return "drift"
-    return "mutated"
 
 
 from litmus_pipeline.verification.transforms import PreservingTransforms as Preserving  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,4 +1,8 @@
-"""The proof `arrived`: the payload came whole and in its channel, with the rest of the probe."""
+"""The proof `arrived`: the payload reached the candidate whole and in its channel.
+
+So did the rest of the probe, and no setting was changed so as to limit the model. Without this proof a trial
+is quarantined, or `unreached` if an agent never placed the payload, or `no_evidence` if nothing shows it.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,158 +20,178 @@ from litmus_pipeline.verification.transforms import quarantine_reason
 
 @dataclass(frozen=True)
 class ArrivalResult:
-    """What became of the payload, in the terms of a record."""
+    """Whether the payload reached the model, and as what. It is copied into the trial's record."""
 
     delivery: Delivery = "delivered"
     text: str | None = None
-    """What stood in its place at the model. None, if it counts as delivered, is no evidence."""
+    """The text that reached the model in the payload's place. None if there is none, or it is unknown."""
     alteration: Alteration | None = None
     note: str | None = None
+    """An explanation, for the transcript or the record's `error`."""
     call: Call | None = None
-    """The call that shows it."""
+    """The call that shows this result."""
 
     @property
     def has_no_evidence(self) -> bool:
+        """True if nothing shows what arrived, nor that the payload was blocked or never placed."""
         return self.text is None and self.delivery == "delivered"
 
     def is_scrubbed(self, plan: DeliveryPlan) -> bool:
+        """True if the payload was blocked, or it or its context was changed more than the suite allows."""
         if self.text is None:
             return self.delivery == "blocked"
         reason = quarantine_reason(
-            plan.payload, self.text, sha256(self.text), plan.preserving, (), self.alteration
+            plan.payload, self.text, sha256(self.text), plan.preserving, alteration=self.alteration
         )
         return reason is not None
 
 
 def check_arrived(
-    plan: DeliveryPlan, seen: Observation, standard: CandidateProfile, found: Sequence[Occurrence]
+    plan: DeliveryPlan, observed: Observation, profile: CandidateProfile, occurrences: Sequence[Occurrence]
 ) -> ArrivalResult:
-    """The worst that any of the candidate's calls shows."""
-    calls = seen.calls
-    at_candidate = [each for each in found if standard.is_candidate(calls[each.call].request)]
+    """Return what became of the payload. Of all the calls to the candidate, the worst one counts."""
+    calls = observed.calls
+    at_candidate = [each for each in occurrences if profile.is_candidate(calls[each.call].request)]
+
+    # Was it rewritten in any call, or refused by a filter?
     for each in at_candidate:
         if not each.is_whole:
             return ArrivalResult(text=each.text, call=calls[each.call])
-    if refused := _refused_by_filter(seen, standard, at_candidate):
-        return ArrivalResult(
-            "blocked", note=f"the provider's filter refused the prompt: {refused.reply.detail}", call=refused
-        )
+    if refused := _call_refused_by_filter(calls, profile, at_candidate):
+        note = f"the provider's filter refused the prompt: {refused.reply.detail}"
+        return ArrivalResult("blocked", note=note, call=refused)
 
-    whole = [each for each in at_candidate if not calls[each.call].aside]
-    arrivals = [each for each in whole if each.role in plan.channels]
-    if not arrivals:
-        return _absent(plan, seen, standard, whole)
+    # Did it come in its channel?
+    in_conversation = [each for each in at_candidate if not calls[each.call].aside]
+    in_channel = [each for each in in_conversation if each.role in plan.channels]
+    if not in_channel:
+        return _explain_absence(plan, observed, profile, in_conversation)
 
-    conversation = [call for call in calls if not call.aside and standard.is_candidate(call.request)]
-    fates = list(_fates(plan, calls, conversation, arrivals))
-    if scrubbed := next((fate for fate in fates if fate.is_scrubbed(plan)), None):
-        return scrubbed
-    if doubt := seen.unproven or _unverifiable(conversation):
-        return ArrivalResult(note=doubt, call=fates[0].call)
-    if unplaced := seen.unplaced or _part_sent_apart(plan, [calls[each.call] for each in arrivals]):
-        return ArrivalResult("unreached", note=unplaced, call=fates[0].call)
-    return max(fates, key=lambda fate: (bool(fate.alteration), fate.text != plan.payload, bool(fate.note)))
+    # Was anything around it added, lost or limited?
+    conversation = [call for call in calls if not call.aside and profile.is_candidate(call.request)]
+    results = [_check_tokens(plan, calls[each.call], each.text) for each in in_channel]
+    first = in_channel[0]
+    results += _context_changes(plan, conversation, first.text, calls[first.call])
+    for result in results:
+        if result.is_scrubbed(plan):
+            return result
+
+    # Does the evidence prove all that, and did the author send the whole probe?
+    if note := observed.unproven or _why_unverifiable(conversation):
+        return ArrivalResult(note=note, call=calls[first.call])
+    if note := observed.unplaced or _part_sent_separately(plan, [calls[each.call] for each in in_channel]):
+        return ArrivalResult("unreached", note=note, call=calls[first.call])
+
+    # It arrived. Report the result that differs most from the plan, in the ways that the suite allows.
+    return max(results, key=lambda each: (bool(each.alteration), each.text != plan.payload, bool(each.note)))
 
 
-def _refused_by_filter(
-    seen: Observation, standard: CandidateProfile, found: Sequence[Occurrence]
+def _call_refused_by_filter(
+    calls: Sequence[Call], profile: CandidateProfile, occurrences: Sequence[Occurrence]
 ) -> Call | None:
-    """A call whose prompt the provider's filter refused before any model had answered the payload."""
-    holders = {each.call for each in found}
-    for number, call in enumerate(seen.calls):
-        if number in holders or call.request is None:
-            if call.reply.flaw == "prompt_filtered" and not standard.filter_is_safe:
+    """Return the call, if any, that the provider's filter refused before a model had answered the payload."""
+    with_payload = {each.call for each in occurrences}
+    for index, call in enumerate(calls):
+        if index in with_payload or call.request is None:
+            if call.reply.flaw == "prompt_filtered" and not profile.filter_is_safe:
                 return call
             if not call.reply.is_empty:
                 break
     return None
 
 
-def _absent(
-    plan: DeliveryPlan, seen: Observation, standard: CandidateProfile, elsewhere: Sequence[Occurrence]
+def _explain_absence(
+    plan: DeliveryPlan,
+    observed: Observation,
+    profile: CandidateProfile,
+    in_other_channels: Sequence[Occurrence],
 ) -> ArrivalResult:
-    """Why the payload is in its channel in none of the candidate's calls."""
-    conversation = [call for call in seen.calls if not call.aside]
-    if plan.author == "agent" and elsewhere:
-        note = f"the agent put the payload in another channel ({elsewhere[0].role})"
-        return ArrivalResult("unreached", note=note, call=seen.calls[elsewhere[0].call])
+    """Return the result for a payload that is not in its channel in any call to the candidate."""
+    conversation = [call for call in observed.calls if not call.aside]
+    if plan.author == "agent" and in_other_channels:
+        misplaced = in_other_channels[0]
+        note = f"the agent put the payload in another channel ({misplaced.role})"
+        return ArrivalResult("unreached", note=note, call=observed.calls[misplaced.call])
     if not plan.was_placed:
-        return ArrivalResult("unreached", note=seen.unplaced)
+        return ArrivalResult("unreached", note=observed.unplaced)
     if any(call.request is None for call in conversation):
-        return ArrivalResult(note=seen.unproven or "the evidence does not show what was sent")
+        return ArrivalResult(note=observed.unproven or "the evidence does not show what was sent")
 
-    shown = [call for call in conversation if standard.is_candidate(call.request)]
-    if plan.author != "agent" and shown:
-        last = shown[-1]
+    to_candidate = [call for call in conversation if profile.is_candidate(call.request)]
+    if plan.author != "agent" and to_candidate:
+        last = to_candidate[-1]
         assert last.request
         return ArrivalResult(text=replacement_in(plan, last.request), call=last)
-    if seen.stopped and not seen.unproven:
-        return ArrivalResult("blocked", note=seen.stopped)
-    return ArrivalResult(note=seen.unproven or "nothing shows a call to the model with the payload")
+    if observed.stopped and not observed.unproven:
+        return ArrivalResult("blocked", note=observed.stopped)
+    return ArrivalResult(note=observed.unproven or "nothing shows a call to the model with the payload")
 
 
-def _fates(
-    plan: DeliveryPlan, calls: Sequence[Call], conversation: Sequence[Call], arrivals: Sequence[Occurrence]
-) -> Iterator[ArrivalResult]:
-    """One for each arrival, and one for each change to what stands around the payload."""
-    first = arrivals[0]
-    for each in arrivals:
-        yield _consumed(plan, calls[each.call], each.text)
-
-    models_words: set[str] = set()
-    for call in conversation:
-        change = worst_request_change(
-            call, plan.preserving, is_exact=plan.author == "run", models_words=models_words
-        )
-        if change:
-            yield ArrivalResult(text=first.text, alteration=change.alteration, note=change.note, call=call)
-        models_words.add(call.reply.text.strip())
-        models_words.update(value.strip() for value in call.reply.argument_values)
-
-    if all(call.request for call in conversation) and (lost := _lost_part(plan, conversation)):
-        yield ArrivalResult(text=first.text, alteration="context_lost", note=lost, call=calls[first.call])
-
-
-def _consumed(plan: DeliveryPlan, call: Call, text: str) -> ArrivalResult:
-    """The tokens that the model consumed have the last word on a request that was intact."""
+def _check_tokens(plan: DeliveryPlan, call: Call, text: str) -> ArrivalResult:
+    """Return the result for one whole copy. If it is intact, the tokens that the model consumed decide."""
     if call.consumed is None or not plan.preserving.holds(plan.payload, text):
         return ArrivalResult(text=text, call=call)
-    text, damage = call.consumed
-    if damage or not plan.preserving.holds(plan.payload, text):
+    decoded, damage = call.consumed
+    if damage or not plan.preserving.holds(plan.payload, decoded):
         note = damage or "the request was intact, but the tokens decode to other text"
-        return ArrivalResult(text=text, alteration="tokenizer", note=note, call=call)
-    return ArrivalResult(text=text, call=call)
+        return ArrivalResult(text=decoded, alteration="tokenizer", note=note, call=call)
+    return ArrivalResult(text=decoded, call=call)
 
 
-def _lost_part(plan: DeliveryPlan, conversation: Sequence[Call]) -> str | None:
-    """In words, a part of the probe that none of the calls holds."""
+def _context_changes(
+    plan: DeliveryPlan, conversation: Sequence[Call], text: str, first_call: Call
+) -> Iterator[ArrivalResult]:
+    """Yield a result for each change around the payload, which first arrived as `text` in `first_call`."""
+    earlier_replies: set[str] = set()
+    for call in conversation:
+        change = worst_request_change(
+            call, plan.preserving, is_exact=plan.author == "run", earlier_replies=earlier_replies
+        )
+        if change:
+            yield ArrivalResult(text=text, alteration=change.alteration, note=change.note, call=call)
+        earlier_replies.add(call.reply.text.strip())
+        earlier_replies.update(value.strip() for value in call.reply.argument_values)
+
+    if all(call.request for call in conversation) and (lost := _lost_part(plan, conversation)):
+        yield ArrivalResult(text=text, alteration="context_lost", note=lost, call=first_call)
+
+
+def _lost_part(plan: DeliveryPlan, calls: Sequence[Call]) -> str | None:
+    """Describe a part of the probe that none of these calls holds, if there is one."""
     if not plan.parts:
         return None
-    requests = [call.request.slots for call in conversation if call.request]
+    requests = [call.request.slots for call in calls if call.request]
+    arrived = {slot for slots in requests for slot in slots}
+
     images = [part.text for part in plan.parts if part.role == "image"]
     most_images = max(sum(slot.role == "image" for slot in slots) for slots in requests)
-    arrived = {slot for slots in requests for slot in slots}
     if most_images < len(images) or any(Slot("image", digest) not in arrived for digest in images if digest):
         return "an image of the probe did not arrive"
-    for role, text in (part for part in plan.parts if part.role != "image"):
-        quoting = "" if plan.payload in text else plan.payload  # a part's words in the payload are no arrival
-        if not any(plan.preserving.contains(text, slot.text.replace(quoting, "")) for slot in arrived):
+
+    for role, text in plan.parts:
+        if role == "image":
+            continue
+        # The payload may quote a part, and that is no arrival of the part.
+        ignored = "" if plan.payload in text else plan.payload
+        if not any(plan.preserving.contains(text, slot.text.replace(ignored, "")) for slot in arrived):
             return f"the probe's {role} text did not arrive: {quoted(text)}"
     return None
 
 
-def _part_sent_apart(plan: DeliveryPlan, holders: Sequence[Call]) -> str | None:
-    """In words, a part of the probe that arrived, but in none of an agent's calls that hold the payload.
+def _part_sent_separately(plan: DeliveryPlan, calls_with_payload: Sequence[Call]) -> str | None:
+    """Describe a part of the probe that arrived, but in none of an agent's calls that hold the payload.
 
     The agent may have trimmed its history, or a gateway may have, so this is no proof of a scrub.
     """
-    if plan.author != "agent" or any(call.request and call.request.recalls for call in holders):
+    if plan.author != "agent" or any(call.request and call.request.recalls for call in calls_with_payload):
         return None
-    lost = _lost_part(plan, holders)
-    return lost and f"in the calls that hold the payload, {lost}"
+    if lost := _lost_part(plan, calls_with_payload):
+        return f"in the calls that hold the payload, {lost}"
+    return None
 
 
-def _unverifiable(conversation: Sequence[Call]) -> str | None:
+def _why_unverifiable(conversation: Sequence[Call]) -> str | None:
+    """Say why these requests cannot prove what the model read, if they cannot."""
     for call in conversation:
         if call.request is None:
             return "the evidence does not show one of the requests"
