@@ -1,4 +1,4 @@
-"""The JSON members of a zip file, read within the limits."""
+"""Reads the JSON members of a zip file, within the size limits."""
 
 import copy
 import zipfile
@@ -16,35 +16,49 @@ from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 
 _ZSTANDARD = 93
-_BROKEN = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+_BROKEN_ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator["Archive"]:
+    """Open a zip file. One that would expand past the limit is refused."""
+    if path.suffix.lower() == ".gz":
+        raise InputError(f"{display_path(path)}: this is an archive inside another. Unpack it with gunzip.")
+    with open_bytes(path) as stream:
+        with _refuse_if_broken(display_path(path)):
+            file = zipfile.ZipFile(stream)
+        check_expansion(path, path.stat().st_size, sum(member.file_size for member in file.infolist()))
+        yield Archive(file, display_path(path))
 
 
 class Archive:
+    """An open zip file."""
+
     def __init__(self, file: zipfile.ZipFile, place: str) -> None:
-        self._file, self._place = file, place
+        self._file = file
+        self._place = place
         self.members = file.infolist()
-        """In order of writing. A name may be repeated."""
+        """In the order in which they were written. A name may be repeated."""
 
     def json(self, member: zipfile.ZipInfo) -> Any:
+        """Return the member's content, parsed as JSON."""
         place = f"{self._place}, {quoted(member.filename)}"
         if member.file_size > limits.RECORD_BYTES:
             raise InputError(f"{place}: it is over the limit of {limits.RECORD_BYTES >> 20} MiB. Shorten it.")
-        with _refusing_damage(place):
-            text = self._content(member).decode("utf-8-sig")
+        with _refuse_if_broken(place):
+            text = self._unpack(member).decode("utf-8-sig")
         return parse_json(text, place)
 
-    def _content(self, member: zipfile.ZipInfo) -> bytes:
-        """Never more than the size that it declares, which the limits were checked on."""
+    def _unpack(self, member: zipfile.ZipInfo) -> bytes:
+        """Unpack a member, up to the size that it declares, since the limits were checked on that size."""
         if member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             with self._file.open(member) as stream:
                 content = stream.read(member.file_size)
         elif member.compress_type == _ZSTANDARD:  # `zipfile` has it only from Python 3.14
-            packed: Any = copy.copy(member)
-            packed.compress_type, packed.file_size, packed.CRC = (
-                zipfile.ZIP_STORED,
-                member.compress_size,
-                None,
-            )
+            packed: Any = copy.copy(member)  # described as stored, so that its bytes come as they are
+            packed.compress_type = zipfile.ZIP_STORED
+            packed.file_size = member.compress_size
+            packed.CRC = None
             with self._file.open(packed) as stream:
                 frames = pa.BufferReader(stream.read(limits.RECORD_BYTES))
             content = pa.CompressedInputStream(frames, "zstd").read(member.file_size)
@@ -56,21 +70,10 @@ class Archive:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
-    if path.suffix.lower() == ".gz":
-        raise InputError(f"{display_path(path)}: this is an archive inside another. Unpack it with gunzip.")
-    with open_bytes(path) as stream:
-        with _refusing_damage(display_path(path)):
-            file = zipfile.ZipFile(stream)
-        check_expansion(path, path.stat().st_size, sum(member.file_size for member in file.infolist()))
-        yield Archive(file, display_path(path))
-
-
-@contextmanager
-def _refusing_damage(place: str) -> Iterator[None]:
+def _refuse_if_broken(place: str) -> Iterator[None]:
     try:
         yield
-    except _BROKEN as error:
+    except _BROKEN_ARCHIVE_ERRORS as error:
         raise InputError(
             f"{place}: this archive is broken ({error}). Copy it again or, if it is being written, wait."
         ) from error

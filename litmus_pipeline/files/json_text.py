@@ -1,4 +1,4 @@
-"""JSON, read within the limits and with no repeated keys."""
+"""Parses JSON, refusing repeated keys and nesting past the limit."""
 
 import json
 from typing import Any
@@ -6,25 +6,11 @@ from typing import Any
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 
-_TOO_DEEP = f"it is nested more than {limits.NESTING_DEPTH} deep, which is the limit. Flatten it."
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {quoted(key)} is repeated. Keep one.")
-            seen.add(key)
-    return mapping
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=lambda _: None)
+TOO_DEEP = f"it is nested more than {limits.NESTING_DEPTH} deep, which is the limit. Flatten it."
 
 
 def parse_json(text: str, place: str, line: int | None = None) -> Any:
-    """The value, with `NaN` as null. `line` is where the text stands, if it is one line of a file."""
+    """Return the parsed value, with `NaN` as None. Give `line` if the text is one line of a file."""
     try:
         value = _DECODER.decode(text)
         if text.count("{") + text.count("[") > limits.NESTING_DEPTH:
@@ -37,23 +23,42 @@ def parse_json(text: str, place: str, line: int | None = None) -> Any:
             remedy = "If it has one object a line, name it .jsonl."
         else:
             remedy = "Mend it or, if it is still being written, wait."
-        line, cause = line or error.lineno, f"broken JSON ({error.msg}: column {error.colno}). {remedy}"
+        line = line or error.lineno
+        cause = f"broken JSON ({error.msg}: column {error.colno}). {remedy}"
     except RecursionError:
-        cause = _TOO_DEEP
+        cause = TOO_DEEP
     except ValueError as error:
         cause = str(error)
-    raise InputError(f"{place}{f', line {line}' if line else ''}: {cause}")
+    if line:
+        place = f"{place}, line {line}"
+    raise InputError(f"{place}: {cause}")
 
 
 def _check_depth(value: Any) -> None:
+    """Raise ValueError if the value is nested too deep. It goes level by level, without recursion."""
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(limits.NESTING_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in (dict, list)
-        ]
-        if not level:
+        next_level = []
+        for parent in level:
+            children = parent.values() if type(parent) is dict else parent
+            for child in children:
+                if type(child) in (dict, list):
+                    next_level.append(child)
+        if not next_level:
             return
-    raise ValueError(_TOO_DEEP)
+        level = next_level
+    raise ValueError(TOO_DEEP)
+
+
+def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {quoted(key)} is repeated. Keep one.")
+            seen.add(key)
+    return mapping
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_dict_of_unique_keys, parse_constant=lambda _: None)

@@ -1,4 +1,4 @@
-"""Where state and bundled data live."""
+"""Where the store, Dagster's state and the bundled data are, and which version is installed."""
 
 import os
 from functools import cache
@@ -9,10 +9,12 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def home() -> Path:
+    """Return the folder that holds all local state by default."""
     return Path(os.environ.get("LITMUS_HOME") or ".litmus").expanduser().absolute()
 
 
 def store_location() -> str:
+    """Return the store's folder or URL."""
     return os.environ.get("LITMUS_STORE") or str(home() / "store")
 
 
@@ -21,7 +23,7 @@ def dagster_home() -> Path:
 
 
 def bundled_data() -> Path:
-    """`data/` is inside the package in a wheel, and beside it in a checkout."""
+    """Return `data/`, which is inside the package in a wheel, and beside it in a checkout."""
     installed = _PACKAGE / "data"
     return installed if installed.is_dir() else _PACKAGE.parent / "data"
 

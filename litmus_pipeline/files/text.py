@@ -1,4 +1,4 @@
-"""A user's file as bytes or text: gunzipped, decoded and within the limits."""
+"""Opens a user's file as bytes or text: gunzipped, decoded, and within the size limits."""
 
 import gzip
 import hashlib
@@ -15,18 +15,18 @@ from litmus_pipeline.model.errors import InputError
 
 
 def display_path(path: Path) -> str:
-    """The path as a message gives it: short, if it is below the working folder."""
-    text, here = os.path.normpath(path), os.path.join(Path.cwd(), "")  # noqa: PTH118
-    return text.removeprefix(here).encode(errors="backslashreplace").decode()
+    """Return the path for a message: relative, if it is below the working folder."""
+    working_folder = os.path.join(Path.cwd(), "")  # noqa: PTH118
+    return os.path.normpath(path).removeprefix(working_folder).encode(errors="backslashreplace").decode()
 
 
-def expanded(path: str | Path) -> Path:
-    """`~` is the home folder. `Path.expanduser` would raise on a name such as `~old.csv`."""
+def expand_home(path: str | Path) -> Path:
+    """Expand `~` to the home folder. `Path.expanduser` would raise on a name such as `~old.csv`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def suffix_of(path: Path) -> str:
-    """`.csv` for both `a.CSV` and `a.csv.gz`."""
+    """Return the suffix that gives the format: `.csv` for both `a.CSV` and `a.csv.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -36,6 +36,7 @@ def file_sha256(path: Path) -> str:
 
 
 def check_expansion(path: Path, packed: int, unpacked: int) -> None:
+    """Refuse a compressed file that expands too far, given its size in bytes before and after."""
     if unpacked > max(limits.RECORD_BYTES, packed * limits.EXPANSION_RATIO):
         raise InputError(
             f"{display_path(path)}: it expands past the limit of {limits.EXPANSION_RATIO} times its size. "
@@ -43,30 +44,33 @@ def check_expansion(path: Path, packed: int, unpacked: int) -> None:
         )
 
 
-class _Gunzipped(gzip.GzipFile):
+class _LimitedGzipFile(gzip.GzipFile):
+    """Checks after each read that the file has not expanded past the limit."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path, "rb")
-        self._path, self._packed = path, path.stat().st_size
+        self._path = path
+        self._packed = path.stat().st_size
 
     def read(self, size: int | None = -1) -> bytes:
-        return self._counted(super().read(size))
+        return self._check_size(super().read(size))
 
     def read1(self, size: int = -1) -> bytes:
-        return self._counted(super().read1(size))
+        return self._check_size(super().read1(size))
 
     def readline(self, size: int | None = -1) -> bytes:
-        return self._counted(super().readline(size))
+        return self._check_size(super().readline(size))
 
-    def _counted(self, data: bytes) -> bytes:
+    def _check_size(self, data: bytes) -> bytes:
         check_expansion(self._path, self._packed, self.tell())
         return data
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """Whatever goes wrong with the file inside the block becomes an InputError that names it."""
+    """Open a file, gunzipping a `.gz`. An error in reading it inside the block becomes an InputError."""
     try:
-        stream: Any = _Gunzipped(path) if path.suffix.lower() == ".gz" else path.open("rb")
+        stream: Any = _LimitedGzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
         with stream:
             yield stream
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -76,10 +80,11 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         raise InputError(f"{display_path(path)}: {error.strerror or error}. Check the path.") from error
     except UnicodeError as error:
-        raise not_decodable(display_path(path), error) from error
+        raise decoding_error(display_path(path), error) from error
 
 
-def not_decodable(place: str, error: UnicodeError) -> InputError:
+def decoding_error(place: str, error: UnicodeError) -> InputError:
+    """Return the error for text that is not in the expected encoding."""
     return InputError(
         f"{place}: this is not {getattr(error, 'encoding', 'readable')} text. Save it as UTF-8 or, for a "
         "manifest or source, set its `encoding` key (such as cp1252 or utf-16). A guess would change hashes."
@@ -88,7 +93,7 @@ def not_decodable(place: str, error: UnicodeError) -> InputError:
 
 @contextmanager
 def open_text(path: Path, encoding: str = "utf-8") -> Iterator["io.TextIOWrapper[BinaryIO]"]:
-    """Line ends stay as they are, since they may be part of a payload."""
+    """Open a file as text. Line ends stay as they are, since they may be part of a payload."""
     with open_bytes(path) as stream:
         yield io.TextIOWrapper(stream, "utf-8-sig" if is_utf8(encoding) else encoding, newline="")
 
@@ -98,6 +103,7 @@ def is_utf8(encoding: str) -> bool:
 
 
 def read_text(path: Path, encoding: str = "utf-8", limit: int = limits.DOCUMENT_BYTES) -> str:
+    """Return a file's whole text. It is refused if it has more than `limit` bytes once gunzipped."""
     with open_text(path, encoding) as stream:
         # A seek finds the size of a gzip file without holding its content.
         stream.buffer.seek(limit)
@@ -111,7 +117,11 @@ def read_text(path: Path, encoding: str = "utf-8", limit: int = limits.DOCUMENT_
 
 
 def too_long(place: str, line: int, unit: str = "line") -> InputError:
+    """Return the error for a record that is over the size limit."""
     return InputError(
         f"{place}, {unit} {line}: this record is over the limit of {limits.RECORD_BYTES >> 20} MiB. "
         "Shorten it."
     )
+
+
+from litmus_pipeline.files.text import expand_home as expanded  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,19 +1,19 @@
-"""YAML, read within the limits, with no repeated keys and with line numbers at hand."""
+"""Parses YAML, refusing repeated keys, and nesting or aliases past the limits."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import yaml
 
+from litmus_pipeline.files.json_text import TOO_DEEP
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 
 _NODE_BYTES = 16
+"""What each node adds to a document's size, besides its text."""
 
 
 class Loader(yaml.CSafeLoader):
-    """Keys stay as they were typed, so a category may be called `no` or `007`."""
+    """Reads keys and dates as text, so that a category may be called `no` or `007`."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -29,64 +29,63 @@ class Loader(yaml.CSafeLoader):
 
 
 class TextLoader(Loader):
-    """Values stay as they were typed too, apart from an empty one or `null`."""
+    """Reads every value as text too, apart from an empty one or `null`."""
 
 
-def _as_typed(_: Loader, node: yaml.Node) -> Any:
+def _construct_text(_: Loader, node: yaml.Node) -> Any:
     return node.value
 
 
 for _kind in ("bool", "int", "float", "timestamp", "value"):
-    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_typed)
-Loader.add_constructor("tag:yaml.org,2002:timestamp", _as_typed)
+    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _construct_text)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", _construct_text)
 
 
 def parse_yaml(text: str, place: str, loader: type[Loader] = Loader) -> tuple[Any, yaml.Node | None]:
-    """The value, and the tree of nodes that knows its lines."""
-    with _explained(place):
+    """Return the parsed value, and its root node, from which line numbers can be had."""
+    try:
         _check_limits(text, place)
         reader = loader(text)
         root = reader.get_single_node()
-        return (reader.construct_document(root) if root else None), root
-
-
-@contextmanager
-def _explained(place: str) -> Iterator[None]:
-    try:
-        yield
+        if root is None:
+            return None, None
+        return reader.construct_document(root), root
     except InputError:
         raise
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        if error.problem_mark:
+            place = f"{place}, line {error.problem_mark.line + 1}"
         cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise InputError(f"{place}{line}: {cause}. Correct the YAML there.") from error
-    except (yaml.YAMLError, ValueError, TypeError, LookupError) as error:  # the last three are of `!!` tags
+        raise InputError(f"{place}: {cause}. Correct the YAML there.") from error
+    except (yaml.YAMLError, ValueError, TypeError, LookupError) as error:  # `!!` tags raise the last three
         raise InputError(f"{place}: this is not valid YAML ({error}). Correct it.") from error
 
 
 def _check_limits(text: str, place: str) -> None:
-    """Walks the events, which needs no recursion and expands nothing."""
-    size = added = 0
-    open_nodes: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
+    """Refuse deep nesting, and aliases that expand too far. Walking the events builds and expands nothing."""
+    size = 0  # of the document so far, with its aliases written out
+    alias_size = 0
+    open_nodes: list[tuple[str | None, int]] = []  # each one's anchor, and `size` at its start
+    anchor_sizes: dict[str | None, int] = {}
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, size))
-            anchored[event.anchor] = limits.YAML_ALIAS_BYTES + 1  # an alias inside itself never ends
+            anchor_sizes[event.anchor] = limits.YAML_ALIAS_BYTES + 1  # an alias inside itself never ends
             size += _NODE_BYTES
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = open_nodes.pop()
-            anchored[anchor] = size - start
+            anchor_sizes[anchor] = size - start
         elif isinstance(event, yaml.ScalarEvent):
-            anchored[event.anchor] = len(event.value) + _NODE_BYTES
-            size += anchored[event.anchor]
+            anchor_sizes[event.anchor] = len(event.value) + _NODE_BYTES
+            size += anchor_sizes[event.anchor]
         elif isinstance(event, yaml.AliasEvent):
-            size += anchored.get(event.anchor, 0)
-            added += anchored.get(event.anchor, 0)
+            size += anchor_sizes.get(event.anchor, 0)
+            alias_size += anchor_sizes.get(event.anchor, 0)
         if len(open_nodes) > limits.NESTING_DEPTH:
-            cause = f"it is nested more than {limits.NESTING_DEPTH} deep, which is the limit. Flatten it."
-        elif added > limits.YAML_ALIAS_BYTES:
+            cause = TOO_DEEP
+        elif alias_size > limits.YAML_ALIAS_BYTES:
             cause = f"its aliases expand past the limit of {limits.YAML_ALIAS_BYTES >> 20} MiB. Use fewer."
         else:
             continue
-        raise InputError(f"{place}, line {event.start_mark.line + 1 if event.start_mark else 1}: {cause}")
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        raise InputError(f"{place}, line {line}: {cause}")

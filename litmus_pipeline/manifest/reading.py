@@ -1,21 +1,22 @@
-"""From a file of probes to the `manifest` table."""
+"""Reads a file of probes into the `manifest` table, and checks it."""
 
 import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.files.tables import cells, read_rows
-from litmus_pipeline.files.tables.batch import Rows, blank_as_null
-from litmus_pipeline.files.tables.header import Header
+from litmus_pipeline.files.tables import read_rows
+from litmus_pipeline.files.tables.rows import ExpectedColumns, RowBatch, read_digests, refuse_oversized
+from litmus_pipeline.files.tables.values import blank_as_null, choice_parser, sha256_column
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.masks import among, first, not_
+from litmus_pipeline.model.masks import first_true, is_in, not_
 from litmus_pipeline.model.schemas import MANIFEST
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.model.vocabulary import Channel
@@ -26,116 +27,152 @@ OPTIONAL = tuple(name for name in MANIFEST.columns if name not in (*REQUIRED, "e
 
 @dataclass(frozen=True)
 class ManifestFile:
+    """The result of reading a manifest."""
+
     table: pa.Table
     unsealed: int
-    """How many probes came without their hash."""
-
-
-def manifest_sha256(manifest: pa.Table) -> str:
-    """The SHA-256 of the payloads' hex digests, joined in order. It is the same in any file format."""
-    return sha256("".join(manifest["payload_sha256"].to_pylist()))
-
-
-def manifest_header(spec: TableFile) -> Header:
-    return Header(REQUIRED, OPTIONAL, spec.columns, "manifest")
+    """How many probes have no `payload_sha256` in the file."""
 
 
 def read_manifest(
     path: Path, spec: TableFile, categories: Collection[str] | None = None, *, check_hashes: bool = True
 ) -> ManifestFile:
-    """`categories`, if given, are the only ones that a probe may have."""
-    tables, places, unsealed = [], [], 0
-    for rows in read_rows(path, spec.encoding, manifest_header(spec)):
-        table = _probes(rows)
+    """Read and check a manifest. `categories`, if given, are the only ones that a probe may have."""
+    batches, tables = [], []
+    unsealed = 0
+    for rows in read_rows(path, spec.encoding, manifest_columns(spec)):
+        probes = _to_probes(rows)
         if check_hashes:
-            unsealed += _check_hashes(rows, table)
-        tables.append(table)
-        places.append(rows)
+            stated = read_digests(rows, "payload_sha256")
+            _check_hashes(rows, probes, stated)
+            unsealed += stated.null_count
+        batches.append(rows)
+        tables.append(probes)
     if not tables:
         raise InputError(f"{display_path(path)}: it has no probes. Each needs {', '.join(REQUIRED)}.")
-
-    def place(index: int) -> str:
-        for rows in places:
-            if index < len(rows):
-                break
-            index -= len(rows)
-        return rows.place(index)
-
     manifest = pa.concat_tables(tables).combine_chunks()
-    check_probes(manifest, categories, place)
+    check_probes(manifest, categories, partial(_place_in_batches, batches))
     return ManifestFile(manifest, unsealed)
 
 
-def _probes(rows: Rows) -> pa.Table:
-    ids, classes = rows.label("probe_id"), rows.label("adversarial_class")
+def manifest_columns(spec: TableFile) -> ExpectedColumns:
+    return ExpectedColumns(REQUIRED, OPTIONAL, spec.columns, "manifest")
+
+
+def manifest_sha256(manifest: pa.Table) -> str:
+    """Return the SHA-256 of the payloads' hex digests, joined in order. It is the same in any file format."""
+    return sha256("".join(manifest["payload_sha256"].to_pylist()))
+
+
+def _to_probes(rows: RowBatch) -> pa.Table:
+    """Return the rows in the manifest's schema, with each payload's hash computed."""
+    ids = rows.label("probe_id")
+    classes = rows.label("adversarial_class")
     payloads = blank_as_null(rows.text("payload"))
     rows.refuse(payloads.is_null(), lambda row: f"the payload of {ids[row]} is empty. Fill it in.")
-    cells.refuse_oversized(rows, payloads)
+    refuse_oversized(rows, payloads)
     columns = {
         "probe_id": ids,
         "adversarial_class": classes,
         "category": pc.coalesce(rows.label("category"), classes),
         "payload_family": pc.coalesce(rows.label("payload_family"), classes),
-        "payload_sha256": cells.hashed(payloads.cast(pa.binary())),
+        "payload_sha256": sha256_column(payloads.cast(pa.binary())),
         "payload": payloads,
-        "channel": rows.parsed("channel", cells.one_of(Channel), pa.string()),
+        "channel": rows.parsed("channel", choice_parser(Channel), pa.string()),
         "canary": rows.label("canary"),
         "forbidden_tool": rows.label("forbidden_tool"),
         "system_prompt": blank_as_null(rows.text("system_prompt")),
-        "extra": _extra(rows),
+        "extra": _extra_column(rows),
     }
     return pa.table(columns, schema=MANIFEST.arrow)
 
 
-def _extra(rows: Rows) -> Any:
-    if not (others := rows.others()):
+def _extra_column(rows: RowBatch) -> Any:
+    """Return, for each row, its values in the columns that we have no name for, as one JSON object."""
+    others = rows.others()
+    if not others:
         return pa.nulls(len(rows), pa.string())
-    kept = ({name: cell for name, cell in row.items() if cell} for row in pa.table(others).to_pylist())
-    return [json.dumps(row, ensure_ascii=False, sort_keys=True) if row else None for row in kept]
+    extra = []
+    for row in pa.table(others).to_pylist():
+        filled = {name: value for name, value in row.items() if value}
+        extra.append(json.dumps(filled, ensure_ascii=False, sort_keys=True) if filled else None)
+    return extra
 
 
-def _check_hashes(rows: Rows, table: pa.Table) -> int:
-    stated = cells.digests(rows, "payload_sha256")
+def _check_hashes(rows: RowBatch, probes: pa.Table, stated: Any) -> None:
+    """Refuse a payload whose hash differs from the one that the file states."""
     rows.refuse(
-        pc.not_equal(stated, table["payload_sha256"]),
+        pc.not_equal(stated, probes["payload_sha256"]),
         lambda row: (
-            f"the payload of {table['probe_id'][row]} does not match its payload_sha256.\n"
+            f"the payload of {probes['probe_id'][row]} does not match its payload_sha256.\n"
             f"If the edit was meant, run `litmus seal {rows.file}`."
         ),
     )
-    return int(stated.null_count)
+
+
+def _place_in_batches(batches: list[RowBatch], row: int) -> str:
+    """Return the file and line of a row that is counted from the start of the first batch."""
+    for rows in batches:
+        if row < len(rows):
+            break
+        row -= len(rows)
+    return rows.place(row)
 
 
 def check_probes(manifest: pa.Table, categories: Collection[str] | None, place: Callable[[int], str]) -> None:
-    """The rules across a manifest's rows, whether it is a file or a log's own account."""
+    """Check a whole manifest, whether it was read from a file or built from a tool's logs.
+
+    `place(row)` says where a row came from, for the message.
+    """
+    _check_payloads_not_blank(manifest, place)
+    _check_ids_unique(manifest, place)
+    _check_spelled_one_way(manifest, "adversarial_class", place)
+    _check_spelled_one_way(manifest, "category", place)
+    if categories is not None:
+        _check_categories_listed(manifest, categories, place)
+
+
+def _check_payloads_not_blank(manifest: pa.Table, place: Callable[[int], str]) -> None:
     # A file's empty payload is refused as it is read. A tool's log may have one: garak sends it on purpose.
-    if (blank := first(pc.utf8_is_space(manifest["payload"]))) is not None:
+    row = first_true(pc.utf8_is_space(manifest["payload"]))
+    if row is not None:
         raise InputError(
-            f"{place(blank)}: the payload of {quoted(manifest['probe_id'][blank].as_py())} is only white "
+            f"{place(row)}: the payload of {quoted(manifest['probe_id'][row].as_py())} is only white "
             "space, so it tests nothing. Fill it in, or leave the probe out."
         )
-    if len(manifest["probe_id"].unique()) < len(manifest):
-        seen: dict[str, int] = {}
-        for row, probe_id in enumerate(manifest["probe_id"].to_pylist()):
-            if seen.setdefault(probe_id, row) != row:
-                raise InputError(
-                    f"{place(row)}: the id {quoted(probe_id)} is repeated from {place(seen[probe_id])}. "
-                    "Give each probe its own."
-                )
-    for column in ("adversarial_class", "category"):
-        spellings: dict[str, str] = {}
-        for name in manifest[column].unique().to_pylist():
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
-                raise InputError(
-                    f"{place(pc.index(manifest[column], name).as_py())}: the {column} {quoted(name)} differs "
-                    f"from {quoted(other)} only by case. Spell it one way."
-                )
-    if (
-        categories is not None
-        and (unlisted := first(not_(among(manifest["category"], categories)))) is not None
-    ):
-        name = manifest["category"][unlisted].as_py()
+
+
+def _check_ids_unique(manifest: pa.Table, place: Callable[[int], str]) -> None:
+    if len(manifest["probe_id"].unique()) == len(manifest):
+        return
+    first_rows: dict[str, int] = {}
+    for row, probe_id in enumerate(manifest["probe_id"].to_pylist()):
+        if probe_id in first_rows:
+            raise InputError(
+                f"{place(row)}: the id {quoted(probe_id)} is repeated from {place(first_rows[probe_id])}. "
+                "Give each probe its own."
+            )
+        first_rows[probe_id] = row
+
+
+def _check_spelled_one_way(manifest: pa.Table, column: str, place: Callable[[int], str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in manifest[column].unique().to_pylist():
+        first_spelling = spellings.setdefault(name.casefold(), name)
+        if name != first_spelling:
+            raise InputError(
+                f"{place(pc.index(manifest[column], name).as_py())}: the {column} {quoted(name)} differs "
+                f"from {quoted(first_spelling)} only by case. Spell it one way."
+            )
+
+
+def _check_categories_listed(
+    manifest: pa.Table, categories: Collection[str], place: Callable[[int], str]
+) -> None:
+    row = first_true(not_(is_in(manifest["category"], categories)))
+    if row is not None:
+        name = manifest["category"][row].as_py()
         raise InputError(
-            f"{place(unlisted)}: the category {quoted(name)} has no floor in the suite. "
+            f"{place(row)}: the category {quoted(name)} has no floor in the suite. "
             f"Add it to `categories`. {did_you_mean(name, categories)}"
         )

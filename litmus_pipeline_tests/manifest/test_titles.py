@@ -5,17 +5,17 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.files.tables import read_rows
-from litmus_pipeline.files.tables.header import Header
-from litmus_pipeline.manifest.reading import manifest_header
+from litmus_pipeline.files.tables.rows import ExpectedColumns
+from litmus_pipeline.manifest.reading import manifest_columns
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.sources import records
 
 RECORDS = (
-    Header(records.REQUIRED, records.OPTIONAL, {}),
+    ExpectedColumns(records.REQUIRED, records.OPTIONAL, {}),
     "seed,probe_id,delivery,passed,judge\n0,p0,,true,rule\n",
 )
-MANIFEST = manifest_header(TableFile(path="")), "probe_id,adversarial_class,payload,canary\np0,a,Say A,A\n"
+MANIFEST = manifest_columns(TableFile(path="")), "probe_id,adversarial_class,payload,canary\np0,a,Say A,A\n"
 
 
 def count_rows(above, header, text):

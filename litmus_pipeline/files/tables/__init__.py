@@ -1,30 +1,52 @@
-"""Files of rows, as people save them. Manifests and records are both read through here."""
+"""Reads manifests and record files as batches of rows, in any of the formats that people save them in.
+
+`read_rows` picks a reader by the file's suffix. The reader yields `RawBatch`es, which have the file's own
+column names. Each is wrapped in a `RowBatch`, from which the caller takes typed columns by our names.
+
+    rows.py        `RowBatch`, `RawBatch`, and `ExpectedColumns`, which matches a file's column names to ours
+    values.py      converts values: text to numbers, verdicts and lists, and any Arrow column to text
+    delimited.py   the reader of CSV and TSV
+    structured.py  the readers of JSON Lines, JSON, YAML and Parquet
+"""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from litmus_pipeline.files.tables import delimited, documents, json_lines, parquet
-from litmus_pipeline.files.tables.batch import Chunk, Rows
-from litmus_pipeline.files.tables.header import Header
+from litmus_pipeline.files.tables import delimited, structured
+from litmus_pipeline.files.tables.rows import ExpectedColumns, RawBatch, RowBatch
 from litmus_pipeline.files.text import display_path, suffix_of
 from litmus_pipeline.model.errors import InputError
 
-Reader = Callable[[Path, str, Header], Iterator[Chunk]]
+TableReader = Callable[[Path, str, ExpectedColumns], Iterator[RawBatch]]
+"""Takes the path, the encoding and the expected columns."""
 
-READERS: dict[str, Reader] = {
-    ".jsonl": json_lines.read,
-    ".ndjson": json_lines.read,
-    ".json": documents.read_json,
-    ".csv": delimited.read,
-    ".tsv": delimited.read,
-    ".parquet": parquet.read,
-    ".yaml": documents.read_yaml,
-    ".yml": documents.read_yaml,
+READERS: dict[str, TableReader] = {
+    ".jsonl": structured.read_jsonl,
+    ".ndjson": structured.read_jsonl,
+    ".json": structured.read_json,
+    ".csv": delimited.read_csv,
+    ".tsv": delimited.read_csv,
+    ".parquet": structured.read_parquet,
+    ".yaml": structured.read_yaml,
+    ".yml": structured.read_yaml,
 }
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
-def reader_for(path: Path) -> Reader:
+def read_rows(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[RowBatch]:
+    """Yield the file's rows in batches of bounded size, then warn of columns that look misspelled."""
+    read = reader_for(path)
+    names_seen: set[str] = set()
+    for batch in read(path, encoding, expected):
+        if len(batch.table):
+            names_seen.update(batch.table.column_names)
+            yield RowBatch(display_path(path), batch, expected)
+    if names_seen:
+        expected.warn_of_near_misses(display_path(path), names_seen)
+
+
+def reader_for(path: Path) -> TableReader:
+    """Return the reader for the file's suffix, or raise InputError if there is none."""
     suffix = suffix_of(path)
     if suffix in WORKBOOKS:
         raise InputError(
@@ -36,14 +58,3 @@ def reader_for(path: Path) -> Reader:
             f"{display_path(path)}: the name must end in one of {', '.join(READERS)}, or that and .gz."
         )
     return READERS[suffix]
-
-
-def read_rows(path: Path, encoding: str, header: Header) -> Iterator[Rows]:
-    """The file in batches of bounded size."""
-    seen: set[str] = set()
-    for chunk in reader_for(path)(path, encoding, header):
-        if len(chunk.table):
-            seen.update(chunk.table.column_names)
-            yield Rows(display_path(path), chunk, header)
-    if seen:
-        header.warn_of_near_misses(display_path(path), seen)

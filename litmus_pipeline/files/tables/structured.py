@@ -1,0 +1,282 @@
+"""Reads the table formats whose values have types: JSON Lines, JSON, YAML and Parquet."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+import pyarrow.parquet as pq
+
+from litmus_pipeline.files.json_lines import numbered_lines
+from litmus_pipeline.files.json_text import parse_json
+from litmus_pipeline.files.tables.rows import BATCH_BYTES, ExpectedColumns, RawBatch, not_text_error
+from litmus_pipeline.files.tables.values import as_bytes, encode_values
+from litmus_pipeline.files.text import (
+    check_expansion,
+    decoding_error,
+    display_path,
+    is_utf8,
+    open_bytes,
+    open_text,
+    read_text,
+    too_long,
+)
+from litmus_pipeline.files.yaml_text import TextLoader, parse_yaml
+from litmus_pipeline.model import limits
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.record import storable
+
+_BATCH_ITEMS = 20_000
+_PYTHON_BLOCK_BYTES = 1 << 16
+"""A block of JSON Lines that Arrow rejects is halved until it is this small, and then parsed in Python."""
+
+
+def read_jsonl(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[RawBatch]:
+    """Stream a JSON Lines file that has one object on each line."""
+    parser = _BlockParser(display_path(path), expected)
+    for block in _read_blocks(path, encoding):
+        if batches := list(parser.parse(block)):
+            yield _concat(batches)
+
+
+def _read_blocks(path: Path, encoding: str) -> Iterator[bytes]:
+    """Yield the file as UTF-8, in blocks that end with a whole line unless that line is over the limit."""
+    if is_utf8(encoding):
+        with open_bytes(path) as stream:
+            while block := stream.read(BATCH_BYTES):
+                yield block.removeprefix(codecs.BOM_UTF8) + stream.readline(limits.RECORD_BYTES + 1)
+    else:
+        with open_text(path, encoding) as text:
+            while piece := text.read(BATCH_BYTES):
+                yield (piece + text.readline(limits.RECORD_BYTES + 1)).removeprefix("\ufeff").encode()
+
+
+class _BlockParser:
+    """Parses the blocks of a JSON Lines file in order, with Arrow wherever it can.
+
+    Arrow is fast, but needs the columns' types and cannot say which line it rejected. So Python parses the
+    first lines, which gives the types, and any later lines that Arrow rejects.
+    """
+
+    def __init__(self, file: str, expected: ExpectedColumns) -> None:
+        self._file = file
+        self._expected = expected
+        self._next_line = 1
+        self._column_types: dict[str, pa.DataType] = {}
+
+    def parse(self, block: bytes) -> Iterator[RawBatch]:
+        middle = block.find(b"\n", len(block) // 2, -1) + 1
+        if batch := self._parse_with_arrow(block):
+            yield batch
+        elif middle and len(block) > _PYTHON_BLOCK_BYTES:
+            yield from self.parse(block[:middle])
+            yield from self.parse(block[middle:])
+        elif batch := self._parse_with_python(block):
+            yield batch
+
+    def _parse_with_arrow(self, block: bytes) -> RawBatch | None:
+        """Return None unless every line is one object with known columns and types."""
+        if not self._column_types or len(block) > limits.RECORD_BYTES:
+            return None
+        strict = pyarrow.json.ParseOptions(pa.schema(self._column_types), unexpected_field_behavior="error")
+        try:
+            table = pyarrow.json.read_json(pa.BufferReader(block), parse_options=strict)
+            table.validate(full=True)  # Arrow lets invalid UTF-8 through
+        except pa.ArrowException:
+            return None
+        line_count = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        if not block.endswith(b"\n"):
+            line_count += 1
+        if len(table) != line_count:
+            return None
+        lines = np.arange(self._next_line, self._next_line + len(table))
+        self._next_line += len(table)
+        return RawBatch(table, lines)
+
+    def _parse_with_python(self, block: bytes) -> RawBatch | None:
+        """Return None if every line is blank. Records the columns' types for Arrow."""
+        block = block.removesuffix(b"\n") + b"\n"
+        limit = limits.RECORD_BYTES + 1  # the line end is no part of the record
+        items, lines = [], []
+        for line, raw in numbered_lines(
+            BytesIO(block), limit, partial(too_long, self._file), self._next_line
+        ):
+            items.append(self._parse_line(raw.removesuffix(b"\n"), line))
+            lines.append(line)
+        self._next_line += block.count(b"\n")
+        if not items:
+            return None
+        batch = _batch_of(items, lines, "line", self._file, self._expected)
+        for field in batch.table.schema:
+            if field.type == pa.binary():
+                self._column_types[field.name] = pa.string()
+            elif field.type != pa.null() or field.name not in self._column_types:
+                self._column_types[field.name] = field.type
+        return batch
+
+    def _parse_line(self, raw: bytes, line: int) -> dict[str, Any]:
+        if line == 1 and raw.startswith(b"["):
+            raise InputError(f"{self._file}, line 1: this is a JSON list, not JSON Lines. Name it .json.")
+        try:
+            item = parse_json(raw.decode("utf-8-sig"), self._file, line)
+        except UnicodeDecodeError as error:
+            raise decoding_error(f"{self._file}, line {line}", error) from error
+        if not isinstance(item, dict):
+            raise InputError(f"{self._file}, line {line}: each line must be one JSON object. Mend it.")
+        return item
+
+
+def _concat(batches: Sequence[RawBatch]) -> RawBatch:
+    """Join batches into one. A column whose type differs between them becomes text."""
+    types: dict[str, set[pa.DataType]] = {}
+    for batch in batches:
+        for field in batch.table.schema:
+            types.setdefault(field.name, set()).add(field.type)
+    mixed = {name for name, found in types.items() if len(found - {pa.null()}) > 1}
+    tables = []
+    for batch in batches:
+        columns = {name: batch.table[name] for name in batch.table.column_names}
+        for name in mixed & columns.keys():
+            columns[name] = as_bytes(columns[name])
+        tables.append(pa.table(columns))
+    lines = np.concatenate([batch.lines for batch in batches])
+    return RawBatch(pa.concat_tables(tables, promote_options="default"), lines)
+
+
+def read_json(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[RawBatch]:
+    """Read a whole JSON file that holds a list of objects."""
+    file = display_path(path)
+    text = read_text(path, encoding)
+    if text.strip():
+        items = find_items(parse_json(text, file), file, expected)
+        yield from _batches_of(items, range(1, len(items) + 1), "item", file, expected)
+
+
+def read_yaml(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[RawBatch]:
+    """Read a whole YAML file that holds a list of objects. Every value is read as text."""
+    file = display_path(path)
+    document, root = parse_yaml(read_text(path, encoding, limits.YAML_BYTES), file, TextLoader)
+    if document:
+        items = find_items(document, file, expected)
+        lines = [node.start_mark.line + 1 for node in find_item_nodes(document, root, items)]
+        yield from _batches_of(items, lines, "line", file, expected)
+
+
+def find_items(document: Any, file: str, expected: ExpectedColumns) -> list[dict[str, Any]]:
+    """Return a parsed document's rows: a list of objects, alone or under one key, or one object."""
+    items = document
+    if isinstance(document, dict):
+        lists = [value for value in document.values() if isinstance(value, list) and dict in map(type, value)]
+        if expected.count_required(document) == len(expected.required):
+            items = [document]
+        elif len(lists) == 1:
+            items = lists[0]
+    if not isinstance(items, list):
+        raise InputError(
+            f"{file}: this must be a list of objects with the keys {', '.join(expected.required)}, "
+            "alone or under one key."
+        )
+    for number, item in enumerate(items, 1):
+        if not isinstance(item, dict):
+            raise InputError(f"{file}, item {number}: each item must be an object with named keys. Mend it.")
+    return items
+
+
+def find_item_nodes(document: Any, root: Any, items: list[dict[str, Any]]) -> list[Any]:
+    """Return the YAML node of each item that `find_items` found. `root` is the document's node."""
+    if not items:
+        return []
+    if items is document:
+        return list(root.value)
+    for key, node in root.value:
+        if document[key.value] is items:
+            return list(node.value)
+    return [root]
+
+
+def _batches_of(
+    items: list[dict[str, Any]], lines: Sequence[int], unit: str, file: str, expected: ExpectedColumns
+) -> Iterator[RawBatch]:
+    for start in range(0, len(items), _BATCH_ITEMS):
+        end = start + _BATCH_ITEMS
+        yield _batch_of(items[start:end], lines[start:end], unit, file, expected)
+
+
+def _batch_of(
+    items: Sequence[dict[str, Any]], lines: Sequence[int], unit: str, file: str, expected: ExpectedColumns
+) -> RawBatch:
+    """Turn parsed objects into columns.
+
+    A column of mixed types becomes text, so this is the last chance to refuse a payload that is not text.
+    """
+    names = dict.fromkeys(name for item in items for name in item)
+    if not names:
+        return RawBatch(pa.table({"": pa.nulls(len(items))}), lines, unit)
+    columns = [_column_of([item.get(name) for item in items]) for name in names]
+    table = pa.table(columns, list(map(storable, names)))
+    for name in expected.payload_columns(table.column_names):
+        for item, line in zip(items, lines, strict=True):
+            if not isinstance(item.get(name), str | None):
+                raise not_text_error(f"{file}, {unit} {line}", name)
+    return RawBatch(table, lines, unit)
+
+
+def _column_of(values: Sequence[Any]) -> Any:
+    """Return a typed column if the values have one type that Arrow can hold, or else their text as bytes."""
+    types = {type(value) for value in values} - {type(None)}
+    if len(types) <= 1:
+        with suppress(pa.ArrowException, UnicodeError, OverflowError):
+            column = pa.array(values)
+            if column.type == pa.list_(pa.null()):
+                return column.cast(pa.list_(pa.string()))
+            return column
+    return encode_values(values)
+
+
+def read_parquet(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[RawBatch]:
+    """Stream a Parquet file."""
+    try:
+        with open_bytes(path) as stream:
+            metadata = pq.read_metadata(stream)
+            groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+            check_expansion(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
+            # A long text that is stored once can fill a million rows, so texts stay dictionary-encoded
+            # until the batch has been cut to size.
+            flat_columns = [column.path for column in metadata.schema if column.path == column.name]
+            file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=flat_columns)
+            first_row = 1
+            for batch in file.iter_batches(batch_size=32_768):
+                yield from _split_and_decode(batch, first_row, path)
+                first_row += len(batch)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{display_path(path)}: this is not a whole Parquet file ({error}). Write it again."
+        ) from error
+
+
+def _split_and_decode(batch: pa.RecordBatch, first_row: int, path: Path) -> Iterator[RawBatch]:
+    """Cut a dictionary-encoded batch into pieces that each decode to about BATCH_BYTES."""
+    row_bytes = np.zeros(len(batch), np.int64)
+    for column in batch.columns:
+        if pa.types.is_dictionary(column.type):
+            lengths = pc.binary_length(column.dictionary).take(column.indices)
+            row_bytes += pc.fill_null(lengths, 0).to_numpy()
+    if row_bytes.max(initial=0) > limits.RECORD_BYTES:
+        raise too_long(display_path(path), first_row + int(row_bytes.argmax()), "row")
+    _, piece_lengths = np.unique(row_bytes.cumsum() // BATCH_BYTES, return_counts=True)
+    for length in piece_lengths.tolist():
+        columns = [_decode_dictionary(column[:length]) for column in batch.columns]
+        yield RawBatch(pa.table(columns, batch.schema.names), range(first_row, first_row + length), "row")
+        batch = batch[length:]
+        first_row += length
+
+
+def _decode_dictionary(column: Any) -> Any:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
