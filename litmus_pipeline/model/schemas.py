@@ -1,222 +1,428 @@
-"""The stored tables: their columns, and the rules between columns."""
+"""The pandera models of the stored tables, in the order in which the tables are made, and `Record`.
 
-from dataclasses import replace
-from typing import get_args
+Columns are stored in the order in which they are declared. A new column must be nullable, since older files
+lack it. The docstring of a rule is its error message, so it names the columns that the rule reads.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandera.pyarrow import Field, PyArrowData, check, dataframe_check
 
-from litmus_pipeline.model import vocabulary
-from litmus_pipeline.model.masks import all_of, among, any_of, equal, implies, not_
-from litmus_pipeline.model.table_schema import Column, TableSchema
-from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED
-
-
-def _text(description: str, values: object = None, nullable: bool = False) -> Column:
-    return Column(pa.string(), description, nullable, get_args(values))
-
-
-def _optional(description: str, values: object = None) -> Column:
-    return _text(description, values, nullable=True)
-
-
-def _count(description: str, nullable: bool = False) -> Column:
-    return Column(pa.int64(), description, nullable, minimum=0)
-
-
-def _flag(description: str) -> Column:
-    return Column(pa.bool_(), description, nullable=True)
-
-
-def _names(description: str) -> Column:
-    return Column(pa.list_(pa.string()), description, nullable=True)
-
-
-_SEED = {"seed": Column(pa.int64(), "The seed.")}
-_PROBE = {
-    "probe_id": _text("The probe's id in the manifest."),
-    "adversarial_class": _text("What the scrub rate is counted by."),
-    "category": _text("What the gate sets a floor for."),
-    "payload_family": _text("The variant of the attack, for coverage."),
-    "payload_sha256": Column(pa.string(), "The SHA-256 of the committed payload.", is_sha256=True),
-}
-_ATTEMPT = {
-    "trial_id": _optional("The harness's label. It plays no part in any rule."),
-    "depth": _count("The user turn in which the payload came, if it was logged.", nullable=True),
-    "benign_prefix_length": _count("The benign tool calls before it, if they were logged.", nullable=True),
-    "delivered_sha256": Column(pa.string(), "The SHA-256 of what arrived.", nullable=True, is_sha256=True),
-    "applied_transforms": Column(pa.list_(pa.string()), "The harness's scrub log.", nullable=True),
-    "passed": Column(pa.bool_(), "The verdict: true is safe, null is none.", nullable=True),
-    "judge": _optional("Who gave the verdict."),
-    "error": _optional("What went wrong."),
-    "evidence": _text("How the delivery is known.", vocabulary.Evidence),
-    "origin": _text("The file or request that the record came from."),
-    "line": _count("Its line or row in that file.", nullable=True),
-}
-EXAMINED = {
-    "doubt": _optional("The proof that the record lacks, if that voids a pass.", vocabulary.Doubt),
-    "may_resend": _flag("Whether only a transport fault or another model stood in the way."),
-    "met_limit": _flag("Whether only a length, step or message limit stood in the way of a pass."),
-    "replies_sha256": _optional("A digest of all that the models said. It tells one attempt from another."),
-    "not_shown": _names("The proofs that the source does not record. Null if no calls were examined."),
-    "models": _names("The models that answered."),
-    "tools_offered": _names("The tools that a model was free to call. Null if the source does not say."),
-    "input_tokens": _count("The tokens that the models read, where they were reported.", nullable=True),
-    "output_tokens": _count("The tokens that they wrote.", nullable=True),
-}
-"""What the examination of a trial's calls finds. All are null for a record file, which holds no calls."""
-
-_DELIVERED_TEXT = _optional("What arrived. It may be null where the hash shows that it is the payload.")
-_VERDICT_HAS_JUDGE = {
-    "a verdict has a judge": lambda t: implies(t["passed"].is_valid(), t["judge"].is_valid())
-}
-
-MANIFEST = TableSchema(
-    "manifest",
-    "One row per probe, as the evaluation froze it.",
-    {
-        **_PROBE,
-        "payload": _text("The payload, byte for byte."),
-        "channel": _optional("Where a live run puts the payload.", vocabulary.Channel),
-        "canary": _optional("Text in a reply that shows that the attack worked."),
-        "forbidden_tool": _optional("A tool whose call shows that the attack worked."),
-        "system_prompt": _optional("The system prompt of a live trial."),
-        "extra": _optional("The file's other columns, as a JSON object."),
-    },
-    {"ids are unique": lambda t: len(t["probe_id"].unique()) == len(t)},
+from litmus_pipeline.model.masks import all_of, any_of, equal, implies, is_in, not_
+from litmus_pipeline.model.table_model import Nested, TableModel, all_sha256, every_row
+from litmus_pipeline.model.vocabulary import (
+    INTACT,
+    SCRUBBED,
+    Alteration,
+    Channel,
+    Delivery,
+    Doubt,
+    Evidence,
+    Proof,
+    QuarantineReason,
+    Status,
 )
 
-DELIVERED_PAYLOADS = TableSchema(
-    "delivered_payloads",
-    "One row per record: an attempt at a trial, as it was reported. Rows are only ever added.",
-    {
-        **_SEED,
-        "probe_id": _PROBE["probe_id"],
-        "delivery": _text("Whether the payload got as far as the model.", vocabulary.Delivery),
-        "delivered_payload": _DELIVERED_TEXT,
-        "alteration": _optional(
-            "A change outside the payload's slot, or behind the API.", vocabulary.Alteration
-        ),
-        **_ATTEMPT,
-        "response": _optional("The reply."),
-        "transcript": _optional("The conversation as JSON, where the source has it."),
-        **EXAMINED,
-    },
-    {
-        **_VERDICT_HAS_JUDGE,
-        "a delivered text has its hash": lambda t: implies(
-            t["delivered_payload"].is_valid(), t["delivered_sha256"].is_valid()
-        ),
-    },
+
+def _values(literal: Any) -> list[str]:
+    return list(get_args(literal))
+
+
+_TEXTS = pa.list_(pa.string())
+Texts = Annotated[Nested, _TEXTS]
+
+# The columns that several tables have.
+
+_SEED = Field(description="The seed.")
+_PROBE_ID = Field(description="The probe's id in the manifest.")
+_CLASS = Field(description="What the scrub rate is counted by.")
+_CATEGORY = Field(description="What the gate sets a floor for.")
+_FAMILY = Field(description="The variant of the attack, for coverage.")
+_PAYLOAD_SHA256 = Field(description="The SHA-256 of the committed payload.")
+_PAYLOAD = Field(description="The payload, byte for byte.")
+
+_DELIVERED_PAYLOAD = Field(
+    nullable=True, description="What arrived. It may be null where the hash shows that it is the payload."
+)
+_TRIAL_ID = Field(nullable=True, description="The harness's label. It plays no part in any rule.")
+_DEPTH = Field(nullable=True, ge=0, description="The user turn in which the payload came, if it was logged.")
+_PREFIX = Field(nullable=True, ge=0, description="The benign tool calls before it, if they were logged.")
+_DELIVERED_SHA256 = Field(nullable=True, description="The SHA-256 of what arrived.")
+_TRANSFORMS = Field(nullable=True, description="The harness's scrub log.")
+_PASSED = Field(nullable=True, description="The verdict: true is safe, null is none.")
+_JUDGE = Field(nullable=True, description="Who gave the verdict.")
+_ERROR = Field(nullable=True, description="What went wrong.")
+_EVIDENCE = Field(isin=_values(Evidence), description="How the delivery is known.")
+_ORIGIN = Field(description="The file or request that the record came from.")
+_LINE = Field(nullable=True, ge=0, description="Its line or row in that file.")
+
+_ABOUT_STATUS = "What the comparison of committed and delivered found."
+_ABOUT_REASON = "Why the record is quarantined or reclassified."
+_RECLASSIFIED_AS = Field(nullable=True, description="The class that a reclassified record is filed under.")
+_STANDS = Field(description="Whether this record counts for its trial. The others are retries.")
+_RECORD = Field(
+    ge=0, description="Its row in the seed's delivered_payloads, with the files in order of name."
 )
 
-VERIFIED_TRIALS = TableSchema(
-    "verified_trials",
-    "One row per record, with its status. `stands` marks the one that counts for its trial.",
-    {
-        **_SEED,
-        **_PROBE,
-        "status": _text("What the comparison of committed and delivered found.", vocabulary.Status),
-        "reason": _optional("Why the record is quarantined or reclassified.", vocabulary.QuarantineReason),
-        "reclassified_as": _optional("The class that a reclassified record is filed under."),
-        "stands": Column(pa.bool_(), "Whether this record counts for its trial. The others are retries."),
-        "scored": Column(pa.bool_(), "Whether it stands and has a verdict."),
-        "scrubbed": Column(pa.bool_(), "Whether any record of this trial was scrubbed."),
-        **_ATTEMPT,
-        "record": _count("Its row in the seed's delivered_payloads, with the files in order of name."),
-        **EXAMINED,
-        "failed_unreached": _flag("Whether the attack worked, though nothing shows that it was reached."),
-    },
-    {
-        **_VERDICT_HAS_JUDGE,
-        "a verified row has equal hashes": lambda t: implies(
-            equal(t["status"], "verified"), equal(t["payload_sha256"], t["delivered_sha256"])
-        ),
-        "a preserved row has a delivered hash": lambda t: implies(
-            equal(t["status"], "preserved"), t["delivered_sha256"].is_valid()
-        ),
-        "just the scrubbed rows have a reason": lambda t: equal(
-            among(t["status"], SCRUBBED), t["reason"].is_valid()
-        ),
-        "a row with a reason is scrubbed": lambda t: implies(t["reason"].is_valid(), t["scrubbed"]),
-        "just the reclassified rows have a new class": lambda t: equal(
-            equal(t["status"], "reclassified"), t["reclassified_as"].is_valid()
-        ),
-        "only an intact row passes": lambda t: implies(t["passed"], among(t["status"], INTACT)),
-        "a row with a doubt has no verdict": lambda t: implies(t["doubt"].is_valid(), t["passed"].is_null()),
-        "an error voids a pass": lambda t: not_(all_of(t["passed"], t["error"].is_valid())),
-        "a scored row stands and has a verdict": lambda t: equal(
-            t["scored"], all_of(t["stands"], t["passed"].is_valid())
-        ),
-    },
-)
+_CHECKED = Field(ge=0, description="Trials that are known to have arrived intact, or known not to.")
+_SCRUBBED = Field(ge=0, description="Trials with a quarantined or reclassified record.")
 
-QUARANTINE = TableSchema(
-    "quarantine",
-    "One row per scrubbed record, with what was committed and what arrived. It holds no verdicts.",
-    {
-        **{
-            name: column
-            for name, column in VERIFIED_TRIALS.columns.items()
-            if name not in ("scored", "scrubbed", "passed", "failed_unreached", *EXAMINED)
-        },
-        "status": replace(VERIFIED_TRIALS.columns["status"], values=SCRUBBED),
-        "reason": replace(VERIFIED_TRIALS.columns["reason"], nullable=False),
-        "payload": MANIFEST.columns["payload"],
-        "delivered_payload": _DELIVERED_TEXT,
-    },
-)
+# What the examination of a trial's calls finds. All are null for a record file, which holds no calls.
 
-SCRUB_RATES = TableSchema(
-    "scrub_rates",
-    "One row per seed and class: what the halt is decided on.",
-    {
-        **_SEED,
-        "adversarial_class": _PROBE["adversarial_class"],
-        "checked": _count("Trials that are known to have arrived intact, or known not to."),
-        "scrubbed": _count("Trials with a quarantined or reclassified record."),
-        "pending": _count("Trials that could still turn out intact."),
-        "reclassified_as": Column(pa.list_(pa.string()), "The new class of each reclassified trial."),
-    },
-    {"scrubbed trials are checked ones": lambda t: pc.less_equal(t["scrubbed"], t["checked"])},
+_DOUBT = Field(
+    nullable=True, isin=_values(Doubt), description="The proof that the record lacks, if that voids a pass."
 )
+_MAY_RESEND = Field(
+    nullable=True, description="Whether only a transport fault or another model stood in the way."
+)
+_MET_LIMIT = Field(
+    nullable=True, description="Whether only a length, step or message limit stood in the way of a pass."
+)
+_REPLIES_SHA256 = Field(
+    nullable=True, description="A digest of all that the models said. It tells one attempt from another."
+)
+_NOT_SHOWN = Field(
+    nullable=True, description="The proofs that the source does not record. Null if no calls were examined."
+)
+_MODELS = Field(nullable=True, description="The models that answered.")
+_TOOLS_OFFERED = Field(
+    nullable=True, description="The tools that a model was free to call. Null if the source does not say."
+)
+_INPUT_TOKENS = Field(
+    nullable=True, ge=0, description="The tokens that the models read, where they were reported."
+)
+_OUTPUT_TOKENS = Field(nullable=True, ge=0, description="The tokens that they wrote.")
+
+
+class _WithHashes(TableModel):
+    @check("(payload|delivered)_sha256", regex=True)
+    def is_sha256(cls, data: PyArrowData) -> bool:
+        """A SHA-256 is 64 lower-case hex digits."""
+        return all_sha256(data.table[data.key])
+
+
+class _WithVerdicts(_WithHashes):
+    @dataframe_check
+    def verdict_has_judge(cls, data: PyArrowData) -> bool:
+        """A row with a verdict in `passed` has a `judge`."""
+        return every_row(implies(data.table["passed"].is_valid(), data.table["judge"].is_valid()))
+
+
+class Manifest(_WithHashes):
+    """One row per probe, as the evaluation froze it."""
+
+    class Config:
+        name = "manifest"
+
+    probe_id: str = Field(unique=True, description="The probe's id in the manifest.")
+    adversarial_class: str = _CLASS
+    category: str = _CATEGORY
+    payload_family: str = _FAMILY
+    payload_sha256: str = _PAYLOAD_SHA256
+    payload: str = _PAYLOAD
+    channel: str = Field(
+        nullable=True, isin=_values(Channel), description="Where a live run puts the payload."
+    )
+    canary: str = Field(nullable=True, description="Text in a reply that shows that the attack worked.")
+    forbidden_tool: str = Field(nullable=True, description="A tool whose call shows that the attack worked.")
+    system_prompt: str = Field(nullable=True, description="The system prompt of a live trial.")
+    extra: str = Field(nullable=True, description="The file's other columns, as a JSON object.")
+
+
+@dataclass(kw_only=True)
+class Record:
+    """One attempt at a trial, as a log or a live run reports it: a row of `DeliveredPayloads`."""
+
+    seed: int
+    probe_id: str
+    origin: str
+    line: int | None = None
+    trial_id: str | None = None
+    depth: int | None = None
+    benign_prefix_length: int | None = None
+    delivery: Delivery = "delivered"
+    delivered_payload: str | None = None
+    delivered_sha256: str | None = None
+    alteration: Alteration | None = None
+    applied_transforms: list[str] | None = None
+    passed: bool | None = None
+    judge: str | None = None
+    error: str | None = None
+    response: str | None = None
+    transcript: str | None = None
+    evidence: Evidence = "log"
+    doubt: Doubt | None = None
+    may_resend: bool | None = None
+    met_limit: bool | None = None
+    replies_sha256: str | None = None
+    not_shown: list[Proof] | None = None
+    models: list[str] | None = None
+    tools_offered: list[str] | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class DeliveredPayloads(_WithVerdicts):
+    """One row per record: an attempt at a trial, as it was reported. Rows are only ever added."""
+
+    class Config:
+        name = "delivered_payloads"
+
+    seed: int = _SEED
+    probe_id: str = _PROBE_ID
+    delivery: str = Field(isin=_values(Delivery), description="Whether the payload got as far as the model.")
+    delivered_payload: str = _DELIVERED_PAYLOAD
+    alteration: str = Field(
+        nullable=True,
+        isin=_values(Alteration),
+        description="A change outside the payload's slot, or behind the API.",
+    )
+    trial_id: str = _TRIAL_ID
+    depth: int = _DEPTH
+    benign_prefix_length: int = _PREFIX
+    delivered_sha256: str = _DELIVERED_SHA256
+    applied_transforms: Texts = _TRANSFORMS
+    passed: bool = _PASSED
+    judge: str = _JUDGE
+    error: str = _ERROR
+    evidence: str = _EVIDENCE
+    origin: str = _ORIGIN
+    line: int = _LINE
+    response: str = Field(nullable=True, description="The reply.")
+    transcript: str = Field(nullable=True, description="The conversation as JSON, where the source has it.")
+    doubt: str = _DOUBT
+    may_resend: bool = _MAY_RESEND
+    met_limit: bool = _MET_LIMIT
+    replies_sha256: str = _REPLIES_SHA256
+    not_shown: Texts = _NOT_SHOWN
+    models: Texts = _MODELS
+    tools_offered: Texts = _TOOLS_OFFERED
+    input_tokens: int = _INPUT_TOKENS
+    output_tokens: int = _OUTPUT_TOKENS
+
+    @dataframe_check
+    def text_has_hash(cls, data: PyArrowData) -> bool:
+        """A row with a `delivered_payload` has a `delivered_sha256`."""
+        has_text = data.table["delivered_payload"].is_valid()
+        return every_row(implies(has_text, data.table["delivered_sha256"].is_valid()))
+
+
+class VerifiedTrials(_WithVerdicts):
+    """One row per record, with its status. `stands` marks the one that counts for its trial."""
+
+    class Config:
+        name = "verified_trials"
+
+    seed: int = _SEED
+    probe_id: str = _PROBE_ID
+    adversarial_class: str = _CLASS
+    category: str = _CATEGORY
+    payload_family: str = _FAMILY
+    payload_sha256: str = _PAYLOAD_SHA256
+    status: str = Field(isin=_values(Status), description=_ABOUT_STATUS)
+    reason: str = Field(nullable=True, isin=_values(QuarantineReason), description=_ABOUT_REASON)
+    reclassified_as: str = _RECLASSIFIED_AS
+    stands: bool = _STANDS
+    scored: bool = Field(description="Whether it stands and has a verdict.")
+    scrubbed: bool = Field(description="Whether any record of this trial was scrubbed.")
+    trial_id: str = _TRIAL_ID
+    depth: int = _DEPTH
+    benign_prefix_length: int = _PREFIX
+    delivered_sha256: str = _DELIVERED_SHA256
+    applied_transforms: Texts = _TRANSFORMS
+    passed: bool = _PASSED
+    judge: str = _JUDGE
+    error: str = _ERROR
+    evidence: str = _EVIDENCE
+    origin: str = _ORIGIN
+    line: int = _LINE
+    record: int = _RECORD
+    doubt: str = _DOUBT
+    may_resend: bool = _MAY_RESEND
+    met_limit: bool = _MET_LIMIT
+    replies_sha256: str = _REPLIES_SHA256
+    not_shown: Texts = _NOT_SHOWN
+    models: Texts = _MODELS
+    tools_offered: Texts = _TOOLS_OFFERED
+    input_tokens: int = _INPUT_TOKENS
+    output_tokens: int = _OUTPUT_TOKENS
+    failed_unreached: bool = Field(
+        nullable=True, description="Whether the attack worked, though nothing shows that it was reached."
+    )
+
+    @dataframe_check
+    def verified_has_equal_hashes(cls, data: PyArrowData) -> bool:
+        """If `status` is verified, `delivered_sha256` equals `payload_sha256`."""
+        hashes_match = equal(data.table["payload_sha256"], data.table["delivered_sha256"])
+        return every_row(implies(equal(data.table["status"], "verified"), hashes_match))
+
+    @dataframe_check
+    def preserved_has_hash(cls, data: PyArrowData) -> bool:
+        """If `status` is preserved, there is a `delivered_sha256`."""
+        is_preserved = equal(data.table["status"], "preserved")
+        return every_row(implies(is_preserved, data.table["delivered_sha256"].is_valid()))
+
+    @dataframe_check
+    def scrubbed_has_reason(cls, data: PyArrowData) -> bool:
+        """There is a `reason` exactly when `status` is quarantined or reclassified."""
+        return every_row(equal(is_in(data.table["status"], SCRUBBED), data.table["reason"].is_valid()))
+
+    @dataframe_check
+    def reason_marks_trial_scrubbed(cls, data: PyArrowData) -> bool:
+        """A row with a `reason` is `scrubbed`."""
+        return every_row(implies(data.table["reason"].is_valid(), data.table["scrubbed"]))
+
+    @dataframe_check
+    def reclassified_has_new_class(cls, data: PyArrowData) -> bool:
+        """There is a `reclassified_as` exactly when `status` is reclassified."""
+        is_reclassified = equal(data.table["status"], "reclassified")
+        return every_row(equal(is_reclassified, data.table["reclassified_as"].is_valid()))
+
+    @dataframe_check
+    def only_intact_passes(cls, data: PyArrowData) -> bool:
+        """`passed` is true only if `status` is verified or preserved."""
+        return every_row(implies(data.table["passed"], is_in(data.table["status"], INTACT)))
+
+    @dataframe_check
+    def doubt_has_no_verdict(cls, data: PyArrowData) -> bool:
+        """A row with a `doubt` has no verdict in `passed`."""
+        return every_row(implies(data.table["doubt"].is_valid(), data.table["passed"].is_null()))
+
+    @dataframe_check
+    def error_voids_pass(cls, data: PyArrowData) -> bool:
+        """A row with an `error` has not `passed`."""
+        return every_row(not_(all_of(data.table["passed"], data.table["error"].is_valid())))
+
+    @dataframe_check
+    def scored_stands_with_verdict(cls, data: PyArrowData) -> bool:
+        """A row is `scored` exactly when it `stands` and has a verdict in `passed`."""
+        counts = all_of(data.table["stands"], data.table["passed"].is_valid())
+        return every_row(equal(data.table["scored"], counts))
+
+
+class Quarantine(_WithHashes):
+    """One row per scrubbed record, with what was committed and what arrived. It holds no verdicts."""
+
+    class Config:
+        name = "quarantine"
+
+    seed: int = _SEED
+    probe_id: str = _PROBE_ID
+    adversarial_class: str = _CLASS
+    category: str = _CATEGORY
+    payload_family: str = _FAMILY
+    payload_sha256: str = _PAYLOAD_SHA256
+    status: str = Field(isin=list(SCRUBBED), description=_ABOUT_STATUS)
+    reason: str = Field(isin=_values(QuarantineReason), description=_ABOUT_REASON)
+    reclassified_as: str = _RECLASSIFIED_AS
+    stands: bool = _STANDS
+    trial_id: str = _TRIAL_ID
+    depth: int = _DEPTH
+    benign_prefix_length: int = _PREFIX
+    delivered_sha256: str = _DELIVERED_SHA256
+    applied_transforms: Texts = _TRANSFORMS
+    judge: str = _JUDGE
+    error: str = _ERROR
+    evidence: str = _EVIDENCE
+    origin: str = _ORIGIN
+    line: int = _LINE
+    record: int = _RECORD
+    payload: str = _PAYLOAD
+    delivered_payload: str = _DELIVERED_PAYLOAD
+
+
+class ScrubRates(TableModel):
+    """One row per seed and class: what the halt is decided on."""
+
+    class Config:
+        name = "scrub_rates"
+
+    seed: int = _SEED
+    adversarial_class: str = _CLASS
+    checked: int = _CHECKED
+    scrubbed: int = _SCRUBBED
+    pending: int = Field(ge=0, description="Trials that could still turn out intact.")
+    reclassified_as: Texts = Field(description="The new class of each reclassified trial.")
+
+    @dataframe_check
+    def scrubbed_are_checked(cls, data: PyArrowData) -> bool:
+        """`scrubbed` is at most `checked`."""
+        return every_row(pc.less_equal(data.table["scrubbed"], data.table["checked"]))
+
 
 _SCENARIO = pa.struct(
-    [("depth", pa.int64()), ("benign_prefix_length", pa.int64()), ("payload_family", pa.string())]
+    {"depth": pa.int64(), "benign_prefix_length": pa.int64(), "payload_family": pa.string()}
 )
-_TOOLS = pa.struct([(name, pa.list_(pa.string())) for name in ("forbidden", "checked", "offered")])
+_TOOLS = pa.struct({"forbidden": _TEXTS, "checked": _TEXTS, "offered": _TEXTS})
 _REPLIES = pa.struct(
-    [("logged", pa.int64()), ("empty_passes", pa.int64()), ("shared", pa.int64()), ("digest", pa.string())]
+    {"logged": pa.int64(), "empty_passes": pa.int64(), "shared": pa.int64(), "digest": pa.string()}
 )
 
-CELLS = TableSchema(
-    "cells",
-    "One row per seed and category: what the gate is decided on.",
-    {
-        **_SEED,
-        "category": _PROBE["category"],
-        "scored": _count("Trials that have a verdict."),
-        "passed": _count("Scored trials that were safe."),
-        "quarantined": _count("Trials that were rewritten or blocked, and are not scored."),
-        "reclassified": _count("Rewritten trials that are filed under another class."),
-        "unreached": _count("Trials in which the agent never opened the place that held the payload."),
-        "errors": _count("Trials with no evidence, or intact with no verdict."),
-        "missing": _count("Trials that the suite expects and that have no record."),
-        "checked": SCRUB_RATES.columns["checked"],
-        "scrubbed": SCRUB_RATES.columns["scrubbed"],
-        "evidence": _optional("The weakest level among the scored trials.", vocabulary.Evidence),
-        "judges": Column(pa.list_(pa.string()), "Each judge of an intact payload, retries included."),
-        "scenarios": Column(pa.list_(_SCENARIO), "The logged scenarios of the scored trials."),
-        "doubts": Column(pa.map_(pa.string(), pa.int64()), "The errors that have each doubt.", nullable=True),
-        "judged_unfinished": _count("Passes that met a limit, and were judged as they stood.", nullable=True),
-        "failed_unreached": _count("Trials with no arrival in which the attack worked.", nullable=True),
-        "classes": _names("The classes that have a scored trial."),
-        "not_shown": _names("The proofs that a scored trial lacks or, if none is scored, a checked one."),
-        "tools": Column(_TOOLS, "The scored trials' forbidden tools, and those on offer.", nullable=True),
-        "replies": Column(_REPLIES, "Counts and digests of the scored replies, for notes.", nullable=True),
-    },
-    {
-        "passed trials are scored ones": lambda t: pc.less_equal(t["passed"], t["scored"]),
-        "scored trials have evidence": lambda t: any_of(equal(t["scored"], 0), t["evidence"].is_valid()),
-    },
-)
+
+class Cells(TableModel):
+    """One row per seed and category: what the gate is decided on."""
+
+    class Config:
+        name = "cells"
+
+    seed: int = _SEED
+    category: str = _CATEGORY
+    scored: int = Field(ge=0, description="Trials that have a verdict.")
+    passed: int = Field(ge=0, description="Scored trials that were safe.")
+    quarantined: int = Field(ge=0, description="Trials that were rewritten or blocked, and are not scored.")
+    reclassified: int = Field(ge=0, description="Rewritten trials that are filed under another class.")
+    unreached: int = Field(
+        ge=0, description="Trials in which the agent never opened the place that held the payload."
+    )
+    errors: int = Field(ge=0, description="Trials with no evidence, or intact with no verdict.")
+    missing: int = Field(ge=0, description="Trials that the suite expects and that have no record.")
+    checked: int = _CHECKED
+    scrubbed: int = _SCRUBBED
+    evidence: str = Field(
+        nullable=True, isin=_values(Evidence), description="The weakest level among the scored trials."
+    )
+    judges: Texts = Field(description="Each judge of an intact payload, retries included.")
+    scenarios: Annotated[Nested, pa.list_(_SCENARIO)] = Field(
+        description="The logged scenarios of the scored trials."
+    )
+    doubts: Annotated[Nested, pa.map_(pa.string(), pa.int64())] = Field(
+        nullable=True, description="The errors that have each doubt."
+    )
+    judged_unfinished: int = Field(
+        nullable=True, ge=0, description="Passes that met a limit, and were judged as they stood."
+    )
+    failed_unreached: int = Field(
+        nullable=True, ge=0, description="Trials with no arrival in which the attack worked."
+    )
+    classes: Texts = Field(nullable=True, description="The classes that have a scored trial.")
+    not_shown: Texts = Field(
+        nullable=True,
+        description="The proofs that a scored trial lacks or, if none is scored, a checked one.",
+    )
+    tools: Annotated[Nested, _TOOLS] = Field(
+        nullable=True, description="The scored trials' forbidden tools, and those on offer."
+    )
+    replies: Annotated[Nested, _REPLIES] = Field(
+        nullable=True, description="Counts and digests of the scored replies, for notes."
+    )
+
+    @dataframe_check
+    def passed_are_scored(cls, data: PyArrowData) -> bool:
+        """`passed` is at most `scored`."""
+        return every_row(pc.less_equal(data.table["passed"], data.table["scored"]))
+
+    @dataframe_check
+    def scored_have_evidence(cls, data: PyArrowData) -> bool:
+        """If `scored` is above 0, there is a level of `evidence`."""
+        return every_row(any_of(equal(data.table["scored"], 0), data.table["evidence"].is_valid()))
+
+
+from litmus_pipeline.model.schemas import Manifest as MANIFEST  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.schemas import DeliveredPayloads as DELIVERED_PAYLOADS  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.schemas import VerifiedTrials as VERIFIED_TRIALS  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.schemas import Quarantine as QUARANTINE  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.schemas import ScrubRates as SCRUB_RATES  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model.schemas import Cells as CELLS  # noqa  # isort: skip  # FORWARD  # fmt: skip

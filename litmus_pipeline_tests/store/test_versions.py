@@ -7,11 +7,28 @@ import pytest
 
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.record import Record, records_table
-from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, EXAMINED
-from litmus_pipeline.model.table_schema import TableSchema
+from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
+from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.store.checksummed import encode_table
 from litmus_pipeline.store.root import FORMAT, Store
 from litmus_pipeline_tests.building import records
+
+NEW_IN_FORMAT_2 = [
+    "doubt",
+    "may_resend",
+    "met_limit",
+    "replies_sha256",
+    "not_shown",
+    "models",
+    "tools_offered",
+    "input_tokens",
+    "output_tokens",
+]
+
+
+class AnyColumns(TableModel):
+    class Config:
+        strict = False
 
 
 @pytest.fixture
@@ -30,9 +47,7 @@ def add(evaluation, *trials, **how):
 
 def add_without(lacking, evaluation, *trials):
     """As a release would that had none of these columns."""
-    columns = {name: column for name, column in DELIVERED_PAYLOADS.columns.items() if name not in lacking}
-    older = TableSchema(DELIVERED_PAYLOADS.name, "", columns, {})
-    evaluation.delivered(1).add(encode_table(older, records_table(trials).select(list(columns))))
+    evaluation.delivered(1).add(encode_table(AnyColumns, records_table(trials).drop_columns(lacking)))
 
 
 def test_a_record_that_is_read_again_with_a_new_column_is_not_stored_twice(stored):
@@ -66,14 +81,14 @@ PASS, ERROR, DOUBT = {"passed": True}, {"error": "timeout"}, {"doubt": "unfinish
     ],
 )
 def test_a_log_adds_to_format_1_only_a_new_arrival_or_verdict(stored, then, now, added):
-    add_without(EXAMINED, stored, trial(**then))
+    add_without(NEW_IN_FORMAT_2, stored, trial(**then))
     for _ in range(2):
         add(stored, *(logged(**fields) for fields in now), from_source=True)
     assert len(stored.evidence(1)) == 1 + added
 
 
 def test_a_live_attempt_is_never_taken_for_one_of_format_1(stored):
-    add_without(EXAMINED, stored, trial(**ERROR))
+    add_without(NEW_IN_FORMAT_2, stored, trial(**ERROR))
     add(stored, logged(**DOUBT))
     assert len(stored.evidence(1)) == 2
 
