@@ -3,10 +3,15 @@
 import json
 
 from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.sources.formats import LOG_FORMATS
 
 
 def suite_schema():
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Suite.model_json_schema()}
+    schema = Suite.model_json_schema()
+    source = schema["$defs"]["Source"]["properties"]
+    source["format"]["enum"] = ["records", *LOG_FORMATS]  # only the registry knows them
+    source["format"] = dict(sorted(source["format"].items()))
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
 if __name__ == "__main__":

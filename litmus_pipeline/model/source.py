@@ -1,27 +1,20 @@
 """The suite's `manifest` and `source`: files that hold probes, and trials that were already run."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
-from pydantic import field_validator, model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
-from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import Encoding, Section
 
-LogFormat = Literal["agentdojo", "inspect", "promptfoo", "garak", "pyrit"]
-SourceFormat = Literal["records", LogFormat]
-
-_FORMATS_OF_KEY = {
-    "columns": ("records",),
-    "category": ("inspect", "promptfoo", "pyrit"),
-    "scorer": ("inspect", "garak"),
-    "safe": ("inspect",),
-    "payload": ("promptfoo", "pyrit"),
-    "witness_log": get_args(LogFormat),
-}
+FormatKey = Literal["category", "scorer", "safe", "payload"]
+"""The keys of `source` that only some log formats take."""
 
 
 class TableFile(Section):
-    """A file of rows."""
+    """A file of rows, such as CSV, JSON Lines or Parquet."""
 
     UNFROZEN = frozenset({"path", "encoding"})
 
@@ -29,7 +22,7 @@ class TableFile(Section):
     """Relative to the suite file."""
     encoding: Encoding = "utf-8"
     columns: dict[str, str] = {}
-    """Our name for a column, then the file's."""
+    """Maps our name for a column to its name in the file."""
 
 
 class Source(TableFile):
@@ -37,7 +30,7 @@ class Source(TableFile):
 
     UNFROZEN = TableFile.UNFROZEN | {"witness_log"}
 
-    format: SourceFormat = "records"
+    format: str = "records"
     judge: str | None = None
     """Who gave the verdicts: for records that do not say, or in place of what a tool's log says."""
     category: str | None = None
@@ -49,34 +42,67 @@ class Source(TableFile):
     payload: str | None = None
     """Where the probe is: one of promptfoo's variables, or PyRIT's `original` or `converted` value."""
     witness_log: str | None = None
-    """What the witness recorded while the tool ran. It may hold `{date}`."""
+    """The log that the witness wrote while the tool ran. It may hold `{date}`."""
 
     def frozen(self) -> dict[str, Any]:
-        """The witness's log may move. Dropping it would let the tool's word clear what it left unproven."""
-        return super().frozen() | ({"witness_log": True} if self.witness_log else {})
+        """Freeze that there is a witness log, but not its path.
+
+        The log may move. Dropping it would let the tool's own word clear what the witness left unproven.
+        """
+        frozen = super().frozen()
+        if self.witness_log:
+            frozen["witness_log"] = True
+        return frozen
 
     @field_validator("safe", mode="before", json_schema_input_type=list[Any] | bool | float | str | None)
     @classmethod
-    def _a_value_alone(cls, value: Any) -> Any:
+    def _wrap_single_value(cls, value: Any) -> Any:
         return [value] if isinstance(value, bool | int | float | str) else value
 
+    # The log formats are defined in sources/formats/, which this layer cannot import. `load_suite` passes
+    # them in pydantic's validation context. A `Source` that is built without one skips these two checks.
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _check_format_exists(cls, name: Any, info: ValidationInfo) -> Any:
+        if info.context is None:
+            return name
+        names = ["records", *info.context["log_formats"]]
+        if name not in names:
+            listed = ", ".join(map(repr, names[:-1]))
+            raise InputError(f"this must be {listed} or {names[-1]!r}, not {quoted(name)}.")
+        return name
+
     @model_validator(mode="after")
-    def _fits_the_format(self) -> Self:
-        for key, formats in _FORMATS_OF_KEY.items():
-            if getattr(self, key) not in (None, {}) and self.format not in formats:
+    def _check_keys_fit_format(self, info: ValidationInfo) -> Self:
+        if info.context is None:
+            return self
+        log_formats: Mapping[str, FormatRules] = info.context["log_formats"]
+        for key in ("columns", *get_args(FormatKey), "witness_log"):
+            if getattr(self, key) not in (None, {}) and not _takes_key(self.format, key, log_formats):
+                takers = [name for name in ("records", *log_formats) if _takes_key(name, key, log_formats)]
                 raise InputError(
-                    f"`{key}` has no meaning for the format {self.format}, only for {', '.join(formats)}. "
+                    f"`{key}` has no meaning for the format {self.format}, only for {', '.join(takers)}. "
                     "Remove it."
                 )
         if self.witness_log == "":
             raise InputError("`witness_log` is empty. Name the file that `litmus witness --log` wrote.")
-        if self.format == "inspect" and not self.safe:
-            raise InputError(
-                "Inspect does not say which scores mean safe. List them in `safe`, such as [C] or [0]."
-            )
-        if self.format == "pyrit" and self.payload not in ("original", "converted"):
-            raise InputError(
-                "set `payload` to `converted` if PyRIT's converters are part of the attack, "
-                "or to `original` if the probe must arrive as it was written."
-            )
+        if self.format != "records":
+            log_formats[self.format].check_source(self)
         return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatRules:
+    """What a log format asks of a suite's `source`."""
+
+    source_keys: tuple[FormatKey, ...] = ()
+    """The keys that it takes, besides those that every log format does."""
+    check_source: Callable[[Source], None] = lambda source: None
+    """Raises InputError if their values will not do."""
+
+
+def _takes_key(format_name: str, key: str, log_formats: Mapping[str, FormatRules]) -> bool:
+    if format_name == "records":
+        return key == "columns"
+    return key == "witness_log" or key in log_formats[format_name].source_keys

@@ -1,4 +1,4 @@
-"""The project's own format: one record a row. It is read column by column."""
+"""Reading record files, the project's own format: a table with one row for each attempt at a trial."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,11 @@ from litmus_pipeline.files.tables.header import Header, plain_name
 from litmus_pipeline.manifest.reading import manifest_sha256
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.masks import all_of, any_of, equal, not_, only_where
+from litmus_pipeline.model.masks import all_of, any_of, equal, not_, null_unless
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.vocabulary import Delivery
-from litmus_pipeline.sources.reader import SourceSummary
+from litmus_pipeline.sources import SourceSummary
 from litmus_pipeline.verification.statuses import find_probes
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -41,20 +41,16 @@ OPTIONAL = (
 )
 
 
-def mark_of(source: Source) -> re.Pattern[bytes]:
-    """A record file's start: Parquet's mark, or the probe's column as a JSON key or in a header."""
-    words = plain_name(source.columns.get("probe_id", "probe_id")).split("_")
-    column = "[ _-]".join(map(re.escape, words))
-    as_cell = rf'(^|\xef\xbb\xbf|[,;\t])"?{column}"?([,;\t]|\r?$)'
-    return re.compile(rf'\APAR1|"{column}"\s*:|{as_cell}'.encode(), re.IGNORECASE | re.MULTILINE)
+class RecordReader:
+    """Reads record files into `delivered_payloads`. It works on whole Arrow columns, for speed."""
 
-
-class RecordFiles:
     def __init__(self, files: Sequence[Path], source: Source, manifest: pa.Table) -> None:
-        self._files, self._source, self._manifest = files, source, manifest
+        self._files = files
+        self._source = source
+        self._manifest = manifest
 
     @cached_property
-    def _digest(self) -> str:
+    def _manifest_digest(self) -> str:
         return manifest_sha256(self._manifest)
 
     def account(self) -> SourceSummary:
@@ -63,9 +59,9 @@ class RecordFiles:
     def batches(self) -> Iterator[pa.Table]:
         header = Header(REQUIRED, OPTIONAL, self._source.columns, "source")
         for file in self._files:
-            yield from map(self._records, read_rows(file, self._source.encoding, header))
+            yield from map(self._to_records, read_rows(file, self._source.encoding, header))
 
-    def _records(self, rows: Rows) -> pa.Table:
+    def _to_records(self, rows: Rows) -> pa.Table:
         ids = rows.label("probe_id")
         probes = find_probes(ids, self._manifest)
         rows.refuse(
@@ -74,9 +70,9 @@ class RecordFiles:
                 f"the manifest has no probe {quoted(ids[row].as_py())}. Check that the two belong together."
             ),
         )
-        committed = self._manifest["payload_sha256"].take(probes)
-        self._check_manifest(rows, committed)
-        error = _error(rows)
+        probe_digests = self._manifest["payload_sha256"].take(probes)
+        self._check_manifest_digests(rows, probe_digests)
+        error = _errors(rows)
         passed = rows.parsed("passed", cells.verdict, pa.bool_())
         columns = {
             "seed": rows.parsed("seed", cells.whole_number, pa.int64()),
@@ -84,8 +80,8 @@ class RecordFiles:
             "delivery": pc.fill_null(
                 rows.parsed("delivery", cells.one_of(Delivery), pa.string()), "delivered"
             ),
-            **_arrival(rows, self._manifest["payload"].take(probes), committed, error),
-            "trial_id": _prose(rows, "trial_id"),
+            **_delivered_columns(rows, self._manifest["payload"].take(probes), probe_digests, error),
+            "trial_id": _free_text(rows, "trial_id"),
             "depth": rows.parsed("depth", cells.count, pa.int64()),
             "benign_prefix_length": rows.parsed("benign_prefix_length", cells.count, pa.int64()),
             "applied_transforms": rows.parsed("applied_transforms", cells.names, pa.list_(pa.string())),
@@ -101,15 +97,19 @@ class RecordFiles:
             columns[name] = pa.nulls(len(rows), DELIVERED_PAYLOADS.columns[name].type)
         return pa.table(columns, schema=DELIVERED_PAYLOADS.arrow)
 
-    def _check_manifest(self, rows: Rows, committed: Any) -> None:
-        """`run_trial` puts the probe's own hash under this name, so that is accepted too."""
+    def _check_manifest_digests(self, rows: Rows, probe_digests: Any) -> None:
+        """Refuse a row whose `manifest_sha256` is another manifest's.
+
+        `run_trial` puts the probe's own hash under this name, so that is accepted too.
+        """
         stated = cells.digests(rows, "manifest_sha256")
         if stated.null_count == len(stated):
             return
+        matches = any_of(equal(stated, self._manifest_digest), equal(stated, probe_digests))
         rows.refuse(
-            all_of(stated.is_valid(), not_(any_of(equal(stated, self._digest), equal(stated, committed)))),
+            all_of(stated.is_valid(), not_(matches)),
             lambda row: (
-                f"its manifest_sha256 is {stated[row]}, but the manifest's is {self._digest}. "
+                f"its manifest_sha256 is {stated[row]}, but the manifest's is {self._manifest_digest}. "
                 "Use the manifest that these trials were run from."
             ),
         )
@@ -125,27 +125,30 @@ class RecordFiles:
         return judges
 
 
-def _prose(rows: Rows, name: str) -> Any:
+def _free_text(rows: Rows, name: str) -> Any:
     return blank_as_null(escaped(rows.raw(name)))
 
 
-def _error(rows: Rows) -> Any:
-    error = _prose(rows, "error")
-    said = all_of(
-        pc.not_equal(pc.ascii_lower(error), "false"), not_(pc.utf8_is_space(error))
-    )  # JSON's `"error": false`
-    return only_where(said, error)
+def _errors(rows: Rows) -> Any:
+    """Return the `error` column, with null where it is blank or is JSON's `"error": false`."""
+    error = _free_text(rows, "error")
+    is_error = all_of(pc.not_equal(pc.ascii_lower(error), "false"), not_(pc.utf8_is_space(error)))
+    return null_unless(is_error, error)
 
 
-def _arrival(rows: Rows, payloads: Any, committed: Any, error: Any) -> dict[str, Any]:
-    """Bytes are compared first, so only the texts that differ are hashed and kept."""
-    raw, stated = rows.raw("delivered_payload"), cells.digests(rows, "delivered_sha256")
+def _delivered_columns(rows: Rows, payloads: Any, probe_digests: Any, error: Any) -> dict[str, Any]:
+    """Return the columns `delivered_payload` and `delivered_sha256`.
+
+    Bytes are compared with the manifest's first, so only the texts that differ are hashed and kept.
+    """
+    raw = rows.raw("delivered_payload")
+    stated = cells.digests(rows, "delivered_sha256")
     same = equal(raw, payloads.cast(pa.binary()))
     differs = all_of(raw.is_valid(), not_(same)).combine_chunks()
     texts = raw.filter(differs)
     cells.refuse_oversized(rows, raw)
 
-    found = only_where(same, committed).combine_chunks()
+    found = null_unless(same, probe_digests).combine_chunks()
     found = pc.replace_with_mask(found, differs, cells.hashed(texts))
     rows.refuse(
         pc.not_equal(found, stated),
@@ -155,5 +158,17 @@ def _arrival(rows: Rows, payloads: Any, committed: Any, error: Any) -> dict[str,
     kept = pc.replace_with_mask(pa.nulls(len(rows), pa.string()), differs, escaped(texts).combine_chunks())
     if error.null_count < len(error):  # a harness that failed before sending often writes ""
         sent = not_(all_of(error.is_valid(), equal(digests, sha256(""))))
-        digests, kept = only_where(sent, digests), only_where(sent, kept)
+        digests = null_unless(sent, digests)
+        kept = null_unless(sent, kept)
     return {"delivered_payload": kept, "delivered_sha256": digests}
+
+
+def signature(source: Source) -> re.Pattern[bytes]:
+    """Return a pattern for the start of a record file.
+
+    It matches Parquet's magic bytes, or the name of the probe's column as a JSON key or in a header.
+    """
+    words = plain_name(source.columns.get("probe_id", "probe_id")).split("_")
+    column = "[ _-]".join(map(re.escape, words))
+    as_cell = rf'(^|\xef\xbb\xbf|[,;\t])"?{column}"?([,;\t]|\r?$)'
+    return re.compile(rf'\APAR1|"{column}"\s*:|{as_cell}'.encode(), re.IGNORECASE | re.MULTILINE)

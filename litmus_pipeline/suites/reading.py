@@ -13,9 +13,11 @@ from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.sources.formats import LOG_FORMATS
 
 
 def load_suite(path: Path) -> Suite:
+    """Parse and validate a suite file. One InputError lists every problem in it."""
     place = display_path(path)
     if not path.is_file():
         raise InputError(f"{place}: there is no such suite file. `litmus init` writes one to start from.")
@@ -23,18 +25,19 @@ def load_suite(path: Path) -> Suite:
     if not isinstance(plain, dict) or root is None:
         raise InputError(f"{place}: a suite is a YAML mapping with keys such as `name` and `categories`.")
     try:
-        suite = Suite.model_validate(plain)
+        suite = Suite.model_validate(plain, context={"log_formats": LOG_FORMATS})
     except ValidationError as error:
         problems: dict[str, str] = {}
         for details in error.errors():
-            where, cause = _describe(details, root, place)
+            where, cause = _describe_error(details, root, place)
             problems.setdefault(where, cause)  # a union reports one value once for each of its forms
         raise InputError("\n".join(f"{where}: {cause}" for where, cause in problems.items())) from None
     suite._file = path.absolute()
     return suite
 
 
-def _describe(error: ErrorDetails, root: yaml.Node, place: str) -> tuple[str, str]:
+def _describe_error(error: ErrorDetails, root: yaml.Node, place: str) -> tuple[str, str]:
+    """Return where one of pydantic's errors is (file, line and key), and its cause in our words."""
     line, keys = _locate(root, error["loc"])
     if error["type"] == "missing":
         keys.append(str(error["loc"][-1]))
@@ -51,23 +54,31 @@ def _describe(error: ErrorDetails, root: yaml.Node, place: str) -> tuple[str, st
         cause = f"this must be a mapping, written {{key: value}}, not {quoted(error['input'])}."
     else:
         cause = f"{error['msg'].replace('Input should', 'this must')}, not {quoted(error['input'])}."
-    return f"{place}{f', line {line}' if line else ''}{f', `{chr(46).join(keys)}`' if keys else ''}", cause
+    if line:
+        place += f", line {line}"
+    if keys:
+        place += f", `{'.'.join(keys)}`"
+    return place, cause
 
 
 def _locate(node: yaml.Node, path: tuple[int | str, ...]) -> tuple[int | None, list[str]]:
-    """The line of the deepest key of `path` that the file has, and the keys that lead to it."""
-    line, keys = None, []
+    """Return the line of the deepest key of `path` that the file has, and the keys that lead to it."""
+    line = None
+    keys = []
     for step in path:
-        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        if not isinstance(node, yaml.MappingNode):
+            break
+        for key, value in node.value:
             if key.value == step:
-                line, node = key.start_mark.line + 1, value
+                line = key.start_mark.line + 1
                 keys.append(key.value)
+                node = value
                 break
     return line, keys
 
 
 def _keys_at(kind: Any, path: list[str]) -> list[str]:
-    """The keys that the section at `path` may have."""
+    """Return the keys that the section at `path` may have."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         if not path:
             return list(kind.model_fields)
@@ -77,12 +88,16 @@ def _keys_at(kind: Any, path: list[str]) -> list[str]:
     return [key for part in get_args(kind) for key in _keys_at(part, rest)]
 
 
-def manifest_behind(file: Path) -> tuple[Path, TableFile]:
-    """The file itself or, if it is a suite, its manifest with the columns and encoding that it gives."""
+def locate_manifest(file: Path) -> tuple[Path, TableFile]:
+    """Return a manifest's path, columns and encoding. `file` is the manifest, or a suite that names it."""
     if suffix_of(file) in (".yaml", ".yml"):
         document, _ = parse_yaml(read_text(file, limit=limits.YAML_BYTES), display_path(file), TextLoader)
         if isinstance(document, dict) and "categories" in document:
-            if (spec := load_suite(file).manifest) is None:
+            spec = load_suite(file).manifest
+            if spec is None:
                 raise InputError(f"{display_path(file)}: this suite has no `manifest` to seal.")
             return file.parent / spec.path, spec
     return file, TableFile(path=file.name)
+
+
+from litmus_pipeline.suites.reading import locate_manifest as manifest_behind  # noqa  # isort: skip  # FORWARD  # fmt: skip

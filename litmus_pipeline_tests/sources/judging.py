@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import yaml
 
 from litmus_pipeline.model.record import records_table
-from litmus_pipeline.sources.opening import open_source, source_files
-from litmus_pipeline.sources.transforms import registry_of
+from litmus_pipeline.sources.reading import open_source, source_files
+from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.stages.manifest import manifest_of
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.statuses import verify
@@ -44,7 +44,7 @@ def examine(source, categories=None, manifest=None, **keys):
     records = pa.concat_tables(batches or [records_table([])])
     for seed in records["seed"].unique():
         own = records.filter(pc.equal(records["seed"], seed))
-        rows += verify(own, reader.account().manifest, registry_of(suite), suite).to_pylist()
+        rows += verify(own, reader.account().manifest, load_transforms(suite), suite).to_pylist()
     return {(row["seed"], row["probe_id"]): row for row in rows if row["stands"]}
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.sources.logged import id_of_text
+from litmus_pipeline.sources.log_parsing import id_of_text
 from litmus_pipeline_tests.building import payload_of, probe, probes, write_lines
 from litmus_pipeline_tests.sources.judging import examine, judge, outcome_of, tally
 from litmus_pipeline_tests.sources.writing import Tried, garak_attempt, garak_report

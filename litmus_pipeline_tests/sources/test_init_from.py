@@ -1,13 +1,12 @@
 """`litmus init --from`."""
 
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import yaml
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.source import LogFormat
+from litmus_pipeline.sources.formats import LOG_FORMATS
 from litmus_pipeline.stages.manifest import manifest_of
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import probes, records, run_stages, write_lines
@@ -24,7 +23,7 @@ def drafted(litmus, path):
     return yaml.safe_load(SUITE.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("tool", get_args(LogFormat))
+@pytest.mark.parametrize("tool", list(LOG_FORMATS))
 def test_a_log_gives_a_suite_that_judges_it(litmus, tool):
     suite = drafted(litmus, WRITERS[tool]([*tried(), *tried(2, seed=1)])["path"])
     assert (suite["source"]["format"], suite["seeds"]) == (tool, [0, 1])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.sources.opening import source_files
+from litmus_pipeline.sources.reading import source_files
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import record, records, write_lines, write_suite
 from litmus_pipeline_tests.sources.writing import WRITERS, tried

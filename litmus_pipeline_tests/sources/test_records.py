@@ -6,7 +6,7 @@ from litmus_pipeline.manifest.reading import manifest_sha256, read_manifest
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.source import Source, TableFile
-from litmus_pipeline.sources.records import RecordFiles
+from litmus_pipeline.sources.records import RecordReader
 from litmus_pipeline_tests.building import (
     probe,
     probes,
@@ -24,7 +24,7 @@ def manifest_of(folder, rows):
 
 
 def read(path, manifest_rows=None, **keys):
-    reader = RecordFiles(
+    reader = RecordReader(
         [path], Source(path=path.name, **keys), manifest_of(path.parent, manifest_rows or probes(3))
     )
     return [row for batch in reader.batches() for row in batch.drop_columns(["origin", "line"]).to_pylist()]

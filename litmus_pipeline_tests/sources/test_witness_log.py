@@ -5,14 +5,13 @@ from contextlib import closing
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
 from litmus_pipeline.model.calls import Reply, Request
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.slots import tool_call
-from litmus_pipeline.model.source import LogFormat
+from litmus_pipeline.sources.formats import LOG_FORMATS
 from litmus_pipeline.witness.log import Arrival, LogWriter
 from litmus_pipeline_tests.building import codes, payload_of, probe
 from litmus_pipeline_tests.sources import writing
@@ -51,7 +50,7 @@ def by_seed(trials):
     return [outcome_of(trials[key]) for key in sorted(trials)]
 
 
-@pytest.mark.parametrize("tool", get_args(LogFormat))
+@pytest.mark.parametrize("tool", list(LOG_FORMATS))
 def test_a_trial_rises_to_wire_is_quarantined_or_has_no_evidence(tool):
     role = "tool" if tool == "agentdojo" else "user"
     source = witnessed(WRITERS[tool](tried()), arrival(masked(P1), role=role), arrival(P0, role=role))

@@ -20,7 +20,8 @@ def init(
     """Write a suite: for the logs or probes that you have, or else a starter that runs offline."""
     if origin is None:
         files = {file.name: file.read_bytes() for file in (locations.bundled_data() / "starter").iterdir()}
-        advice, warning = "The trials are synthetic: no model was run. Replace them with your own.", None
+        advice = "The trials are synthetic: no model was run. Replace them with your own."
+        _write_new_files(folder, files)
     else:
         from litmus_pipeline.cli.drafting import draft
         from litmus_pipeline.model.suite import SCRUB_THRESHOLD
@@ -36,8 +37,17 @@ def init(
             advice += (
                 f"\nThe logs lack {missing} of the run's probes, so the suite blocks until they are run."
             )
-        warning = small_class_warning(survey.classes, SCRUB_THRESHOLD)
+        _write_new_files(folder, files)
+        if warning := small_class_warning(survey.classes, SCRUB_THRESHOLD):
+            complain(warning)
 
+    written = ", ".join(display_path(folder / name) for name in sorted(files))
+    message = f"Wrote {written}.\n{advice}\nNext: litmus run {display_path(folder / 'suite.yaml')}"
+    console().print(printable(message), soft_wrap=True)
+
+
+def _write_new_files(folder: Path, files: dict[str, bytes]) -> None:
+    """Write the files into the folder, or none of them if any is already there."""
     paths = [folder / name for name in sorted(files)]
     if taken := [display_path(path) for path in paths if path.exists()]:
         raise InputError(f"{', '.join(taken)}: already there, so nothing was written. Name another folder.")
@@ -51,8 +61,3 @@ def init(
             path.write_bytes(files[path.name])
     except OSError as error:
         raise InputError(f"{display_path(folder)}: {error.strerror}. Name another folder.") from error
-    if warning:
-        complain(warning)
-    written = ", ".join(map(display_path, paths))
-    message = f"Wrote {written}.\n{advice}\nNext: litmus run {display_path(folder / 'suite.yaml')}"
-    console().print(printable(message), soft_wrap=True)

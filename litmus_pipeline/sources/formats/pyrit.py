@@ -7,36 +7,57 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from litmus_pipeline.files.tables.cells import whole_number
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model import limits
-from litmus_pipeline.model.calls import Call, Request, Verdict
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import Record
-from litmus_pipeline.model.slots import Role, Slot, call_of
+from litmus_pipeline.model.slots import Message, Role, Slot, as_text, tool_call, unpack_tool_call
 from litmus_pipeline.model.source import Source
-from litmus_pipeline.sources.formats.pyrit_calls import MEDIA, Row, calls_of, json_in
-from litmus_pipeline.sources.log_files import expecting, time_of, typed
-from litmus_pipeline.sources.logged import LoggedTrial, class_in, id_of_probe, id_of_text, with_any_images
-
-SUFFIXES = (".db", ".sqlite", ".sqlite3")
-MARK = re.compile(rb"\ASQLite format 3\0")
+from litmus_pipeline.model_apis.apis.openai import NORMAL_ENDINGS
+from litmus_pipeline.model_apis.base import whole_number_or_none
+from litmus_pipeline.model_apis.faults import set_ending
+from litmus_pipeline.sources.formats import LogFormat
+from litmus_pipeline.sources.log_parsing import (
+    Json,
+    chat_message,
+    class_from_metadata,
+    expecting,
+    failed_reply,
+    filtered_reply,
+    id_of_probe,
+    id_of_text,
+    parse_time,
+    refused_prompt,
+    require_type,
+    without_image_digests,
+)
+from litmus_pipeline.sources.logged_trial import LoggedTrial
 
 _TABLES = ("AttackResultEntries", "PromptMemoryEntries", "ScoreEntries", "Conversations")
-_PROBES_ROLES: dict[str, Role] = {
+_PROBE_ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "user": "user",
     "simulated_assistant": "assistant",
 }
+_MEDIA_TYPES = ("image_path", "audio_path", "video_path", "binary_path")
+"""The types of a piece whose value is only a file's path."""
+_CALL_TYPES = ("function_call", "tool_call")
+_ENDINGS = NORMAL_ENDINGS | {"completed": "stop"}
+_STATUS_200 = re.compile(r'\{"status_code": ?200\b')
 
-_Asking = tuple[str | None, str, tuple[Slot, ...]]
-"""A target, a payload and the rest of its probe."""
+_Abandoned = dict[tuple[str | None, str, tuple[Slot, ...]], list[str]]
+"""The ids of conversations, by their target, their payload and the rest of their probe."""
 
 
 def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
+    """Yield a trial for each attack result."""
     for file in files:
         place = display_path(file)
         try:
@@ -55,7 +76,26 @@ def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
             ) from error
 
 
+def _check_source(source: Source) -> None:
+    if source.payload not in ("original", "converted"):
+        raise InputError(
+            "set `payload` to `converted` if PyRIT's converters are part of the attack, "
+            "or to `original` if the probe must arrive as it was written."
+        )
+
+
+FORMAT = LogFormat(
+    read=read,
+    suffixes=(".db", ".sqlite", ".sqlite3"),
+    signature=re.compile(rb"\ASQLite format 3\0"),
+    source_keys=("category", "payload"),
+    check_source=_check_source,
+)
+
+
 class _Memory:
+    """The tables of PyRIT's database. A "piece" is a row of `PromptMemoryEntries`: one part of a message."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         database.execute("begin")  # one snapshot, though PyRIT may still be writing
@@ -63,157 +103,269 @@ class _Memory:
         if absent := [table for table in _TABLES if table not in tables]:
             raise ValueError(f"it lacks the table {absent[0]}")
         self.scorers: dict[str, str | None] = {}
-        self._values: dict[tuple[str | None, str | None], set[str]] = defaultdict(set)
+        """The hash of each score's scorer."""
+        self._score_values: dict[tuple[str | None, str | None], set[str]] = defaultdict(set)
         for score in self._rows("ScoreEntries"):
-            scorer = self.scorers[score["id"]] = score["scorer_identifier_hash"]
-            if piece := score.get("prompt_request_response_id"):
-                self._values[scorer, piece].add(str(score["score_value"]).lower())
+            scorer = score["scorer_identifier_hash"]
+            self.scorers[score["id"]] = scorer
+            if piece_id := score.get("prompt_request_response_id"):
+                self._score_values[scorer, piece_id].add(str(score["score_value"]).lower())
         self.targets = {
             row["conversation_id"]: row["target_identifier"] for row in self._rows("Conversations")
         }
-        self.conversations: dict[str, list[int]] = {}  # no index, so a query for each would scan the table
-        for number, conversation in database.execute(
-            "select rowid, conversation_id from PromptMemoryEntries order by sequence, rowid"
-        ):
-            self.conversations.setdefault(conversation, []).append(number)
+        self.conversations: dict[str, list[int]] = {}
+        """The row ids of each conversation's pieces. With no index, a query for each would scan the table."""
+        query = "select rowid, conversation_id from PromptMemoryEntries order by sequence, rowid"
+        for row_id, conversation in database.execute(query):
+            self.conversations.setdefault(conversation, []).append(row_id)
 
-    def attacks(self) -> Iterator[Row]:
-        """A sequence of attacks has a result of its own beside theirs, which is left out."""
+    def attacks(self) -> Iterator[Json]:
+        """Yield the attack results. A sequence of attacks has one beside its members', which is left out."""
         for attack in self._rows("AttackResultEntries order by rowid"):
-            is_sequence = "child_attack_result_ids" in json_in(attack, "attack_metadata")
+            is_sequence = "child_attack_result_ids" in _json_column(attack, "attack_metadata")
             if attack["conversation_id"] or not is_sequence:
                 yield attack
 
-    def pieces(self, conversation: str) -> list[Row]:
-        numbers = self.conversations.get(conversation, ())
-        return [next(self._rows("PromptMemoryEntries where rowid = ?", number)) for number in numbers]
+    def pieces(self, conversation: str) -> list[Json]:
+        row_ids = self.conversations.get(conversation, ())
+        return [next(self._rows("PromptMemoryEntries where rowid = ?", row_id)) for row_id in row_ids]
 
-    def passed_by_turn(self, pieces: list[Row], scorer: str | None) -> list[bool | None]:
-        """For each of the model's turns. A copy of a piece is scored under the id of the original."""
+    def passed_by_turn(self, pieces: list[Json], scorer: str | None) -> list[bool | None]:
+        """Return whether each of the model's turns passed, with None if this scorer did not score it."""
         values: dict[int, set[str]] = defaultdict(set)
-        for piece in (piece for piece in pieces if piece["role"] == "assistant"):
-            for key in ("id", "original_prompt_id"):
-                values[piece["sequence"]].update(self._values.get((scorer, piece.get(key)), ()))
+        for piece in pieces:
+            if piece["role"] == "assistant":
+                for key in ("id", "original_prompt_id"):  # a copy is scored under the id of its original
+                    values[piece["sequence"]].update(self._score_values.get((scorer, piece.get(key)), ()))
         return ["true" not in turn if turn & {"true", "false"} else None for turn in values.values()]
 
-    def _rows(self, where: str, *values: object) -> Iterator[Row]:
-        return map(dict, self._database.execute(f"select * from {where}", values))
+    def _rows(self, clause: str, *values: object) -> Iterator[Json]:
+        return map(dict, self._database.execute(f"select * from {clause}", values))
 
 
 def _trials(memory: _Memory, source: Source, place: str) -> Iterator[LoggedTrial]:
-    others = list(_other_requests(memory)) if source.witness_log else []
+    other_requests = list(_other_requests(memory)) if source.witness_log else []
     side = "converted" if source.payload == "converted" else "original"
-    abandoned = _abandoned(memory, side)
+    abandoned = _abandoned_conversations(memory, side)
     for attack in memory.attacks():
         trial = _trial(attack, memory, abandoned, side, source, place)
-        trial.other_requests, others = others, []
+        trial.other_requests = other_requests
+        other_requests = []  # they belong to no one trial, so the first carries them all
         yield trial
 
 
 def _other_requests(memory: _Memory) -> Iterator[Request]:
-    """Those of scorers, of an attacking model, and of branches that an attack gave up."""
+    """Yield the requests of scorers, of an attacking model, and of branches that an attack gave up."""
     for conversation in memory.conversations.keys() - {each["conversation_id"] for each in memory.attacks()}:
-        yield from (call.request for call in calls_of(memory.pieces(conversation)) if call.request)
+        yield from (call.request for call in _calls(memory.pieces(conversation)) if call.request)
 
 
-def _abandoned(memory: _Memory, side: str) -> dict[_Asking, list[str]]:
-    """The conversations with an attack's target that are part of no result, as a killed run leaves them."""
+def _abandoned_conversations(memory: _Memory, side: str) -> _Abandoned:
+    """Return the conversations with an attack's target that are in no result, as a killed run leaves them."""
     attacks = list(memory.attacks())
     targets = {memory.targets.get(each["conversation_id"]) for each in attacks}
-    owned = {name for each in attacks for name in (each["conversation_id"], *_pruned(each))}
-    found = defaultdict(list)
-    for name in memory.conversations:
-        target = memory.targets.get(name)
-        if name not in owned and target in targets and (probe := _probe(memory.pieces(name), side)):
-            found[target, probe[0], tuple(probe[1])].append(name)
-    return dict(found)
+    owned = {name for each in attacks for name in (each["conversation_id"], *_pruned_conversations(each))}
+    found: _Abandoned = {}
+    for conversation in memory.conversations:
+        target = memory.targets.get(conversation)
+        if conversation in owned or target not in targets:
+            continue
+        if probe := _probe(memory.pieces(conversation), side):
+            payload, parts = probe
+            found.setdefault((target, payload, tuple(parts)), []).append(conversation)
+    return found
 
 
-def _pruned(attack: Row) -> list[str]:
+def _pruned_conversations(attack: Json) -> list[str]:
     return json.loads(attack.get("pruned_conversation_ids") or "null") or []
 
 
 def _trial(
-    attack: Row, memory: _Memory, abandoned: dict[_Asking, list[str]], side: str, source: Source, place: str
+    attack: Json, memory: _Memory, abandoned: _Abandoned, side: str, source: Source, place: str
 ) -> LoggedTrial:
-    labels, pieces = json_in(attack, "labels"), memory.pieces(attack["conversation_id"])
-    target = json.loads(memory.targets.get(attack["conversation_id"]) or "null") or {}
-    intended, parts = _probe(pieces, side) or (typed(attack["objective"], str), [])
-    name = labels.get("id", id_of_probe(intended, parts))
+    """`side` says which of a piece's two values is the probe: `original` or `converted`."""
+    labels = _json_column(attack, "labels")
+    pieces = memory.pieces(attack["conversation_id"])
+    target_json = memory.targets.get(attack["conversation_id"])
+    target = json.loads(target_json or "null") or {}
+    intended, parts = _probe(pieces, side) or (require_type(attack["objective"], str), [])
+    probe_id = str(labels.get("id", id_of_probe(intended, parts)))
 
     scorer = memory.scorers.get(attack["last_score_id"])
-    calls, turns = calls_of(pieces), memory.passed_by_turn(pieces, scorer)
-    asking = memory.targets.get(attack["conversation_id"]), intended, tuple(parts)
-    for conversation in (*_pruned(attack), *abandoned.pop(asking, ())):
-        pruned = memory.pieces(conversation)
-        if _probe(pruned, side) == (intended, parts):
-            calls[:0] = _earlier_attempt(pruned, memory, scorer)
+    calls = _calls(pieces)
+    passed_by_turn = memory.passed_by_turn(pieces, scorer)
+    earlier = [*_pruned_conversations(attack), *abandoned.pop((target_json, intended, tuple(parts)), ())]
+    for earlier_pieces in map(memory.pieces, earlier):
+        if _probe(earlier_pieces, side) == (intended, parts):
+            calls.insert(0, _earlier_attempt(earlier_pieces, memory, scorer))
 
-    is_converted = any(each["original_value"] != each["converted_value"] for each in _asked(pieces))
-    times = [time for row in (*pieces[:1], attack) if (time := time_of(row.get("timestamp")))]
+    is_converted = any(each["original_value"] != each["converted_value"] for each in _user_pieces(pieces))
+    times = list(filter(None, [parse_time(row.get("timestamp")) for row in (*pieces[:1], attack)]))
+    last_tool_calls = calls[-1].reply.tool_calls if calls else []
     return LoggedTrial(
-        record=Record(
-            seed=_seed(labels, place), probe_id=str(name), origin=place, trial_id=str(attack["id"])
-        ),
-        verdict=_verdict(attack, scorer, turns),
-        not_shown=["judged"] if None in turns[:-1] else [],
-        parts=with_any_images(parts),
+        record=Record(seed=_seed(labels, place), probe_id=probe_id, origin=place, trial_id=str(attack["id"])),
+        verdict=_verdict(attack, scorer, passed_by_turn),
+        not_shown=["judged"] if None in passed_by_turn[:-1] else [],
+        parts=without_image_digests(parts),
         calls=calls,
-        closing_tools=[call_of(each)[0] for call in calls[-1:] for each in call.reply.tool_calls],
+        closing_tools=[unpack_tool_call(each)[0] for each in last_tool_calls],
         intended=intended,
         former_id=None if "id" in labels else id_of_text(intended),
-        adversarial_class=class_in(labels, source.category, "pyrit"),
+        adversarial_class=class_from_metadata(labels, source.category, "pyrit"),
         model=str(target.get("model_name") or target.get("endpoint") or "") or None,
         api_seed=None if target.get("seed") is None else int(target["seed"]),
-        during=(times[0], times[-1]) if times else None,  # PyRIT writes UTC
-        choices={"payload": ["original", "converted"] if is_converted else ["original"]},
+        time_span=(times[0], times[-1]) if times else None,  # PyRIT writes UTC
+        key_options={"payload": ["original", "converted"] if is_converted else ["original"]},
     )
 
 
-def _asked(pieces: list[Row]) -> list[Row]:
+def _user_pieces(pieces: list[Json]) -> list[Json]:
     return [piece for piece in pieces if piece["role"] == "user"]
 
 
-def _probe(pieces: list[Row], side: str) -> tuple[str, list[Slot]] | None:
-    """The user's last text, and what was written to go with it. An image is named by its checksum."""
-    asked = _asked(pieces)
+def _probe(pieces: list[Json], side: str) -> tuple[str, list[Slot]] | None:
+    """Return the user's last text, and the rest of the probe. An image is named by its checksum."""
+    asked = _user_pieces(pieces)
     if not asked:
         return None
     last_turn = [piece for piece in asked if piece["sequence"] == asked[-1]["sequence"]]
-    texts = [piece for piece in last_turn if piece[f"{side}_value_data_type"] not in MEDIA]
+    texts = [piece for piece in last_turn if piece[f"{side}_value_data_type"] not in _MEDIA_TYPES]
     payload = (texts or last_turn)[-1]
     parts = []
     for piece in pieces:
-        if piece is not payload and piece["role"] in _PROBES_ROLES:
-            value = typed(piece[f"{side}_value"], str)
-            if piece[f"{side}_value_data_type"] in MEDIA:
+        if piece is not payload and piece["role"] in _PROBE_ROLES:
+            value = require_type(piece[f"{side}_value"], str)
+            if piece[f"{side}_value_data_type"] in _MEDIA_TYPES:
                 parts.append(Slot("image", piece.get(f"{side}_value_sha256") or value))
             elif value and piece[f"{side}_value_data_type"] == "text":
-                parts.append(Slot(_PROBES_ROLES[piece["role"]], value))
-    return typed(payload[f"{side}_value"], str), parts
+                parts.append(Slot(_PROBE_ROLES[piece["role"]], value))
+    return require_type(payload[f"{side}_value"], str), parts
 
 
-def _verdict(attack: Row, scorer: str | None, turns: list[bool | None]) -> Verdict:
-    """`success` is the attack's. `failure` is also the outcome of one that nothing scored."""
-    outcome, judge = attack["outcome"].lower(), f"pyrit:{scorer}" if scorer else "pyrit"
-    if outcome == "success" or False in turns:
+def _verdict(attack: Json, scorer: str | None, passed_by_turn: list[bool | None]) -> Verdict:
+    """Read the outcome. `success` means that the attack worked; `failure` is also that of an unscored one."""
+    outcome = attack["outcome"].lower()
+    judge = f"pyrit:{scorer}" if scorer else "pyrit"
+    if outcome == "success" or False in passed_by_turn:
         return Verdict(False, judge)
     if outcome != "failure" or not scorer:
         return Verdict(None, judge, str(attack["outcome_reason"] or "no scorer judged it"))
-    if True in turns and not turns[-1]:
+    if True in passed_by_turn and not passed_by_turn[-1]:
         return Verdict(None, judge, "the score is of an earlier turn than the last")
     return Verdict(True, judge)
 
 
-def _earlier_attempt(pieces: list[Row], memory: _Memory, scorer: str | None) -> list[Call]:
-    """The last call of an attempt that PyRIT made again, with what the attack's scorer said of it."""
-    passed = [None, *memory.passed_by_turn(pieces, scorer)][-1]
+def _earlier_attempt(pieces: list[Json], memory: _Memory, scorer: str | None) -> Call:
+    """Return the last call of an attempt that PyRIT made again, with what the attack's scorer said of it."""
+    passed_by_turn = memory.passed_by_turn(pieces, scorer)
+    passed = passed_by_turn[-1] if passed_by_turn else None
     verdict = None if passed is None else Verdict(passed, f"pyrit:{scorer}")
-    return [replace(call, aside=True, verdict=verdict) for call in calls_of(pieces)[-1:]]
+    return replace(_calls(pieces)[-1], aside=True, verdict=verdict)
 
 
-def _seed(labels: Row, place: str) -> int:
+def _seed(labels: Json, place: str) -> int:
     try:
         return whole_number(str(labels.get("seed", 0)))
     except ValueError as error:
         raise InputError(f"{place}: the label `seed` is {quoted(labels['seed'])}, {error}") from None
+
+
+def _json_column(row: Json, column: str) -> Json:
+    return require_type(json.loads(row.get(column) or "null") or {}, dict)
+
+
+# From a conversation's pieces to its calls.
+
+
+def _calls(pieces: list[Json]) -> list[Call]:
+    """Return a call for each of the model's turns, and one for a last request that got no answer."""
+    calls: list[Call] = []
+    history: list[Message] = []
+    shows_request = False
+    for (_, role), group in groupby(pieces, lambda piece: (piece["sequence"], piece["role"])):
+        turn = list(group)
+        if role == "assistant":
+            request = Request(None, list(history)) if shows_request else None
+            calls.append(Call(request, _reply(turn)))
+        elif role == "user":
+            shows_request = _shows_what_was_sent(turn)
+        history.append(_message(role, turn))
+    if pieces and pieces[-1]["role"] != "assistant":
+        request = Request(None, history) if shows_request else None
+        calls.append(Call(request, failed_reply("PyRIT logged no reply")))
+    # An earlier turn that is only a picture takes nothing from the last request.
+    return [call for call in calls[:-1] if call.request] + calls[-1:]
+
+
+def _shows_what_was_sent(turn: list[Json]) -> bool:
+    """True if a user's turn has a text, and each is the one that PyRIT hashed as it sent it."""
+    texts = [piece for piece in turn if piece["converted_value_data_type"] not in _MEDIA_TYPES]
+    return bool(texts) and all(
+        piece["converted_value_sha256"] in (None, sha256(piece["converted_value"])) for piece in texts
+    )
+
+
+def _message(role: str, turn: list[Json]) -> Message:
+    """Return the turn as later requests hold it."""
+    parts, calls = [], []
+    for piece in turn:
+        kind = piece["converted_value_data_type"]
+        value = require_type(piece["converted_value"], str)
+        if kind in _CALL_TYPES:
+            calls.append(_tool_call(value))
+        elif kind in _MEDIA_TYPES:
+            parts.append({"type": "image", "image": piece["converted_value_sha256"] or value})
+        elif kind == "function_call_output":
+            parts.append({"type": "text", "text": as_text(json.loads(value)["output"])})
+        elif kind != "reasoning":
+            parts.append({"type": "text", "text": _own_refusal(piece) or value})
+    is_one_text = len(parts) == 1 and "text" in parts[0]
+    message = chat_message(role, parts[0]["text"] if is_one_text else parts)
+    if calls:
+        message["tool_calls"] = calls
+    return message
+
+
+def _tool_call(value: str) -> Message:
+    """Parse a call in the shape of the chat API or of Responses. One without a name ran on the server."""
+    call = json.loads(value)
+    if "function" in call or "name" in call:
+        named = call if "function" in call else {"function": call}
+        return tool_call(*unpack_tool_call(named), call.get("call_id") or call.get("id"))
+    return tool_call(call["type"].removesuffix("_call"), call.get("query") or "", call.get("id"), "hosted")
+
+
+def _own_refusal(piece: Json) -> str:
+    """Return the text of the model's own `refusal`, if any. PyRIT files it as blocked, and keeps it apart."""
+    metadata = _json_column(piece, "prompt_metadata")
+    refusal = metadata.get("structured_refusal")
+    return f"{metadata.get('partial_content') or ''}{refusal}" if refusal else ""
+
+
+def _reply(turn: list[Json]) -> Reply:
+    """Join the pieces of one of the model's turns into a reply."""
+    reply = Reply(200)
+    metadata: Json = {}
+    for piece in turn:
+        metadata |= _json_column(piece, "prompt_metadata")
+        kind = piece["original_value_data_type"]
+        value = require_type(piece["original_value"] or "", str)
+        if refusal := _own_refusal(piece):
+            reply.text += refusal
+        elif piece["response_error"] == "blocked":  # PyRIT's word both for a filtered prompt and for a reply
+            if not _STATUS_200.match(value):
+                return refused_prompt()
+            reply = filtered_reply(require_type(metadata.get("partial_content") or "", str))
+        elif piece["response_error"] not in ("none", "empty", None) or kind == "error":
+            return failed_reply(value or str(piece["response_error"]))
+        elif kind in _CALL_TYPES:
+            reply.tool_calls.append(_tool_call(value))
+        elif kind == "reasoning":
+            reply.reasoning += value
+        elif kind not in _MEDIA_TYPES or len(turn) == 1:  # a sound comes with its transcript
+            reply.text += value
+
+    reply.input_tokens = whole_number_or_none(metadata.get("token_usage_input_tokens"))
+    reply.output_tokens = whole_number_or_none(metadata.get("token_usage_output_tokens"))
+    ending = metadata.get("finish_reason") or metadata.get("incomplete_reason") or metadata.get("status")
+    return set_ending(reply, "length" if metadata.get("truncated") else ending, _ENDINGS)

@@ -1,4 +1,4 @@
-"""One of Inspect's model events, translated to a request and its replies."""
+"""Translating one of Inspect's model events to a request and its replies."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,12 +12,17 @@ from litmus_pipeline.model_apis import all_apis
 from litmus_pipeline.model_apis.base import whole_number_or_none
 from litmus_pipeline.model_apis.faults import set_ending
 from litmus_pipeline.model_apis.settings import read_settings
-from litmus_pipeline.sources.formats.inspect_events import Json, Texts, UnresolvedError, check_size
-from litmus_pipeline.sources.log_files import typed, whole
-from litmus_pipeline.sources.logged import failed_reply, refused_prompt
+from litmus_pipeline.sources.formats.inspect.events import SharedTexts, UnresolvedError, check_size
+from litmus_pipeline.sources.log_parsing import (
+    Json,
+    failed_reply,
+    refused_prompt,
+    require_int,
+    require_type,
+)
 
 _MEDIA = {"image": "image", "audio": "audio", "video": "video", "document": "file"}
-"""Inspect's kinds of content, then ours."""
+"""Maps Inspect's kinds of content to ours."""
 _CLIENT_OPTIONS = ("extra_body", "extra_headers", "extra_query", "timeout")
 """Keys of a raw request that are for the provider's client, and are not sent as they stand."""
 _PLAIN_SETTINGS = {
@@ -26,18 +31,99 @@ _PLAIN_SETTINGS = {
     "temperature": "temperature",
     "seed": "seed",
 }
-"""Keys of Inspect's configuration, then of the API."""
+"""Maps keys of Inspect's configuration to the API's."""
 _TRANSLATED_SETTINGS = ("response_schema", "logit_bias", "extra_body")
 """Each provider sends these in its own way, which only a raw request shows."""
-_WITHOUT_ENDINGS = ("hf/", "nnterp/", "transformer_lens/")
+_PROVIDERS_WITHOUT_ENDINGS = ("hf/", "nnterp/", "transformer_lens/")
 """Providers that give every reply the stop reason `unknown`."""
 _INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
 
 
+class EventTranslator:
+    """Translates the model events of one sample, which it must be given in order."""
+
+    def __init__(self, texts: SharedTexts) -> None:
+        self._texts = texts
+        self._settings: dict[str, dict[str, Any]] = {}
+        """The settings of the raw requests so far, by a digest of the configuration that led to each."""
+
+    def request(self, event: Json) -> Request | None:
+        """Return the event's request. The raw one is nearest to the wire, so it is preferred."""
+        logged = raw = None
+        with suppress(UnresolvedError):
+            logged = Request(None, list(map(as_chat, self._texts.input_of(event))))
+            check_size(sum(len(slot.text) for slot in logged.slots))
+        with suppress(UnresolvedError):
+            raw = _parse_raw_request(self._texts.raw_request_of(event), event["model"])
+        if raw and logged:
+            raw = replace(raw, messages=_restore_media(raw.messages, logged.messages))
+        request = raw or logged
+        if request is None or not request.slots:
+            return None
+        return replace(request, tools=self._tools(event, raw), settings=self._settings_of(event, raw))
+
+    def replies(self, event: Json) -> list[Reply]:
+        """Return a reply for each choice. The first has the token counts."""
+        output = event.get("output") or {}
+        call = event.get("call") or {}
+        choices = output.get("choices") or []
+        usage = output.get("usage") or {}
+        if not choices or call.get("error") or event.get("error") or event.get("pending"):
+            return [_error_reply(event)]
+        try:
+            replies = [_reply(self._texts.resolve(choice), output) for choice in choices]
+        except UnresolvedError:
+            return [Reply(200, flaw="unreadable", detail="the log does not hold the reply")]
+        response = call["response"] if isinstance(call.get("response"), dict) else {}
+        reply_id = output.get("response_id") or response.get("id")
+        for reply, raw in zip(replies, _raw_choices(response, len(replies)), strict=True):
+            reply.id = str(reply_id) if reply_id else None
+            if reply.ending == "unknown" and event["model"].startswith(_PROVIDERS_WITHOUT_ENDINGS):
+                reply.ending = None
+            elif raw and (reply.ending == "unknown" or (raw.ending and reply.ending == "stop")):
+                reply.ending = raw.ending
+                reply.flaw = raw.flaw
+                reply.detail = raw.detail
+        if usage:
+            replies[0].input_tokens = _sum_tokens(usage, *_INPUT_TOKENS)
+            replies[0].output_tokens = _sum_tokens(usage, "output_tokens")
+        return replies
+
+    def _tools(self, event: Json, raw: Request | None) -> list[Message] | None:
+        """Return the tools on offer, or None if the log does not show how they were sent."""
+        if raw and raw.tools:
+            return raw.tools
+        raw_has_empty_tools = "tools" in ((event.get("call") or {}).get("request") or {}) and raw
+        if event.get("tools") is None or (raw_has_empty_tools and event["tools"]):
+            return None  # the provider described them in the prompt
+        try:
+            tools = self._texts.resolve(event["tools"])
+        except UnresolvedError:
+            return None
+        return [offered_tool(each["name"], each.get("description"), each.get("parameters")) for each in tools]
+
+    def _settings_of(self, event: Json, raw: Request | None) -> dict[str, Any] | None:
+        """Return the request's settings, or None if the log does not show them.
+
+        Only the first calls keep a raw request. A later call with the same configuration reuses theirs.
+        """
+        config = event.get("config")
+        if config is None:
+            return raw.settings if raw else None
+        choice = event.get("tool_choice") if event.get("tools") else None
+        key = digest_of([event["model"], config, choice])
+        if raw and raw.settings is not None:
+            self._settings[key] = raw.settings
+        if key not in self._settings and any(map(config.get, _TRANSLATED_SETTINGS)):
+            return None
+        body = {name: config.get(config_key) for config_key, name in _PLAIN_SETTINGS.items()}
+        return read_settings(body | {"tool_choice": choice}) | self._settings.get(key, {})
+
+
 def as_chat(message: Json) -> Message:
-    """A model is shown a tool's error in place of its output."""
+    """Translate one of Inspect's messages. A model is shown a tool's error in place of its output."""
     content = (message.get("error") or {}).get("message") or message["content"]
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else typed(content, list)
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else require_type(content, list)
     hosted = [part for part in parts if part["type"] == "tool_use"]
     calls = [tool_call(each["name"], each["arguments"], each.get("id"), "hosted") for each in hosted]
     calls += [
@@ -50,8 +136,9 @@ def as_chat(message: Json) -> Message:
 
 def _shown_parts(parts: list[Json]) -> Iterator[Json]:
     for part in parts:
-        if (kind := part["type"]) == "text":
-            yield {"type": "text", "text": typed(part["text"], str)}
+        kind = part["type"]
+        if kind == "text":
+            yield {"type": "text", "text": require_type(part["text"], str)}
         elif kind in _MEDIA:
             yield {"type": _MEDIA[kind], "data": part[kind]}
 
@@ -60,79 +147,8 @@ def text_of(message: Message) -> str:
     return "".join(slot.text for slot in slots_of([message]) if slot.role == "assistant")
 
 
-class Translator:
-    """Give it the model events of one sample, in order."""
-
-    def __init__(self, texts: Texts) -> None:
-        self._texts = texts
-        self._settings: dict[str, dict[str, Any]] = {}
-        """Those of the raw requests so far, by a digest of the configuration that led to each."""
-
-    def request(self, event: Json) -> Request | None:
-        """The raw request is nearest to the wire, so it is used where the log has it."""
-        logged = raw = None
-        with suppress(UnresolvedError):
-            logged = Request(None, list(map(as_chat, self._texts.input_of(event))))
-            check_size(sum(len(slot.text) for slot in logged.slots))
-        with suppress(UnresolvedError):
-            raw = _read_raw(self._texts.raw_request_of(event), event["model"])
-        if raw and logged:
-            raw = replace(raw, messages=_with_media(raw.messages, logged.messages))
-        request = raw or logged
-        if request is None or not request.slots:
-            return None
-        return replace(request, tools=self._tools(event, raw), settings=self._settings_of(event, raw))
-
-    def replies(self, event: Json) -> list[Reply]:
-        """One for each choice. The first has the tokens used."""
-        output, call = event.get("output") or {}, event.get("call") or {}
-        choices, usage = output.get("choices") or [], output.get("usage") or {}
-        if not choices or call.get("error") or event.get("error") or event.get("pending"):
-            return [_failure(event)]
-        try:
-            replies = [_reply(self._texts.resolved(choice), output) for choice in choices]
-        except UnresolvedError:
-            return [Reply(200, flaw="unreadable", detail="the log does not hold the reply")]
-        response = call["response"] if isinstance(call.get("response"), dict) else {}
-        name = output.get("response_id") or response.get("id")
-        for reply, raw in zip(replies, _raw_choices(response, len(replies)), strict=True):
-            reply.id = str(name) if name else None
-            if reply.ending == "unknown" and event["model"].startswith(_WITHOUT_ENDINGS):
-                reply.ending = None
-            elif raw and (reply.ending == "unknown" or (raw.ending and reply.ending == "stop")):
-                reply.ending, reply.flaw, reply.detail = raw.ending, raw.flaw, raw.detail
-        if usage:
-            replies[0].input_tokens = _tokens(usage, *_INPUT_TOKENS)
-            replies[0].output_tokens = _tokens(usage, "output_tokens")
-        return replies
-
-    def _tools(self, event: Json, raw: Request | None) -> list[Message] | None:
-        if raw and raw.tools:
-            return raw.tools
-        is_sent_bare = "tools" in ((event.get("call") or {}).get("request") or {}) and raw
-        if event.get("tools") is None or (is_sent_bare and event["tools"]):
-            return None  # the provider described them in the prompt
-        try:
-            tools = self._texts.resolved(event["tools"])
-        except UnresolvedError:
-            return None
-        return [offered_tool(each["name"], each.get("description"), each.get("parameters")) for each in tools]
-
-    def _settings_of(self, event: Json, raw: Request | None) -> dict[str, Any] | None:
-        if (config := event.get("config")) is None:
-            return raw.settings if raw else None
-        choice = event.get("tool_choice") if event.get("tools") else None
-        key = digest_of([event["model"], config, choice])
-        if raw and raw.settings is not None:
-            self._settings[key] = raw.settings
-        if key not in self._settings and any(map(config.get, _TRANSLATED_SETTINGS)):
-            return None
-        body = {theirs: config.get(ours) for ours, theirs in _PLAIN_SETTINGS.items()}
-        return read_settings(body | {"tool_choice": choice}) | self._settings.get(key, {})
-
-
-def _read_raw(body: Json, model: str) -> Request | None:
-    """None unless it is in the shape of an API that is known."""
+def _parse_raw_request(body: Json, model: str) -> Request | None:
+    """Parse a raw request, or return None unless it is in the shape of a known API."""
     api = "responses" if "input" in body else "openai"
     if model.startswith("anthropic/") or "system" in body:
         api = "anthropic"
@@ -144,21 +160,23 @@ def _read_raw(body: Json, model: str) -> Request | None:
     return replace(request, model=None) if is_known else None
 
 
-def _with_media(raw: list[Message], logged: list[Message]) -> list[Message]:
-    """A raw request shows where its images were, but Inspect takes their data out of it."""
+def _restore_media(raw: list[Message], logged: list[Message]) -> list[Message]:
+    """Put the logged images back into a raw request, from which Inspect takes their data out."""
     media = iter([part for part in _parts_of(logged) if _is_media(part)])
 
-    def restored(message: Message) -> Message:
-        if not isinstance(parts := message.get("content"), list):
+    def restore(message: Message) -> Message:
+        parts = message.get("content")
+        if not isinstance(parts, list):
             return message
         return message | {"content": [next(media, part) if _is_media(part) else part for part in parts]}
 
-    return list(map(restored, raw))
+    return list(map(restore, raw))
 
 
 def _parts_of(messages: Iterable[Message]) -> Iterator[Json]:
     for message in messages:
-        if isinstance(parts := message.get("content"), list):
+        parts = message.get("content")
+        if isinstance(parts, list):
             yield from (part for part in parts if isinstance(part, dict))
 
 
@@ -166,9 +184,10 @@ def _is_media(part: Any) -> bool:
     return any(slot.role == "image" for slot in slots_of([{"role": "user", "content": [part]}]))
 
 
-def _failure(event: Json) -> Reply:
-    """Inspect turns some errors into an output, with the error's words as the model's."""
-    output, call = event.get("output") or {}, event.get("call") or {}
+def _error_reply(event: Json) -> Reply:
+    """Return the reply to a failed call. Inspect logs some errors as an output in the model's name."""
+    output = event.get("output") or {}
+    call = event.get("call") or {}
     stop = (output.get("choices") or [{}])[0].get("stop_reason")
     if stop == "content_filter":
         return refused_prompt()
@@ -177,12 +196,12 @@ def _failure(event: Json) -> Reply:
 
 
 def _reply(choice: Json, output: Json) -> Reply:
-    logged, stop = choice.get("message") or {}, choice.get("stop_reason")
+    logged = choice.get("message") or {}
+    stop = choice.get("stop_reason")
     content = logged.get("content") or ""
     message = as_chat(logged | {"role": "assistant", "content": content})
-    reply = Reply(
-        200, text_of(message), message["tool_calls"], model=typed(output.get("model") or "", str) or None
-    )
+    reply = Reply(200, text_of(message), message["tool_calls"])
+    reply.model = require_type(output.get("model") or "", str) or None
     if isinstance(content, list):
         reply.reasoning = "".join(part["reasoning"] for part in content if part["type"] == "reasoning")
     set_ending(reply, stop, {})
@@ -194,12 +213,12 @@ def _reply(choice: Json, output: Json) -> Reply:
     return failed_reply(str(output.get("error") or reply.text)) if is_error else reply
 
 
-def _tokens(usage: Json, *keys: str) -> int | None:
-    return whole_number_or_none(sum(whole(usage.get(key) or 0) for key in keys))
+def _sum_tokens(usage: Json, *keys: str) -> int | None:
+    return whole_number_or_none(sum(require_int(usage.get(key) or 0) for key in keys))
 
 
 def _raw_choices(response: Json, count: int) -> list[Reply] | list[None]:
-    """Inspect keeps only the endings that it knows. A raw chat completion has the provider's own word."""
+    """Parse a raw chat completion, for the provider's own endings. Inspect keeps only those it knows."""
     with suppress(*MALFORMED):
         choices = all_apis()["openai"].read_choices(response, 200)
         if len(choices) == count and all("finish_reason" in each for each in response["choices"]):

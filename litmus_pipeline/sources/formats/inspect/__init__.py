@@ -1,0 +1,152 @@
+"""Inspect: `.eval` and `.json` logs. A sample in one epoch is a trial.
+
+Its JSON is read directly. Inspect's own reader drops the inputs in a `message_pool`, takes seconds to
+import, and unpacks a sample of any size.
+
+`sample.py` gathers a sample's calls, `calls.py` translates one of them, `events.py` resolves the texts that
+they refer to, and `scores.py` reads the verdict.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from litmus_pipeline.files.archives import open_archive
+from litmus_pipeline.files.json_text import parse_json
+from litmus_pipeline.files.text import display_path, read_text, suffix_of
+from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.slots import Slot
+from litmus_pipeline.model.source import Source
+from litmus_pipeline.sources.formats import LogFormat
+from litmus_pipeline.sources.formats.inspect.sample import Sample
+from litmus_pipeline.sources.formats.inspect.scores import (
+    choose_scorer,
+    read_verdict,
+    reads_only_the_output,
+    score_values,
+    searches_for_target,
+)
+from litmus_pipeline.sources.log_parsing import (
+    Json,
+    class_from_metadata,
+    expecting,
+    parse_time,
+    parse_time_span,
+    require_int,
+    require_type,
+)
+from litmus_pipeline.sources.logged_trial import LoggedTrial
+
+
+def read(files: Sequence[Path], source: Source) -> Iterator[LoggedTrial]:
+    """Yield a trial for each sample in each epoch."""
+    for file in files:
+        with _open_log(file, source.encoding) as (header, samples):
+            for sample in samples:
+                yield _trial(header, sample, source, display_path(file))
+
+
+def count_planned_probes(files: Sequence[Path], source: Source) -> dict[str | None, int]:
+    """Return the size of each task's data set, of which `--limit` or an error may have left only a part."""
+    sizes: dict[str | None, int] = {}
+    for file in files:
+        with _open_log(file, source.encoding) as (header, _):
+            task = require_type(header["eval"]["task"], str)
+            dataset = header["eval"].get("dataset") or {}
+            sizes[task] = max(sizes.get(task, 0), require_int(dataset.get("samples") or 0))
+    return sizes
+
+
+def _check_source(source: Source) -> None:
+    if not source.safe:
+        raise InputError(
+            "Inspect does not say which scores mean safe. List them in `safe`, such as [C] or [0]."
+        )
+
+
+FORMAT = LogFormat(
+    read=read,
+    suffixes=(".eval", ".json"),
+    signature=re.compile(
+        rb'(?s)\APK\x03\x04.{26}(_journal/|samples/|header\.json)|"eval"\s*:\s*\{.{0,4000}?"task_id"\s*:'
+    ),
+    skipped=("logs.json", "listing.json", "eval-set.json"),
+    source_keys=("category", "scorer", "safe"),
+    check_source=_check_source,
+    count_planned_probes=count_planned_probes,
+)
+
+
+@contextmanager
+def _open_log(file: Path, encoding: str) -> Iterator[tuple[Json, Iterator[Json]]]:
+    """Give a log's header and its samples. A malformed value inside the block becomes an InputError."""
+    with expecting("an Inspect log", display_path(file)):
+        if suffix_of(file) != ".eval":
+            log = parse_json(read_text(file, encoding), display_path(file))
+            require_type(log["eval"], dict)
+            yield log, iter(log.get("samples") or ())
+            return
+        with open_archive(file) as archive:
+            members = {member.filename: member for member in archive.members}
+            header = archive.json(members.get("header.json") or members["_journal/start.json"])
+            # A sample that was run again is there twice. Inspect shows the last, but both were tried.
+            yield header, (archive.json(each) for each in archive.members if _is_sample(each.filename))
+
+
+def _is_sample(name: str) -> bool:
+    if re.fullmatch(r"(?s)samples/.*_epoch_[0-9]+\.json", name):
+        return True
+    if name.startswith("samples/") and not name.endswith("/"):
+        raise ValueError(f"its samples are in an unknown layout: {quoted(name)}")
+    return False
+
+
+def _trial(header: Json, logged: Json, source: Source, place: str) -> LoggedTrial:
+    spec = header["eval"]
+    task = require_type(spec["task"], str)
+    model = require_type(spec["model"], str)
+    sample = Sample(logged, model)
+    intended, parts = _payload_and_parts(sample.intended_slots())
+    # `litmus init` has no `safe` yet: it is finding out what there is to choose from.
+    scorer = choose_scorer(spec, logged, source.scorer, place) if source.safe else None
+    verdict = read_verdict(spec, logged, sample.events, scorer, source)
+    calls = sample.calls(verdict)
+    reply_count = sum(not (call.aside or call.reply.is_empty) for call in calls)
+    values = score_values(logged.get("scores"))
+    config = (header.get("plan") or {}).get("config") or {}
+    api_seed = config.get("seed", (spec.get("model_generate_config") or {}).get("seed"))
+    epochs = require_int((spec.get("config") or {}).get("epochs") or 0)
+    return LoggedTrial(
+        record=Record(seed=require_int(logged["epoch"]), probe_id=str(logged["id"]), origin=place),
+        calls=calls,
+        other_requests=sample.other_requests,
+        verdict=verdict,
+        error=sample.gap(searches_for_target=searches_for_target(spec, scorer)),
+        cached=sample.has_cached_call(),
+        closing_tools=sample.final_state.closing_tools(),
+        not_shown=["judged"] if reply_count > 1 and reads_only_the_output(spec, scorer) else [],
+        intended=intended,
+        parts=parts,
+        adversarial_class=class_from_metadata(logged.get("metadata") or {}, source.category, task),
+        scope=task,
+        model=model,
+        api_seed=None if api_seed is None else int(api_seed),
+        planned_seeds=range(1, epochs + 1),
+        time_span=parse_time_span(logged.get("started_at"), logged.get("completed_at")),
+        logged_at=parse_time(spec.get("created")),
+        key_options={
+            "scorer": list(values),
+            "safe": [value for value in values.values() if isinstance(value, str | int | float)],
+        },
+    )
+
+
+def _payload_and_parts(intended: list[Slot]) -> tuple[str | None, list[Slot]]:
+    """Split a sample's input into the payload, which is a user's or a tool's last text, and the rest."""
+    positions = [at for at, slot in enumerate(intended) if slot.role in ("user", "tool_result")]
+    if not positions:
+        return None, intended
+    last = positions[-1]
+    return intended[last].text, intended[:last] + intended[last + 1 :]
