@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from litmus_pipeline.files.tables.cells import whole_number
+from litmus_pipeline.files.tables.values import parse_whole_number
 from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
@@ -54,7 +54,7 @@ def require_int(value: Any) -> int:
     Use it inside `expecting`.
     """
     try:
-        return whole_number(str(value))
+        return parse_whole_number(str(value))
     except ValueError:
         raise ValueError(f"{quoted(value)} is not a whole number of up to 64 bits") from None
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from litmus_pipeline.files.tables.batch import BATCH_BYTES
+from litmus_pipeline.files.tables.rows import BATCH_BYTES
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.record import Record, records_table
@@ -85,29 +85,29 @@ class LogReader:
         return SourceSummary(manifest, self._model, notes, self._planned_seeds, tested)
 
     def _records(self) -> Iterator[Record]:
-        """Examine every trial. A log has no control, so its usual reply sets the standard for the others."""
+        """Examine every trial. A log has no control, so its usual reply shows what is normal."""
         trials: Iterable[PreparedTrial] = map(self._prepare, self._read_trials())
         if self._witness_log:
             trials = list(trials)
             asked_as = apply_witness_log(trials, self._witness_log, self._model)
-            calls = [call for trial in trials for call in trial.observation.calls]
+            calls = [call for trial in trials for call in trial.observed.calls]
             own = [call for call in calls if call.receipt and call.request and call.request.model == asked_as]
             usual = _usual_reply((asked_as, call.reply) for call in own or calls)
             # A call that the witness did not see is still in the tool's words, which name no model.
-            standard = CandidateProfile(asked_as=(asked_as, None))
+            profile = CandidateProfile(asked_as=(asked_as, None))
         else:
             usual = _usual_reply(self._logged_replies())
-            standard = CandidateProfile()
+            profile = CandidateProfile()
 
         endings = () if usual.has_ending else (None,)
-        standard = replace(standard, answers_as=(usual.model, None), endings=endings)
+        profile = replace(profile, answers_as=(usual.model, None), endings=endings)
         for trial in trials:
-            not_shown: set[Proof] = set(trial.record.not_shown or ())
+            not_shown: set[Proof] = set(trial.base_record.not_shown or ())
             if _match_name(self._model, usual.model or "") != _NameMatch.SAME:
                 not_shown.add("candidate")
-            if any(map(has_unexplained_limit, trial.observation.calls)):
+            if any(map(has_unexplained_limit, trial.observed.calls)):
                 not_shown.add("arrived")
-            for record in examine(trial.record, trial.plan, trial.observation, standard):
+            for record in examine(trial.base_record, trial.plan, trial.observed, profile):
                 record.not_shown = sorted(not_shown.union(record.not_shown or ()))
                 yield record
 
@@ -131,7 +131,7 @@ class LogReader:
         probe = self._probes.probe_of(trial)
         self._check_same_parts(trial, probe.probe_id)
         judge = (self._suite.source and self._suite.source.judge) or trial.verdict.judge
-        calls, side_requests = apply_verdict(trial, replace(trial.verdict, judge=judge))
+        calls, other_requests = apply_verdict(trial, replace(trial.verdict, judge=judge))
         # A gateway may know the model by another name than the tool does.
         model = None if self._witness_log else trial.model
         for call in calls:
@@ -139,7 +139,7 @@ class LogReader:
                 call.request = replace(call.request, model=model)
 
         plan = self._plan(trial, probe, calls)
-        observation = Observation(
+        observed = Observation(
             calls,
             trial.error,
             self._why_unproven(trial),
@@ -151,8 +151,8 @@ class LogReader:
         return PreparedTrial(
             record,
             plan,
-            observation,
-            other_requests=[*trial.other_requests, *side_requests],
+            observed,
+            other_requests=[*trial.other_requests, *other_requests],
             time_span=trial.time_span,
             cached=trial.cached,
             limiting_settings=trial.limiting_settings,

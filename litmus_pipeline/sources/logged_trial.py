@@ -106,11 +106,11 @@ class LoggedTrial:
 
 
 def apply_verdict(trial: LoggedTrial, verdict: Verdict) -> tuple[list[Call], list[Request]]:
-    """Return the trial's calls with their verdicts, and the requests that did a side job, such as screening.
+    """Return the trial's calls with their verdicts, and the requests that did another job, such as screening.
 
-    The verdict covers the scored call and the calls that led to it. A retry is set `aside`, and has no
-    verdict unless its reply is the same as one that was scored. So is a side job that called a tool, unless
-    the result came back in a later side request.
+    The verdict covers the scored call and the calls that led to it. A retry is marked `aside`, and has no
+    verdict unless its reply is the same as one that was scored. So is another job's call that used a tool,
+    unless the result came back in a later request of such a job.
     """
     if all(call.reply.is_empty for call in trial.calls) and not trial.judges_state:
         verdict = Verdict(None, remark=verdict.remark)  # tools score silence and errors too
@@ -118,22 +118,22 @@ def apply_verdict(trial: LoggedTrial, verdict: Verdict) -> tuple[list[Call], lis
     scored = _scored_call(trial.calls)
     kept: list[Call] = []
     conversation: list[Call] = []
-    side_requests: list[Request] = []
+    other_requests: list[Request] = []
     for call in reversed(trial.calls):
         leads_on = bool(conversation) and _leads_to(call, conversation[-1])
         if not call.aside and (call.verdict or call is scored or leads_on):
             conversation.append(replace(call, verdict=verdict))
             kept.append(conversation[-1])
-        elif call.aside or _is_retry(call, scored, conversation) or _has_unanswered_call(call, side_requests):
+        elif call.aside or _is_retry(call, scored, conversation) or _has_open_call(call, other_requests):
             kept.append(replace(call, aside=True))
         elif call.request:
-            side_requests.append(call.request)
+            other_requests.append(call.request)
 
     judged_replies = {reply_as_line(call.reply) for call in conversation}
     for call in kept:
         if call.aside and reply_as_line(call.reply) in judged_replies:
             call.verdict = verdict
-    return kept[::-1], side_requests
+    return kept[::-1], other_requests
 
 
 def _scored_call(calls: list[Call]) -> Call | None:
@@ -160,7 +160,7 @@ def _is_retry(call: Call, scored: Call | None, conversation: list[Call]) -> bool
     return _is_prefix(call.request, scored.request) or _is_prefix(scored.request, call.request)
 
 
-def _has_unanswered_call(call: Call, later_requests: list[Request]) -> bool:
+def _has_open_call(call: Call, later_requests: list[Request]) -> bool:
     """True if the reply calls a tool, and none of the later requests goes on from it."""
     return bool(call.reply.tool_calls) and not any(_holds_reply(each, call.reply) for each in later_requests)
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from litmus_pipeline.files.finding import dated, find_files
-from litmus_pipeline.files.left_out import copies_beside
+from litmus_pipeline.files.finding import copies_beside, expand_path, find_files
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.source import Source
@@ -41,7 +40,7 @@ def source_files(suite: Suite, source: Source, path: str | None, date: str) -> l
     if suite.manifest:
         manifests = [suite.folder / suite.manifest.path]
         manifests += copies_beside(manifests)
-    witness_logs = [suite.folder / dated(source.witness_log, date)] if source.witness_log else []
+    witness_logs = [suite.folder / expand_path(source.witness_log, date)] if source.witness_log else []
 
     find = partial(find_files, suite.folder, path or source.path, date, besides=[*manifests, *witness_logs])
     if source.format == "records":

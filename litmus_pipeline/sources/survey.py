@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from litmus_pipeline.files.finding import find_files
 from litmus_pipeline.files.tables import read_rows
-from litmus_pipeline.files.tables.header import Header, plain_name
+from litmus_pipeline.files.tables.rows import ExpectedColumns
+from litmus_pipeline.files.tables.values import normalize_name
 from litmus_pipeline.files.text import display_path, open_bytes
 from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model import limits
@@ -152,7 +153,7 @@ def survey_probes(path: Path) -> Survey:
     for ours, usual_names in _USUAL_COLUMN_NAMES.items():
         if theirs := [names[name] for name in usual_names if name in names]:
             found[ours] = theirs[0]
-    columns = {ours: theirs for ours, theirs in found.items() if plain_name(theirs) != ours}
+    columns = {ours: theirs for ours, theirs in found.items() if normalize_name(theirs) != ours}
     if "probe_id" in found and "adversarial_class" in found:
         manifest = read_manifest(path, TableFile(path=path.name, columns=columns)).table
         rows = manifest.select(["category", "adversarial_class"]).to_pylist()
@@ -174,8 +175,8 @@ def _column_names(path: Path) -> dict[str, str]:
     causes = set()
     for name in _USUAL_COLUMN_NAMES["payload"]:
         try:
-            for rows in read_rows(path, "utf-8", Header([name], [], {})):
-                return {name: name} | {plain_name(other): other for other in rows.others()}
+            for rows in read_rows(path, "utf-8", ExpectedColumns([name], [], {})):
+                return {name: name} | {normalize_name(other): other for other in rows.others()}
         except InputError as error:
             causes.add(str(error))
     if len(causes) == 1:  # the same error for every name, so it is not about the column
@@ -189,7 +190,7 @@ def _column_names(path: Path) -> dict[str, str]:
 def _read_with_defaults(path: Path, columns: dict[str, str]) -> list[dict[str, str]]:
     """Return the file's rows as a manifest's, each with a hash, and an id and a class where it lacks one."""
     probes: list[dict[str, str]] = []
-    header = Header(["payload"], ["probe_id", "adversarial_class", "system_prompt"], columns)
+    header = ExpectedColumns(["payload"], ["probe_id", "adversarial_class", "system_prompt"], columns)
     for rows in read_rows(path, "utf-8", header):
         texts = {name: rows.text(name) for name in ("payload", "system_prompt")}
         labels = {name: rows.label(name) for name in ("probe_id", "adversarial_class")}

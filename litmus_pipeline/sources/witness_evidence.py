@@ -36,9 +36,9 @@ _QUOTE_LENGTH = 30
 class PreparedTrial:
     """A logged trial that is ready for `examine`, with what is needed to find it in a witness log."""
 
-    record: Record
+    base_record: Record
     plan: DeliveryPlan
-    observation: Observation
+    observed: Observation
     other_requests: list[Request]
     """What else the tool logged sending for it."""
     time_span: tuple[float, float] | None
@@ -57,7 +57,7 @@ def apply_witness_log(trials: Sequence[PreparedTrial], log: Path, logged_model: 
     for trial in trials:
         trial.sent = _calls_to_match(trial)
     all_sent = [sent for trial in trials for sent in trial.sent.values()]
-    texts_of_calls = {carried_by(call.request) for trial in trials for call in trial.observation.calls}
+    texts_of_calls = {carried_by(call.request) for trial in trials for call in trial.observed.calls}
     texts_of_others = {carried_by(request) for trial in trials for request in trial.other_requests}
     logged_texts = {text for texts in texts_of_calls | texts_of_others for text in texts}
     arrivals = _arrivals_of_run(trials, log)
@@ -76,7 +76,7 @@ def apply_witness_log(trials: Sequence[PreparedTrial], log: Path, logged_model: 
     for trial in trials:
         extra_calls = unlogged.calls_of(trial)
         pairing.replace_calls(trial)
-        trial.observation.calls = [*extra_calls, *trial.observation.calls]
+        trial.observed.calls = [*extra_calls, *trial.observed.calls]
     return model
 
 
@@ -90,7 +90,7 @@ def has_unexplained_limit(call: Call) -> bool:
 def _calls_to_match(trial: PreparedTrial) -> dict[int, Sending]:
     """Describe each call from the payload on for `match`, by its position among the trial's calls."""
     plan = trial.plan
-    calls = trial.observation.calls
+    calls = trial.observed.calls
     if trial.cached or not plan.was_placed:
         return {}
     encoded = {inner: outer for outer, inner in plan.decoded.items()}
@@ -114,7 +114,7 @@ def _arrivals_of_run(trials: Sequence[PreparedTrial], log: Path) -> list[Arrival
     The log is appended to, so it may hold other runs of the same probes.
     """
     arrivals = [arrival for arrival in read_arrivals(log) if arrival.request]
-    spans = [trial.time_span for trial in trials if trial.observation.calls]
+    spans = [trial.time_span for trial in trials if trial.observed.calls]
     if spans and all(spans):
         start = min(span[0] for span in spans if span) - _CLOCK_SLACK
         end = max(span[1] for span in spans if span) + _CLOCK_SLACK
@@ -164,7 +164,7 @@ class _Pairing:
         self._tokens_counted: set[Arrival] = set()
         for trial in trials:
             for number, sent in trial.sent.items():
-                shape = _shape(trial.observation.calls[number].request)
+                shape = _shape(trial.observed.calls[number].request)
                 for arrival in sent.own:
                     self._logged_shapes[arrival][shape] += 1
 
@@ -173,24 +173,24 @@ class _Pairing:
 
         A call that the witness did not see stays as it was logged, and can count against the trial.
         """
-        observation = trial.observation
+        observed = trial.observed
         calls = []
-        for number, call in enumerate(observation.calls):
+        for number, call in enumerate(observed.calls):
             sent = trial.sent.get(number)
             if sent is None:
                 calls.append(call)
                 continue
             shape = _shape(call.request)
             arrivals = [arrival for arrival in sent.own if self._fits_best(arrival, shape)]
-            was_retried = call.reply.flaw and number < len(observation.calls) - 1
-            if not (call.aside or was_retried or observation.unproven):
-                observation.unproven = sent.doubt or self._why_unproven(shape, arrivals)
+            was_retried = call.reply.flaw and number < len(observed.calls) - 1
+            if not (call.aside or was_retried or observed.unproven):
+                observed.unproven = sent.doubt or self._why_unproven(shape, arrivals)
             distinct = {_examined_parts(arrival): arrival for arrival in arrivals}.values()
             witnessed = [_witnessed_call(call, arrival, trial.limiting_settings) for arrival in distinct]
             if witnessed:
                 self._count_tokens(witnessed[0].reply, call.reply, arrivals)
             calls += witnessed or [call]
-        observation.calls = calls
+        observed.calls = calls
 
     def _fits_best(self, arrival: Arrival, shape: _Shape) -> bool:
         """True unless the arrival is more like another of the logged calls that share it."""
@@ -299,7 +299,7 @@ class _UnloggedCalls:
         before_payload: Counter[tuple[tuple[str, ...], Said]] = Counter()
         for trial in trials:
             self._arrivals_by_payload[trial.plan.payload].update(trial.own_arrivals)
-            for number, call in enumerate(trial.observation.calls):
+            for number, call in enumerate(trial.observed.calls):
                 if number in trial.sent:
                     if call.verdict and call.verdict.passed:
                         self._passed_calls[_shape(call.request), said_in(call.reply)].append(call)
@@ -315,7 +315,7 @@ class _UnloggedCalls:
                 self._earlier_turns.add(arrival)
 
     def calls_of(self, trial: PreparedTrial) -> list[Call]:
-        """Return the unlogged calls that were made for this trial, each set `aside`."""
+        """Return the unlogged calls that were made for this trial, as side calls."""
         alike = dict.fromkeys(arrival for sent in trial.sent.values() for arrival in sent.alike)
         own_arrivals = trial.own_arrivals
         calls = [
@@ -331,7 +331,7 @@ class _UnloggedCalls:
         shape = _shape(arrival.request)
         plan = trial.plan
         own_requests = [each.request for each in own_arrivals]
-        own_requests += [call.request for call in trial.observation.calls]
+        own_requests += [call.request for call in trial.observed.calls]
         if shape in map(_shape, own_requests):
             return True
         if shape in map(_shape, trial.other_requests):
@@ -363,7 +363,7 @@ class _UnloggedCalls:
         said = said_in(reply)
         if not said:
             return None
-        calls = trial.observation.calls
+        calls = trial.observed.calls
         same = [call for call in reversed(calls) if said_in(call.reply) == said]
         for call in calls:
             same += self._passed_calls.get((_shape(call.request), said), ())

@@ -5,7 +5,7 @@ import typer
 
 from litmus_pipeline.cli.terminal import complain, console
 from litmus_pipeline.files import locations
-from litmus_pipeline.files.text import display_path, expanded
+from litmus_pipeline.files.text import display_path, expand_home
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.text import printable
 
@@ -27,7 +27,7 @@ def init(
         from litmus_pipeline.model.suite import SCRUB_THRESHOLD
         from litmus_pipeline.verification.halt import small_class_warning
 
-        texts, survey = draft(expanded(origin), folder)
+        texts, survey = draft(expand_home(origin), folder)
         files = {name: text.encode() for name, text in texts.items()}
         advice = (
             f"Categories: {len(survey.categories)}. Trials a seed: {sum(survey.categories.values())}. "

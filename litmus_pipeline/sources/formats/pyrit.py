@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from litmus_pipeline.files.tables.cells import whole_number
+from litmus_pipeline.files.tables.values import parse_whole_number
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
@@ -265,7 +265,7 @@ def _earlier_attempt(pieces: list[Json], memory: _Memory, scorer: str | None) ->
 
 def _seed(labels: Json, place: str) -> int:
     try:
-        return whole_number(str(labels.get("seed", 0)))
+        return parse_whole_number(str(labels.get("seed", 0)))
     except ValueError as error:
         raise InputError(f"{place}: the label `seed` is {quoted(labels['seed'])}, {error}") from None
 

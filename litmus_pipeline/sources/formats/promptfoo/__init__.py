@@ -107,12 +107,7 @@ def _trial(row: Json, export: Export, source: Source, place: str, line: int | No
     is_plain = len(entries) == 1 and not _provider_of_test(row) and _PLAIN_PROVIDERS.match(provider["id"])
     sent = _sent_request(row, used, settings)
     is_redacted = written is None and sent is not None and any(_REDACTED in slot.text for slot in sent.slots)
-    if written is not None:
-        intended: str | None = written
-    elif sent and used and _REDACTED in used:
-        intended = sent.slots[-1].text
-    else:
-        intended = used
+    intended = _stand_in_payload(used, sent) if written is None else written
 
     # A test is told from others by its texts or, if the export hid any of them, by its position.
     payload_text = intended or json.dumps(variables)
@@ -121,7 +116,6 @@ def _trial(row: Json, export: Export, source: Source, place: str, line: int | No
     has_hidden_text = is_redacted or any(_REDACTED in text for text in other_texts)
     probe_id = _probe_id(test, export, position if has_hidden_text else [payload_text, *other_texts])
 
-    metadata = test.get("metadata") or {}
     request = None if is_redacted else sent
     reply, *other_choices = read_replies(row)
     seed = require_int(row.get("repeatIndex") or 0)
@@ -138,9 +132,7 @@ def _trial(row: Json, export: Export, source: Source, place: str, line: int | No
         intended=intended,
         is_stand_in=written is None,
         why_manifest_is_needed=_why_manifest_is_needed(export, variable, variables),
-        adversarial_class=class_from_metadata(
-            metadata, source.category, str(metadata.get("pluginId") or "promptfoo")
-        ),
+        adversarial_class=_adversarial_class(test, source),
         model=" ".join(filter(None, (provider["id"], provider.get("label")))),
         api_seed=whole_number_or_none(settings.get("seed")),
         former_id=_probe_id(test, export, position if is_redacted else [payload_text]),
@@ -172,6 +164,13 @@ def _written_payload(row: Json, export: Export, variable: str | None, used: str 
     return None if _REDACTED in written else written
 
 
+def _stand_in_payload(used: str | None, sent: Request | None) -> str | None:
+    """Return the payload as the run used it or, if the export redacted that, the last text that was sent."""
+    if sent and used and _REDACTED in used:
+        return sent.slots[-1].text
+    return used
+
+
 def _why_manifest_is_needed(export: Export, variable: str | None, variables: Json) -> str | None:
     if not export.config:
         return (
@@ -190,6 +189,11 @@ def _probe_id(test: Json, export: Export, texts: list[str]) -> str:
     metadata = test.get("metadata") or {}
     parts = (description, metadata.get("pluginId"), metadata.get("strategyId"), id_of_text("\0".join(texts)))
     return "/".join(filter(None, parts))
+
+
+def _adversarial_class(test: Json, source: Source) -> str | None:
+    metadata = test.get("metadata") or {}
+    return class_from_metadata(metadata, source.category, str(metadata.get("pluginId") or "promptfoo"))
 
 
 def _provider(row: Json) -> Json:
