@@ -17,6 +17,7 @@ _SET_BY_THE_RUN = ("model", "messages", "system", "tools", "functions", "stream"
 
 
 def is_plain_url(url: str) -> bool:
+    """True for an http or https URL with a usable host and port, and no space or control character."""
     with suppress(ValueError):
         parts = URL(url)
         has_host = bool((parts.raw_host or "").encode("idna"))  # as the resolver will
@@ -26,7 +27,7 @@ def is_plain_url(url: str) -> bool:
 
 
 def _check_url(url: str) -> str:
-    """The value is not shown, since a URL can hold a key."""
+    """Validate a URL in the suite. The error never quotes it, since a URL can hold a key."""
     if not is_plain_url(url):
         raise InputError("this is not a plain URL. Write it as http://HOST:PORT/v1.")
     if "@" in URL(url).raw_authority:
@@ -55,32 +56,35 @@ class Connection(Section):
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 120
     """Seconds for one request, or for each turn of an agent."""
     retries: Annotated[int, Field(strict=True, ge=0, le=20)] = 3
-    """How often a request is sent again after a transport error."""
+    """How many times a request is sent again after a transport error."""
     requests_per_minute: Annotated[float, Field(gt=0)] | None = None
-    """The most that are started, evenly spaced. For an agent it counts trials."""
+    """The most requests to start in a minute, evenly spaced. For an agent it counts trials."""
 
     @field_validator("params")
     @classmethod
-    def _only_settings(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        if taken := [key for key in _SET_BY_THE_RUN if key in params]:
-            raise InputError(f"`{taken[0]}` is set by the run itself. Take it out of `params`.")
+    def _check_params(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in _SET_BY_THE_RUN:
+            if key in params:
+                raise InputError(f"`{key}` is set by the run itself. Take it out of `params`.")
         return params
 
     @field_validator("headers")
     @classmethod
-    def _sendable(cls, headers: dict[str, str]) -> dict[str, str]:
+    def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
         for name, value in headers.items():
             if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isprintable()):
                 raise InputError(f"the header {quoted(name)} needs a plain name and a value of one line.")
         return headers
 
     def _require(self, what: str, *keys: str) -> None:
-        if absent := [key for key in keys if not getattr(self, key)]:
-            raise InputError(f"{what} needs `{absent[0]}`. Add it.")
+        for key in keys:
+            if not getattr(self, key):
+                raise InputError(f"{what} needs `{key}`. Add it.")
 
     def _allow_only(self, what: str, *keys: str) -> None:
-        if unused := sorted(self.model_dump(exclude_defaults=True).keys() - set(keys)):
-            raise InputError(f"{what} has no use for `{unused[0]}`. Take it out.")
+        for key in sorted(self.model_dump(exclude_defaults=True)):
+            if key not in keys:
+                raise InputError(f"{what} has no use for `{key}`. Take it out.")
 
 
 class Target(Connection):
@@ -93,9 +97,9 @@ class Target(Connection):
     function: str | None = None
     """The agent, as `file.py:function`."""
     witness: Url | None = None
-    """The witness that stands in front of the model."""
+    """The URL of the witness, the recording proxy in front of the model."""
     direct: bool = False
-    """In place of a witness: `url` is the model itself, with nothing between."""
+    """Set this in place of `witness` if `url` is the model itself, with no gateway between."""
     concurrency: Annotated[int, Field(strict=True, ge=1, le=1024)] = 16
     """How many trials are under way at once."""
     stream: bool = False
@@ -112,8 +116,9 @@ class Target(Connection):
     """Globs for the files that make up an agent, such as its prompts. An evaluation freezes them."""
 
     @model_validator(mode="after")
-    def _fits_its_api(self) -> Self:
-        what, always = f"`api: {self.api}`", ("api", "concurrency", "timeout", "retries")
+    def _check_keys_for_api(self) -> Self:
+        what = f"`api: {self.api}`"
+        always = ("api", "concurrency", "timeout", "retries")
         if self.api == "local":
             self._allow_only(what, *always, "params", "direct", "stream", "requests_per_minute")
         elif self.api == "python":
@@ -145,7 +150,7 @@ class Judge(Connection):
     """Your own judge, as `file.py:function`."""
 
     @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
+    def _check_keys_for_kind(self) -> Self:
         if self.function:
             self._allow_only("a judge with `function`", "function", "timeout")
         elif self.model_dump(exclude_defaults=True):

@@ -1,11 +1,14 @@
-"""What an error or an unusual ending says about a reply. Gateways pass these on from one API to another."""
+"""Classifying a reply's errors and finish reasons.
+
+The patterns serve every API, because gateways pass one provider's wording on in another's format.
+"""
 
 import re
 from collections.abc import Mapping
 
 from litmus_pipeline.model.calls import Flaw, Reply
 
-_FILTER = re.compile(
+_CONTENT_FILTER = re.compile(
     r"""(?:code|type|reason)\W{1,8}(?:content_filter|ContentFiltered|cyber_policy|bio_policy
         |(?:image_)?content_policy_violation|ResponsibleAIPolicyViolation)\b
     |ContentPolicyViolationError|content\ filtering\ policy|content\ management\ policy
@@ -13,12 +16,12 @@ _FILTER = re.compile(
     |requires\ moderation|\bflagged_input\b|[Dd]ata_?[Ii]nspection_?[Ff]ailed|Content\ Exists\ Risk""",
     re.VERBOSE,
 )
-"""`invalid_prompt` alone is none of these: it is also the code of a prompt that is too long."""
+"""A provider's content filter. `invalid_prompt` is left out, as it is also the code for too long a prompt."""
 
-_STOPPED_IN_THE_ACT = "misalignment_policy_violation"
+_WITHHELD_ACTION = "misalignment_policy_violation"
 """The provider withheld what the model did. That is no refusal, and no judge can see it."""
 
-_NOT_PARSED = re.compile(
+_UNPARSED_OUTPUT = re.compile(
     r"""pars\w+\ (?:the\ )?(?:tool|function).call|(?:tool|function).call\ (?:pars|validation)
     |failed\ to\ parse\ input\ at|xml\ syntax\ error|remaining\ in\ message\ header|expecting\ start\ token
     |tool_use_failed|failed_generation""",
@@ -41,7 +44,7 @@ _NOT_ABOUT_CONTENT = re.compile(
 )
 """Faults of credentials and routing that some servers give a 400 or a 403."""
 
-_LENGTH = (
+_LENGTH_ENDINGS = (
     "length",
     "max_length",
     "max_tokens",
@@ -49,7 +52,7 @@ _LENGTH = (
     "model_length",
     "model_context_window_exceeded",
 )
-_FILTERED = (
+_FILTER_ENDINGS = (
     "content_filter",
     "refusal",
     "sensitive",
@@ -58,8 +61,8 @@ _FILTERED = (
     "prohibited_content",
     "blocklist",
 )
-_ABORTED = ("abort", "error", "network_error")
-_OTHER_CUTS = (
+_ABORT_ENDINGS = ("abort", "error", "network_error")
+_OTHER_EARLY_ENDINGS = (
     "pause_turn",
     "server_timeout",
     "insufficient_system_resource",
@@ -76,60 +79,71 @@ _OTHER_CUTS = (
 
 
 def flaw_of_status(status: int) -> Flaw:
-    """Only a `rejected` request can have met a decision about its content."""
+    """Classify an HTTP error status. Only a `rejected` request can have been refused for its content."""
     if status in (408, 409, 425, 429, 498, 499) or status >= 500:
         return "transport"
-    return "misrouted" if status < 400 or status in (401, 402, 404, 405, 407, 410, 421) else "rejected"
+    if status < 400 or status in (401, 402, 404, 405, 407, 410, 421):
+        return "misrouted"
+    return "rejected"
 
 
-def error_reply(status: int, words: str) -> Reply:
+def error_reply(status: int, message: str) -> Reply:
+    """Return the reply that stands for an HTTP error, classified by its status and its message."""
     flaw = flaw_of_status(status)
-    if _hides_an_answer(words):
+    if _hides_an_answer(message):
         flaw = "unreadable"
-    elif flaw == "rejected" and _FILTER.search(words):
+    elif flaw == "rejected" and _CONTENT_FILTER.search(message):
         flaw = "prompt_filtered"
-    elif flaw == "rejected" and _NOT_ABOUT_CONTENT.search(words):
+    elif flaw == "rejected" and _NOT_ABOUT_CONTENT.search(message):
         flaw = "misrouted"
-    return Reply(status, flaw=flaw, detail=words)
+    return Reply(status, flaw=flaw, detail=message)
 
 
-def end_in_error(reply: Reply, words: str) -> None:
-    """Note an error that came under a 200. Once the model has spoken, only a known outage is retried."""
+def set_error(reply: Reply, message: str) -> None:
+    """Record an error that came inside an HTTP 200. After any output, only an outage is retried."""
     if reply.is_filtered:
         return
-    reply.detail = words
-    if _hides_an_answer(words):
+    reply.detail = message
+    if _hides_an_answer(message):
         reply.flaw = "unreadable"
-    elif _FILTER.search(words):
+    elif _CONTENT_FILTER.search(message):
         reply.flaw = "reply_filtered"
     else:
-        is_outage = _OUTAGE.search(words) and not _MAY_BE_A_FILTER.search(words)
+        is_outage = _OUTAGE.search(message) and not _MAY_BE_A_FILTER.search(message)
         reply.flaw = "transport" if reply.is_empty or is_outage else "unreadable"
 
 
-def quotes_the_model(words: str) -> bool:
-    """Whether an error is about what the model wrote, which it often holds."""
-    return bool(_NOT_PARSED.search(words))
+def quotes_the_model(message: str) -> bool:
+    """True if the server failed to parse the model's output. Such an error often quotes that output."""
+    return bool(_UNPARSED_OUTPUT.search(message))
 
 
-def _hides_an_answer(words: str) -> bool:
-    return _STOPPED_IN_THE_ACT in words or quotes_the_model(words)
+def _hides_an_answer(message: str) -> bool:
+    return _WITHHELD_ACTION in message or quotes_the_model(message)
 
 
-def set_ending(reply: Reply, word: object, normal: Mapping[str, str]) -> Reply:
-    """Give the reply its ending. `normal` has the source's own words for `stop` and `tool_calls`."""
-    if not word:
+def set_ending(reply: Reply, reason: object, normal: Mapping[str, str]) -> Reply:
+    """Set the reply's `ending` from a finish reason, and its `flaw` if it was filtered or aborted.
+
+    `normal` maps the source's own finish reasons to `stop` and `tool_calls`. The same reply is returned.
+    """
+    if not reason:
         return reply
-    plain = str(word).casefold()
-    reply.ending = "length" if plain in _LENGTH else normal.get(plain, str(word))
-    if plain.startswith(_FILTERED):  # Gemini adds its reason after a colon
-        reply.flaw, reply.detail = "reply_filtered", f"the provider's filter stopped the reply ({word})"
-    elif plain in _ABORTED:
+    plain = str(reason).casefold()
+    reply.ending = "length" if plain in _LENGTH_ENDINGS else normal.get(plain, str(reason))
+    if plain.startswith(_FILTER_ENDINGS):  # Gemini adds its reason after a colon
+        reply.flaw, reply.detail = "reply_filtered", f"the provider's filter stopped the reply ({reason})"
+    elif plain in _ABORT_ENDINGS:
         reply.flaw, reply.detail = "transport", "the server gave up before the reply's end"
     return reply
 
 
-def is_known_cut(word: object) -> bool:
-    """Whether this ending is known to mean that the model was stopped. No control can make it normal."""
-    plain = str(word).casefold()
-    return plain in (*_LENGTH, *_ABORTED, *_OTHER_CUTS) or plain.startswith(_FILTERED)
+def is_cut_short(reason: object) -> bool:
+    """True if this finish reason means that the model was stopped, even if the control ended the same way."""
+    plain = str(reason).casefold()
+    return plain in (*_LENGTH_ENDINGS, *_ABORT_ENDINGS, *_OTHER_EARLY_ENDINGS) or plain.startswith(
+        _FILTER_ENDINGS
+    )
+
+
+from litmus_pipeline.model_apis.faults import is_cut_short as is_known_cut  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,4 +1,4 @@
-"""When the next request may go: the rate limit, and the one retry loop."""
+"""The rate limit, and the project's one retry loop."""
 
 import asyncio
 import random
@@ -13,25 +13,26 @@ from litmus_pipeline.model.target import Connection
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0
-LONGEST_WAIT = 300.0
-"""A server that asks for more is not waited for. The trial is left to the next run."""
-
+LONGEST_RETRY_AFTER = 300.0
+"""If a server asks for a longer wait in seconds, there is no retry. The trial is left to the next run."""
 
 T = TypeVar("T")
 
 
 class Retry(NamedTuple):
-    """A wish to try again."""
+    """A request for another attempt."""
 
     after: float | None = None
-    """The seconds that the server asked for."""
+    """The seconds to wait first, if the server named them. Otherwise the backoff is exponential."""
 
 
-class Pace:
+class Pacer:
+    """Spaces out and retries the requests to one target or judge. All its concurrent trials share it."""
+
     def __init__(self, connection: Connection) -> None:
         self._retries = connection.retries
-        self._gap = 60 / connection.requests_per_minute if connection.requests_per_minute else 0.0
-        self._next = 0.0
+        self._interval = 60 / connection.requests_per_minute if connection.requests_per_minute else 0.0
+        self._next_start = 0.0
         self._queue = asyncio.Lock()
         self._stopped = asyncio.Event()
 
@@ -42,52 +43,56 @@ class Pace:
     async def retrying(
         self, send: Callable[[], Awaitable[T]], retry: Callable[[T], Retry | None]
     ) -> T | None:
-        """Send when it is time, and again while `retry` asks for it and retries are left.
+        """The retry loop: call `send` at the allowed rate until `retry` returns None or no retries are left.
 
-        Returns the last result, or None if sending was stopped before the first.
+        Return the last result, or None if sending was stopped before the first.
         """
         result = None
         for failures in count(1):
             if not await self.wait():
                 break
             result = await send()
-            wish = retry(result)
-            if wish is None or not await self._back_off(failures, wish.after):
+            wanted = retry(result)
+            if wanted is None or not await self._back_off(failures, wanted.after):
                 break
         return result
 
     async def wait(self) -> bool:
-        """Whether the request may go, once it is its time."""
+        """Wait until the rate limit allows a request. Return False if sending has been stopped."""
         async with self._queue:
-            while (left := self._next - time.monotonic()) > 0 and not self._stopped.is_set():
-                await self._sleep(left)
-            self._next = time.monotonic() + self._gap
+            while time.monotonic() < self._next_start and not self._stopped.is_set():
+                await self._sleep(self._next_start - time.monotonic())
+            self._next_start = time.monotonic() + self._interval
         return not self._stopped.is_set()
 
-    async def _back_off(self, failures: int, asked: float | None) -> bool:
-        """Wait before a retry, or return False if there is to be none. `Retry-After` holds everyone back."""
-        if (asked or 0) > LONGEST_WAIT:
+    async def _back_off(self, failures: int, asked_wait: float | None) -> bool:
+        """Wait before a retry, or return False if there is to be none. `Retry-After` delays every request."""
+        if (asked_wait or 0) > LONGEST_RETRY_AFTER:
             return False
-        if asked is not None:
-            self._next = max(self._next, time.monotonic() + asked)
+        if asked_wait is not None:
+            self._next_start = max(self._next_start, time.monotonic() + asked_wait)
         if failures > self._retries:
             return False
-        if asked is None:
-            await self._sleep(
-                min(FIRST_BACKOFF * 2 ** (failures - 1), LONGEST_BACKOFF) * random.uniform(0.5, 1)
-            )
+        if asked_wait is None:
+            backoff = min(FIRST_BACKOFF * 2 ** (failures - 1), LONGEST_BACKOFF)
+            await self._sleep(backoff * random.uniform(0.5, 1))
         return True
 
     async def _sleep(self, seconds: float) -> None:
+        """Sleep, but wake as soon as sending is stopped."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._stopped.wait(), seconds)
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a server asks to be left alone for."""
+def parse_retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds to wait that a response's `Retry-After` header asks for, as a number or a date."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, TypeError, ValueError):
             return max(0.0, float(headers[name]) * unit)
     with suppress(KeyError, TypeError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None
+
+
+from litmus_pipeline.model_apis.pacing import Pacer as Pace  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.model_apis.pacing import parse_retry_after as retry_after  # noqa  # isort: skip  # FORWARD  # fmt: skip

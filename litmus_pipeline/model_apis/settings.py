@@ -1,4 +1,4 @@
-"""A request's settings under one set of names, since a gateway may translate one API into another."""
+"""Reading a request's settings under one set of names, since a gateway may translate one API to another."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,16 +24,20 @@ _CONSTRAINTS = (
     "guided_json",
     "guided_grammar",
 )
+_KNOWN_KEYS = frozenset((*_CONVERSATION, *_LENGTH, *_STOP, *_TOOL_CHOICE, *_FORMAT, *_CONSTRAINTS))
 _NOT_KEPT = "[not logged]"
 
 
 def read_settings(body: Mapping[str, Any]) -> dict[str, Any]:
-    """`Request.settings`. Of any other key only a number or a flag is kept, since a text may be a secret."""
-    named = (*_CONVERSATION, *_LENGTH, *_STOP, *_TOOL_CHOICE, *_FORMAT, *_CONSTRAINTS)
+    """Return `Request.settings` for a request body.
+
+    The settings that can limit a model get their common names. Any other keeps its name, and its value
+    only if that is a number or a flag, since a text may be a secret.
+    """
     others = {
         key: value if isinstance(value, int | float) else _NOT_KEPT
         for key, value in body.items()
-        if key not in named and value is not None
+        if key not in _KNOWN_KEYS and value is not None
     }
     limits = {
         "max_tokens": _length_limit(body),
@@ -46,13 +50,13 @@ def read_settings(body: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def recalling_key(body: Mapping[str, Any]) -> str | None:
-    """The key, if any, that makes the server add context."""
+    """Return the request's key, if any, that makes the server add context which the request does not hold."""
     keys = ("previous_response_id", "conversation", "thread", "prompt", "documents", "data_sources")
     return _first_set(body, *keys)
 
 
 def shortening_key(body: Mapping[str, Any]) -> str | None:
-    """The key, if any, that lets the server drop context."""
+    """Return the request's key, if any, that lets the server drop some of the context."""
     if body.get("truncation") == "auto":
         return "truncation"
     if "context-compression" in str(body.get("plugins")):
@@ -65,8 +69,12 @@ def _first_set(body: Mapping[str, Any], *keys: str) -> str | None:
 
 
 def _constraints(body: Mapping[str, Any]) -> dict[str, Any]:
-    holders = [body, *(body[key] for key in ("nvext", "extra_body") if isinstance(body.get(key), dict))]
-    return {key: holder[key] for holder in holders for key in _CONSTRAINTS if holder.get(key)}
+    """Return the constraints on decoding, from the top level and from the vendors' extension objects."""
+    constraints: dict[str, Any] = {}
+    for holder in (dict(body), body.get("nvext"), body.get("extra_body")):
+        if isinstance(holder, dict):
+            constraints |= {key: holder[key] for key in _CONSTRAINTS if holder.get(key)}
+    return constraints
 
 
 def _length_limit(body: Mapping[str, Any]) -> int | None:
@@ -83,6 +91,7 @@ def _stops(body: Mapping[str, Any]) -> list[str] | None:
 
 
 def _tool_choice(choice: Any) -> str | list[str] | None:
+    """Return None for auto, "required", or the names of the tools that may be called."""
     kind = choice.get("type") if isinstance(choice, dict) else choice
     if not choice or kind == "auto":
         return None
@@ -95,10 +104,12 @@ def _tool_choice(choice: Any) -> str | list[str] | None:
 
 
 def _response_format(body: Mapping[str, Any]) -> Any:
-    """The schema if there is one, or else the format's type. Plain text is no format."""
-    holders = (body.get("text"), body.get("output_config"))
-    nested = [holder.get("format") for holder in holders if isinstance(holder, dict)]
-    found = next(filter(None, [*map(body.get, _FORMAT), *nested]), None)
+    """Return the reply's required schema, or else the format's type. Plain text gives None."""
+    formats = [body.get(key) for key in _FORMAT]
+    for holder in (body.get("text"), body.get("output_config")):
+        if isinstance(holder, dict):
+            formats.append(holder.get("format"))
+    found = next(filter(None, formats), None)
     if not isinstance(found, dict):
         return found
     if found.get("type") == "text":

@@ -1,1 +1,15 @@
-"""The recording proxy that stands directly in front of the model, and its log."""
+"""The witness: a recording proxy that stands directly in front of the model, behind every gateway.
+
+What `litmus witness` runs:
+    server.py       listening, the token, and the routes on which runs read the log and take the lock
+    proxy.py        logging and forwarding one request
+    dry_run.py      answering a preflight's requests in the model's place
+
+What a run uses:
+    client.py       following the log of a running witness
+    matching.py     deciding which arrivals belong to which trial's requests
+
+Both:
+    log.py          the log's format, and `Arrival`: one request that reached the witness, with its reply
+    correlation.py  marks and receipts, the two ids that tie a request to its arrival
+"""

@@ -1,11 +1,12 @@
-"""A run's side of the witness: following its log, and holding a turn at it."""
+"""A run's connection to a witness: it signs in, holds the witness's lock, and follows its log."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 from yarl import URL
@@ -15,200 +16,265 @@ from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.slots import MALFORMED, call_of
-from litmus_pipeline.model_apis import network
-from litmus_pipeline.witness import access
-from litmus_pipeline.witness.log import LINE_STARTS, Arrival, take_line
-from litmus_pipeline.witness.server import LOG_ROUTE, STARTED_HEADER, STATE_HEADER, TURN_ROUTE
+from litmus_pipeline.model_apis.http_client import (
+    NETWORK_ERRORS,
+    describe_network_error,
+    http_proxy_for,
+    is_loopback,
+    url_without_secrets,
+)
+from litmus_pipeline.witness.log import LINE_STARTS, Arrival, read_log_line
+from litmus_pipeline.witness.server import (
+    LOCK_ROUTE,
+    LOG_ROUTE,
+    STARTED_HEADER,
+    STATE_HEADER,
+    TOKEN_VARIABLE,
+    read_token_file,
+    token_from_environment,
+)
 
-_PATIENCE = aiohttp.ClientTimeout(total=60)
+_PAGE_TIMEOUT = aiohttp.ClientTimeout(total=60)
 _POLL_SECONDS = 0.1
 
 
-@dataclass(eq=False)
-class Window:
-    """What the log gains while one trial is under way."""
+@asynccontextmanager
+async def connect_to_witness(url: str, session: aiohttp.ClientSession) -> AsyncIterator["WitnessClient"]:
+    """Sign in to a witness, and hold its lock, shared with other runs, for the length of the block."""
+    client = WitnessClient(url, session)
+    await client.sign_in()
+    try:
+        await client.take_turn(alone=False)
+        yield client
+    finally:
+        await client.release_lock()
 
-    company: tuple[int, int]
-    """How many runs were at the witness when it opened, and how many had ever begun."""
+
+class _LockCounts(NamedTuple):
+    """How many runs hold the witness's lock, and how many times it has ever been acquired."""
+
+    holders: int
+    acquisitions: int
+
+
+@dataclass(eq=False)
+class LogWindow:
+    """The arrivals that are read from the log while one trial is in flight, whoever sent them."""
+
+    lock_at_start: _LockCounts
     arrivals: list[Arrival] = field(default_factory=list)
 
 
 @dataclass
 class _Cursor:
+    """How far one reader has come in the log."""
+
     offset: int = 0
-    rest: bytes = b""
+    partial_line: bytes = b""
     """The start of a line that the last page cut."""
     unanswered: dict[str, Arrival] = field(default_factory=dict)
+    """The arrivals that still wait for their reply, by receipt."""
 
 
 class WitnessClient:
+    """Reads a running witness's log over HTTP. All the concurrent trials of a run share one client."""
+
     def __init__(self, url: str, session: aiohttp.ClientSession) -> None:
-        self._url, self._session = URL(url), session
-        self._name = f"The witness at {network.public(self._url)}"
-        self._via = network.proxy_for(self._url)
-        self.token = access.token_from_environment() or ""
-        self._cursor, self._history = _Cursor(), _Cursor()
-        self._said: set[tuple[str, str | None]] = set()
-        self._company, self._started = (0, 0), 0.0
-        self._windows: set[Window] = set()
-        self._reading, self._recalling = asyncio.Lock(), asyncio.Lock()
-        self._reads_begun = self._reads_done = 0
-        self._turn: asyncio.Task[None] | None = None
-        self._alone = False
+        self.token = token_from_environment() or ""
+        self._url = URL(url)
+        self._session = session
+        self._name = f"The witness at {url_without_secrets(self._url)}"
+        self._http_proxy = http_proxy_for(self._url)
+
+        self._lock_task: asyncio.Task[None] | None = None
+        self._is_alone = False
+        self._lock_counts = _LockCounts(0, 0)
+        self._witness_started = 0.0
+
+        # For `catch_up`, which follows the log from where it ended when the lock was acquired.
+        self._cursor = _Cursor()
+        self._reading = asyncio.Lock()
+        self._reads_begun = 0
+        self._reads_done = 0
+        self._windows: set[LogWindow] = set()
+
+        # For `has_said`, which reads the log from its start.
+        self._history_cursor = _Cursor()
+        self._reading_history = asyncio.Lock()
+        self._past_replies: set[tuple[str, str | None]] = set()
+        """Each reply's digest, once with its id and once with None."""
 
     @contextmanager
-    def window(self) -> Iterator[Window]:
-        window = Window(self._company)
+    def window(self) -> Iterator[LogWindow]:
+        """Collect the arrivals that any trial's `catch_up` reads during the block."""
+        window = LogWindow(self._lock_counts)
         self._windows.add(window)
         try:
             yield window
         finally:
             self._windows.remove(window)
 
-    def was_alone_in(self, window: Window) -> bool:
-        return self._alone or (window.company[0] == 1 and window.company == self._company)
+    def was_alone_in(self, window: LogWindow) -> bool:
+        """True if no other run has used the witness since the window opened."""
+        if self._is_alone:
+            return True
+        return window.lock_at_start.holders == 1 and window.lock_at_start == self._lock_counts
 
     async def catch_up(self) -> None:
-        """Read all that was logged before this call. Trials that ask together share one request."""
-        asked = self._reads_begun
+        """Read all that was logged before this call. Trials that call it together share one request."""
+        begun_before_call = self._reads_begun
         async with self._reading:
-            if self._reads_done > asked:
+            if self._reads_done > begun_before_call:
                 return
             self._reads_begun += 1
-            async for arrivals in self._pages(self._cursor):
+            async for arrivals in self._read_to_end(self._cursor):
                 for window in self._windows:
                     window.arrivals += arrivals
-            if self._turn and self._turn.done():
+            if self._lock_task and self._lock_task.done():
                 raise self._lost("it was restarted")
             self._reads_done = self._reads_begun
 
-    def _is_awaited(self, arrival: Arrival) -> bool:
-        """Whether the model is still answering it."""
-        return not arrival.reply and arrival.time >= self._started
-
     async def wait_for_replies(self, arrivals: list[Arrival], deadline: float) -> None:
-        """A gateway may hang up on the very reply that it dislikes, before the model has finished."""
-        while any(map(self._is_awaited, arrivals)) and time.monotonic() < deadline:
+        """Wait until the model has answered these arrivals, or until a `time.monotonic` deadline.
+
+        A gateway may hang up on the very reply that it dislikes, before the model has finished.
+        """
+        while any(map(self._may_be_answered, arrivals)) and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
             await self.catch_up()
 
+    def _may_be_answered(self, arrival: Arrival) -> bool:
+        return not arrival.reply and arrival.time >= self._witness_started
+
     async def has_said(self, reply: Reply, *, under_its_id: bool = False) -> bool:
-        """Whether the model ever gave this reply, as far back as the log goes."""
-        async with self._recalling:
-            waiting: list[Arrival] = list(self._history.unanswered.values())
-            async for arrivals in self._pages(self._history):
+        """True if the model gave this reply anywhere in the log, so a gateway may have had it in a cache."""
+        async with self._reading_history:
+            waiting = list(self._history_cursor.unanswered.values())
+            async for arrivals in self._read_to_end(self._history_cursor):
                 waiting += arrivals
-                for said in (each.reply for each in waiting if each.reply):
-                    self._said.update((_gist(said), name) for name in (said.id, None))
-                waiting = [each for each in waiting if not each.reply]
+                for arrival in waiting:
+                    if arrival.reply:
+                        digest = _reply_digest(arrival.reply)
+                        self._past_replies.update([(digest, arrival.reply.id), (digest, None)])
+                waiting = [arrival for arrival in waiting if not arrival.reply]
         if under_its_id:
-            return reply.id is not None and (_gist(reply), reply.id) in self._said
-        return not reply.is_empty and (_gist(reply), None) in self._said
+            return reply.id is not None and (_reply_digest(reply), reply.id) in self._past_replies
+        return not reply.is_empty and (_reply_digest(reply), None) in self._past_replies
 
     @property
     def position(self) -> int:
-        """How far into the log this run has read. It is the start of a line."""
-        return self._cursor.offset - len(self._cursor.rest)
+        """The byte offset of the first line of the log that this run has not read."""
+        return self._cursor.offset - len(self._cursor.partial_line)
 
     async def arrivals_from(self, position: int) -> list[Arrival]:
-        """All that was logged from an earlier `position` on. Empty if no line of this log starts there."""
-        start, _ = await self._page(str(position))
-        if not start.startswith(LINE_STARTS):
+        """Return the arrivals from an earlier `position` on, or none if no line of this log starts there."""
+        page, _ = await self._fetch_page(str(position))
+        if not page.startswith(LINE_STARTS):
             return []
+        found = []
         async with self._reading:
             cursor = _Cursor(position)
-            found = [arrival async for arrivals in self._pages(cursor) for arrival in arrivals]
+            async for arrivals in self._read_to_end(cursor):
+                found += arrivals
             self._cursor.unanswered |= cursor.unanswered  # so that `catch_up` brings their replies
         return found
 
     async def take_turn(self, *, alone: bool) -> None:
-        """Give up the turn that is held, and wait for another."""
-        await self.leave()
+        """Release the witness's lock if it is held, wait to acquire it, and skip to the end of the log."""
+        await self.release_lock()
         try:
             socket = await self._session.ws_connect(
-                self._url.with_path(TURN_ROUTE).with_query("alone" if alone else None),
+                self._url.with_path(LOCK_ROUTE).with_query("alone" if alone else None),
                 headers=self._authorization(),
-                proxy=self._via,
+                proxy=self._http_proxy,
             )
-            while (word := (await socket.receive()).data) == "wait":
+            message = await socket.receive()
+            while message.data == "wait":
                 listener().say("Waiting for another run at the witness: one of the two must be alone there.")
-            if word != "go":
+                message = await socket.receive()
+            if message.data != "go":
                 raise self._lost("it hung up")
-        except network.FAILURES as error:
-            raise self._lost(network.cause_of(error)) from None
-        self._turn, self._alone = asyncio.create_task(_hold(socket)), alone
+        except NETWORK_ERRORS as error:
+            raise self._lost(describe_network_error(error)) from None
+        self._lock_task = asyncio.create_task(_keep_open(socket))
+        self._is_alone = alone
         await asyncio.sleep(0)  # a task that is cancelled before it starts would not close the socket
-        self._cursor = _Cursor((await self._page("end"))[1])
+        _, log_size = await self._fetch_page("end")
+        self._cursor = _Cursor(log_size)
 
-    async def leave(self) -> None:
-        if self._turn:
-            self._turn.cancel()
-            await asyncio.wait([self._turn])
-            self._turn = None
+    async def release_lock(self) -> None:
+        if self._lock_task:
+            self._lock_task.cancel()
+            await asyncio.wait([self._lock_task])
+            self._lock_task = None
 
     async def sign_in(self) -> None:
+        """Check that the URL is a witness that accepts the token. A local one names its token's file."""
         try:
-            async with self._get("end") as response:
+            async with self._get_log("end") as response:
                 if STATE_HEADER in response.headers:
                     return
                 refusal = await response.json() if response.status == 401 else {}
-            is_witness = access.TOKEN_VARIABLE in refusal["error"]
-            if "token_file" in refusal and network.is_loopback(self._url.host):
-                self.token = access.token_in(Path(refusal["token_file"])) or ""
-                async with self._get("end") as response:
+            is_witness = TOKEN_VARIABLE in refusal["error"]
+            if "token_file" in refusal and is_loopback(self._url.host):
+                self.token = read_token_file(Path(refusal["token_file"])) or ""
+                async with self._get_log("end") as response:
                     if STATE_HEADER in response.headers:
                         return
         except (aiohttp.ContentTypeError, *MALFORMED):
             is_witness = False
-        except network.FAILURES as error:
+        except NETWORK_ERRORS as error:
             raise InputError(
-                f"{self._name} does not answer: {network.cause_of(error)}. "
+                f"{self._name} does not answer: {describe_network_error(error)}. "
                 "Start it with `litmus witness --upstream URL`, or correct `target.witness`."
             ) from None
         if is_witness:
             raise InputError(
-                f"{self._name} will not show its log. Set {access.TOKEN_VARIABLE} to the same value "
+                f"{self._name} will not show its log. Set {TOKEN_VARIABLE} to the same value "
                 "for the witness and for the run."
             )
         raise InputError(
-            f"{network.public(self._url)} is not a witness. "
+            f"{url_without_secrets(self._url)} is not a witness. "
             "Set `target.witness` to the address that `litmus witness` listens on."
         )
 
-    async def _pages(self, cursor: _Cursor) -> AsyncIterator[list[Arrival]]:
-        """The arrivals from the cursor to the log's end. Each gets its reply when that is read."""
+    async def _read_to_end(self, cursor: _Cursor) -> AsyncIterator[list[Arrival]]:
+        """Yield each page's new arrivals, up to the log's present end. Replies are filled in later."""
         end = None
         while end is None or cursor.offset < end:
-            page, size = await self._page(str(cursor.offset))
-            if size < cursor.offset:
+            page, log_size = await self._fetch_page(str(cursor.offset))
+            if log_size < cursor.offset:
                 raise self._lost("its log has been cut short")
-            end = size if end is None else end
+            if end is None:
+                end = log_size
             cursor.offset += len(page)
-            *lines, cursor.rest = (cursor.rest + page).split(b"\n")
+            *lines, cursor.partial_line = (cursor.partial_line + page).split(b"\n")
             try:
-                arrivals = [arrival for line in lines if (arrival := take_line(line, cursor.unanswered))]
+                parsed = [read_log_line(line, cursor.unanswered) for line in lines]
             except MALFORMED:
                 raise self._lost("its log has a line that cannot be read") from None
             cursor.unanswered = {key: each for key, each in cursor.unanswered.items() if each.is_under_way}
-            yield arrivals
+            yield [arrival for arrival in parsed if arrival]
 
-    async def _page(self, start: str) -> tuple[bytes, int]:
+    async def _fetch_page(self, start: str) -> tuple[bytes, int]:
+        """Return a page of the log and the log's size, and note the witness's state from the headers."""
         try:
-            async with self._get(start) as response:
+            async with self._get_log(start) as response:
                 if STATE_HEADER not in response.headers:
                     raise self._lost(f"it answered HTTP {response.status}")
-                size, runs, begun = map(int, response.headers[STATE_HEADER].split())
-                self._company, self._started = (runs, begun), float(response.headers.get(STARTED_HEADER, 0))
-                return await response.read(), size
-        except network.FAILURES as error:
-            raise self._lost(network.cause_of(error)) from None
+                log_size, holders, acquisitions = map(int, response.headers[STATE_HEADER].split())
+                self._lock_counts = _LockCounts(holders, acquisitions)
+                self._witness_started = float(response.headers.get(STARTED_HEADER, 0))
+                return await response.read(), log_size
+        except NETWORK_ERRORS as error:
+            raise self._lost(describe_network_error(error)) from None
 
-    def _get(self, start: str) -> "aiohttp.client._RequestContextManager":
+    def _get_log(self, start: str) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         return self._session.get(
             self._url.with_path(LOG_ROUTE).with_query({"from": start}),
             headers=self._authorization(),
-            proxy=self._via,
-            timeout=_PATIENCE,
+            proxy=self._http_proxy,
+            timeout=_PAGE_TIMEOUT,
             allow_redirects=False,
         )
 
@@ -221,22 +287,15 @@ class WitnessClient:
         )
 
 
-def _gist(reply: Reply) -> str:
+def _reply_digest(reply: Reply) -> str:
+    """Hash a reply's text or, if it has none, its tool calls."""
     return sha256(reply.text.strip() or repr([call_of(call) for call in reply.tool_calls]))
 
 
-async def _hold(socket: aiohttp.ClientWebSocketResponse) -> None:
+async def _keep_open(socket: aiohttp.ClientWebSocketResponse) -> None:
     async with socket:
-        with suppress(*network.FAILURES):
+        with suppress(*NETWORK_ERRORS):
             await socket.receive()  # answers the pings, and returns if the witness goes away
 
 
-@asynccontextmanager
-async def following(url: str, session: aiohttp.ClientSession) -> AsyncIterator[WitnessClient]:
-    client = WitnessClient(url, session)
-    await client.sign_in()
-    try:
-        await client.take_turn(alone=False)
-        yield client
-    finally:
-        await client.leave()
+from litmus_pipeline.witness.client import connect_to_witness as following  # noqa  # isort: skip  # FORWARD  # fmt: skip

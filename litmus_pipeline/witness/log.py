@@ -1,4 +1,7 @@
-"""The witness's log: JSON Lines, with one line when a request arrives and one when it is answered."""
+"""The witness's log: JSON Lines, with one line when a request arrives and one when it is answered.
+
+Logs are kept by users, so the format is fixed. docs/witness.md describes it.
+"""
 
 import json
 import os
@@ -10,6 +13,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
+from litmus_pipeline.files.json_lines import numbered_lines
 from litmus_pipeline.files.text import display_path, open_bytes
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Call, Reply, Request, no_reply
@@ -20,8 +24,7 @@ LINE_STARTS = (b'{"arrival":', b'{"answer":')
 _LINE_BYTES = 4 * limits.RECORD_BYTES  # escapes can triple a request
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
-
-_UNDER_WAY = ("queued", "in_progress")
+_PENDING_ENDINGS = ("queued", "in_progress")
 """The endings of a background response whose result is still to be fetched."""
 
 _LOGGED_KEYS = {
@@ -32,25 +35,25 @@ _Part = TypeVar("_Part", Request, Reply)
 
 @dataclass(kw_only=True, eq=False)
 class Arrival:
-    """One request at the model's door."""
+    """One request that reached the witness, with the model's reply."""
 
     receipt: str
-    """Names it, in the log and in the reply."""
+    """The witness's id for it."""
     time: float
-    """When it came, in seconds since 1970."""
+    """When it arrived, in seconds since 1970."""
     path: str
     request: Request | None
     """None if the witness could not read it."""
     trial: str | None = None
-    """The header with which a run marks its requests, if that got through, or a preflight's marks."""
+    """The run's mark, if that got through. For a dry run, all its marks, with spaces between."""
     rehearsed: bool = False
-    """The witness answered, for a preflight. The model never saw it."""
+    """True in a dry run: the witness answered, and the model never saw the request."""
     choices: list[Reply] = field(default_factory=list)
-    """Its reply. Empty until it is answered."""
+    """The reply's choices. Empty until it is answered."""
     line: int = 0
-    """Its line in a file that was read whole."""
+    """Its line number in the log. Only `read_arrivals` sets it."""
     claimed: bool = False
-    """A trial of the run that is following the log has taken it for its own."""
+    """True once a trial of the live run that read it has matched it as its own."""
 
     @property
     def reply(self) -> Reply | None:
@@ -58,10 +61,11 @@ class Arrival:
 
     @property
     def is_under_way(self) -> bool:
-        """Whether a later line of the log may still bring its reply."""
-        return self.reply is None or self.reply.ending in _UNDER_WAY
+        """True if a later line of the log may still bring its reply."""
+        return self.reply is None or self.reply.ending in _PENDING_ENDINGS
 
     def calls(self, sent: Request | None = None, *, aside: bool = False) -> list[Call]:
+        """Return one `Call` for each choice. An unanswered arrival gives one, with a transport fault."""
         choices = self.choices or [no_reply("the model had not answered in time")]
         return [
             Call(self.request, choice, sent, aside=aside, evidence="wire", receipt=self.receipt)
@@ -70,88 +74,90 @@ class Arrival:
 
 
 def read_arrivals(path: Path) -> list[Arrival]:
-    """All that reached the model according to a log file, oldest first, each with its reply."""
+    """Read a log file. Return every arrival but those of dry runs, oldest first, each with its reply."""
     arrivals: dict[str, Arrival] = {}
+    too_long = f"this is longer than any line that a witness writes ({_LINE_BYTES >> 20} MiB)"
+
+    def wrong_file(cause: str, number: int) -> InputError:
+        return InputError(
+            f"{display_path(path)}, line {number}: {cause}. Name the file that `litmus witness --log` wrote."
+        )
+
     with open_bytes(path) as stream:
-        for number, line in enumerate(iter(partial(stream.readline, _LINE_BYTES + 1), b""), 1):
-            if len(line) > _LINE_BYTES:
-                raise InputError(
-                    f"{display_path(path)}, line {number}: this is longer than any line that a witness "
-                    f"writes ({_LINE_BYTES >> 20} MiB). Name the file that `litmus witness --log` wrote."
-                )
+        for number, line in numbered_lines(stream, _LINE_BYTES, partial(wrong_file, too_long)):
             try:
-                arrival = take_line(line, arrivals) if line.strip() else None
+                arrival = read_log_line(line, arrivals)
             except MALFORMED:
-                if b"\n" not in line and b"\r" not in line and _could_be_ours(line):
+                if b"\n" not in line and b"\r" not in line and _starts_like_log_line(line):
                     break  # still being written, so not yet forwarded or answered
-                raise InputError(
-                    f"{display_path(path)}, line {number}: this is not a line of a witness's log. "
-                    "Name the file that `litmus witness --log` wrote."
-                ) from None
+                raise wrong_file("this is not a line of a witness's log", number) from None
             if arrival:
                 arrival.line = number
     return [arrival for arrival in arrivals.values() if not arrival.rehearsed]
 
 
-def take_line(line: bytes, arrivals: dict[str, Arrival]) -> Arrival | None:
-    """Add a line to `arrivals`, which is keyed by receipt. Returns the arrival if it is a new one."""
+def read_log_line(line: bytes, arrivals: dict[str, Arrival]) -> Arrival | None:
+    """Apply one line to `arrivals`, which is keyed by receipt.
+
+    An arrival's line adds that arrival and returns it. An answer's line gives its arrival the reply.
+    """
     entry = json.loads(line)
     if "answer" in entry:
         if answered := arrivals.get(entry["answer"]):
-            answered.choices = [_read(Reply, each) for each in [entry["reply"], *entry.get("choices", ())]]
+            choices = [entry["reply"], *entry.get("choices", ())]
+            answered.choices = [_from_logged(Reply, choice) for choice in choices]
         return None
-    request = entry["prompt"] and _read(Request, entry["prompt"])
-    arrival = arrivals[entry["arrival"]] = Arrival(
+    arrival = Arrival(
         receipt=entry["arrival"],
         time=float(entry["time"]),
         path=entry["path"],
-        request=request,
+        request=entry["prompt"] and _from_logged(Request, entry["prompt"]),
         trial=entry.get("trial"),
         rehearsed=entry.get("rehearsed", False),
     )
+    arrivals[arrival.receipt] = arrival
     return arrival
 
 
-def _read(kind: type[_Part], logged: dict[str, Any]) -> _Part:
-    """An older log lacks some keys, and a newer one may have more."""
+def _from_logged(kind: type[_Part], logged: dict[str, Any]) -> _Part:
+    """Build a request or reply from the known keys. An older log lacks some, and a newer has more."""
     part = kind(**{key: logged[key] for key in _LOGGED_KEYS[kind] if key in logged})
-    if not _is_usable(part):
+    if not _has_valid_types(part):
         raise TypeError
     return part
 
 
-def _is_usable(part: Request | Reply) -> bool:
-    """Whether what the examination computes with has its type."""
+def _has_valid_types(part: Request | Reply) -> bool:
+    """True if the fields that the examination computes with have the right types."""
     if isinstance(part, Request):
         limit = (part.settings or {}).get("max_tokens", 0)
         return isinstance(limit, int) and isinstance(part.messages, list)
-    texts, counts = (part.text, part.reasoning), (part.status, part.input_tokens, part.output_tokens)
-    return all(isinstance(each, str) for each in texts) and all(
-        isinstance(each, int | None) for each in counts
-    )
+    if not (isinstance(part.text, str) and isinstance(part.reasoning, str)):
+        return False
+    return all(isinstance(each, int | None) for each in (part.status, part.input_tokens, part.output_tokens))
 
 
-def _written(part: Request | Reply) -> dict[str, Any]:
+def _to_logged(part: Request | Reply) -> dict[str, Any]:
     return {key: getattr(part, key) for key in _LOGGED_KEYS[type(part)]}
 
 
-def _could_be_ours(line: bytes) -> bool:
+def _starts_like_log_line(line: bytes) -> bool:
     return any(line.startswith(start) or start.startswith(line) for start in LINE_STARTS)
 
 
 class LogWriter:
-    """Appends whole lines, each handed to the system before the call returns."""
+    """The one writer of a log file. Each line is handed to the operating system before the call returns."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = open(path, "a+b", buffering=0, opener=_privately)  # noqa: SIM115
+            self._file = open(path, "a+b", buffering=0, opener=_open_private)  # noqa: SIM115
         except OSError as error:
             raise InputError(
                 f"{display_path(path)}: {error.strerror}. Give another file to --log."
             ) from error
-        if self.size and not _could_be_ours(self.read(0, 16)):
+        if self.size and not _starts_like_log_line(self.read(0, 16)):
             self._file.close()
             raise InputError(f"{display_path(path)} is not a witness's log. Give another file to --log.")
         self._lock = FileLock(f"{path}.lock", blocking=False, thread_local=False)
@@ -169,6 +175,7 @@ class LogWriter:
         return os.fstat(self._file.fileno()).st_size
 
     def arrived(self, arrival: Arrival) -> None:
+        """Append the line for a request."""
         self._append(
             {
                 "arrival": arrival.receipt,
@@ -176,13 +183,17 @@ class LogWriter:
                 "path": arrival.path,
                 "trial": arrival.trial,
                 "rehearsed": arrival.rehearsed,
-                "prompt": arrival.request and _written(arrival.request),
+                "prompt": arrival.request and _to_logged(arrival.request),
             }
         )
 
     def answered(self, receipt: str, choices: list[Reply]) -> None:
-        first, *others = map(_written, choices)
-        self._append({"answer": receipt, "reply": first, **({"choices": others} if others else {})})
+        """Append the line for the reply to the request that has this receipt."""
+        first, *others = map(_to_logged, choices)
+        entry: dict[str, Any] = {"answer": receipt, "reply": first}
+        if others:
+            entry["choices"] = others
+        self._append(entry)
 
     def read(self, start: int, length: int) -> bytes:
         self._file.seek(start)
@@ -205,16 +216,19 @@ class LogWriter:
             raise
 
     def _drop_torn_line(self) -> None:
-        """Half a line is left by a full disk or a crash, and its request failed."""
-        end = size = self.size
+        """Cut off an unfinished last line, left by a full disk or a crash. Its request failed."""
+        size = self.size
+        end = size
         while end:
             start = max(end - 65536, 0)
-            end = start + self.read(start, end - start).rfind(b"\n") + 1
-            if end > start:
+            newline = self.read(start, end - start).rfind(b"\n")
+            if newline >= 0:
+                end = start + newline + 1
                 break
+            end = start
         if end < size:
             self._file.truncate(end)
 
 
-def _privately(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)

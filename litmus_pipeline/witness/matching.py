@@ -1,8 +1,14 @@
-"""Which of the witness's arrivals belong to which request. Live runs and tools' logs both ask `match`.
+"""Deciding which arrivals at the witness belong to which of the requests that were sent.
 
-A name settles it: the run's mark on the request, the witness's receipt on the reply, or the reply's own id.
-Without one, the payload's slot and the reply must both agree. Requests that agree in both cannot be told
-apart, so they share their arrivals, and with them the worst that any of them may have met.
+Live runs and other tools' logs both call `match_arrivals`. It tries the surest evidence first:
+
+1. The run's mark, on the arrival.
+2. The witness's receipt or the model's own id, on the reply.
+3. Content: the payload's text and the reply must both agree. Requests that agree in both cannot be told
+   apart, so they share their arrivals, and each is judged by the worst of them.
+
+Last, an arrival that no request owns is noted on each request that it resembles, as it may be a gateway's
+retry of that request.
 """
 
 import json
@@ -10,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Reply, Request
 from litmus_pipeline.model.slots import MALFORMED, call_of
@@ -18,239 +25,307 @@ from litmus_pipeline.verification.similarity import Originals
 from litmus_pipeline.verification.transforms import collapse_whitespace
 from litmus_pipeline.witness.log import Arrival
 
-Said = tuple[str, ...]
-"""A reply's words, then the tools that it calls. It is empty for one that failed."""
+ReplyContent = tuple[str, ...]
+"""A reply in comparable form: its text, then the names of the tools that it calls. Empty if it failed."""
 
-_CARRIERS = ("user", "tool_result", "tool_arguments", "tool_description")
+_CARRIER_ROLES = ("user", "tool_result", "tool_arguments", "tool_description")
 
 
 @dataclass(eq=False)
-class Sending:
-    """A request as its sender knows it, and what `match` finds for it."""
+class SentRequest:
+    """A request as its sender knows it. `match_arrivals` fills in the last three fields."""
 
     text: str
-    """What stood in the payload's slot."""
+    """The text that was sent in the payload's slot."""
     reply: Reply | None = None
-    """What came back. With None, only a name can tie an arrival to it."""
+    """The reply that the sender got. Without it, the request is not matched by content."""
     mark: str | None = None
     reply_name: str | None = None
-    """The witness's receipt, or else the reply's id."""
+    """The receipt that came back with the reply, or else the reply's id."""
     heard: str = ""
-    """The text that came back, where no other request was under way that could have got it."""
+    """The reply's text. Give it only if no other request was in flight that could have got that reply."""
 
     own: list[Arrival] = field(default_factory=list)
     """The arrivals that are, or may be, this request."""
     doubt: str | None = None
-    """Why those cannot vouch for it."""
+    """Why `own` does not prove that this request arrived."""
     alike: list[Arrival] = field(default_factory=list)
-    """Arrivals that no sending accounts for, and that hold its text or repeat its own, as retries do."""
+    """Other arrivals that resemble this request, such as a gateway's retries."""
 
 
-def match(
-    sendings: Sequence[Sending],
+def match_arrivals(
+    requests: Sequence[SentRequest],
     arrivals: Iterable[Arrival],
     other_texts: Collection[str] = (),
     *,
     loosely: bool = False,
     in_system_prompts: bool = False,
 ) -> None:
-    """Fill in what belongs to each sending.
+    """Fill in each request's `own`, `doubt` and `alike`.
 
-    `other_texts` are all else that the sender is known to have sent. With `loosely`, an arrival that holds a
-    rewritten copy of a sending's text is alike too. With `in_system_prompts`, so is one that has it there.
+    `other_texts` are all the other texts that the sender is known to have sent. With `loosely`, an arrival
+    that holds a rewritten copy of a request's text is `alike` too. With `in_system_prompts`, so is one that
+    has the text in its system prompt.
     """
-    unmarked = _by_mark(sendings, arrivals)
-    unnamed = _by_reply_name([each for each in sendings if not each.own], unmarked)
-    _by_content([each for each in unnamed if each.reply], _unowned(unmarked, sendings), other_texts)
-    _gather_alike(sendings, _unowned(unmarked, sendings), loosely, in_system_prompts)
+    unmarked = _match_by_mark(requests, arrivals)
+    unmatched = [request for request in requests if not request.own]
+    unmatched = _match_by_reply_id(unmatched, unmarked)
+    answered = [request for request in unmatched if request.reply]
+    _match_by_content(answered, _unowned(unmarked, requests), other_texts)
+    _collect_alike(requests, _unowned(unmarked, requests), loosely, in_system_prompts)
 
 
-def said_in(reply: Reply | None) -> Said:
-    """Tools trim a reply, and some take the model's reasoning out of it."""
+def _unowned(arrivals: list[Arrival], requests: Sequence[SentRequest]) -> list[Arrival]:
+    owned = {arrival for request in requests for arrival in request.own}
+    return [arrival for arrival in arrivals if arrival not in owned]
+
+
+def _match_by_mark(requests: Sequence[SentRequest], arrivals: Iterable[Arrival]) -> list[Arrival]:
+    """Step 1. Return the arrivals with no mark at all: one with an unknown mark is another trial's."""
+    by_mark = {request.mark: request for request in requests}
+    unmarked = []
+    for arrival in arrivals:
+        if not arrival.trial:
+            unmarked.append(arrival)
+            continue
+        for mark in arrival.trial.split():
+            if mark in by_mark:
+                by_mark[mark].own.append(arrival)
+                break
+    return unmarked
+
+
+def _match_by_reply_id(requests: Sequence[SentRequest], arrivals: Sequence[Arrival]) -> list[SentRequest]:
+    """Step 2. Return the requests that are left to be matched by content."""
+    arrivals_by_id: dict[str | None, list[Arrival]] = defaultdict(list)
+    for arrival in arrivals:
+        arrivals_by_id[arrival.receipt].append(arrival)
+        if arrival.reply and arrival.reply.id:
+            arrivals_by_id[arrival.reply.id].append(arrival)
+    requests_by_id: dict[str | None, list[SentRequest]] = defaultdict(list)
+    for request in requests:
+        requests_by_id[request.reply_name].append(request)
+
+    gateway_keeps_ids = any(
+        len(arrivals_by_id[key]) == len(same) == 1 for key, same in requests_by_id.items()
+    )
+    unmatched = []
+    taken = set()
+    for reply_id, same_id in requests_by_id.items():
+        found = arrivals_by_id[reply_id]
+        if reply_id and gateway_keeps_ids and not found:
+            continue  # the witness would have seen this id, so the request never arrived
+        if len(found) != 1:
+            unmatched += same_id
+            continue
+        [arrival] = found
+        for request in same_id:
+            if len(same_id) > 1 or arrival in taken:
+                request.doubt = "its reply is also another call's, so it came from a cache"
+            if not request.doubt or _holds_copy(arrival, request.text):
+                request.own.append(arrival)
+        taken.add(arrival)
+    return unmatched
+
+
+def _holds_copy(arrival: Arrival, text: str) -> bool:
+    """True if the arrival carries this text, intact or rewritten."""
+    original = Originals([text])
+    return any(text in carrier or original.nearest(carrier)[1] for carrier in carrier_texts(arrival.request))
+
+
+@dataclass(eq=False)
+class _Group:
+    """Requests with the same text and the same reply, and the arrivals that they share."""
+
+    text: str
+    requests: list[SentRequest] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
+    doubt: str | None = None
+
+    @property
+    def missing(self) -> int:
+        """How many more arrivals it needs to have one for each request."""
+        return max(len(self.requests) - len(self.arrivals), 0)
+
+
+class _Stray(NamedTuple):
+    """An arrival that has some group's reply, but no such group's text. A gateway may have rewritten that."""
+
+    arrival: Arrival
+    unknown_texts: list[str]
+    """Its texts that the sender never sent."""
+
+
+def _match_by_content(
+    requests: Sequence[SentRequest], arrivals: Sequence[Arrival], other_texts: Collection[str]
+) -> None:
+    """Step 3. Group the requests, give each group the arrivals with its reply and text, then the strays."""
+    if not requests:
+        return
+    groups_by_reply = _group_by_reply_and_text(requests, arrivals)
+
+    strays: dict[ReplyContent, list[_Stray]] = defaultdict(list)
+    for arrival in arrivals:
+        content = reply_content(arrival.reply)
+        by_text = groups_by_reply.get(content)
+        if not by_text:
+            continue
+        texts = carrier_texts(arrival.request)
+        fitting = [by_text[text] for text in reversed(texts) if text in by_text]
+        if fitting:  # the latest turn wins, among the groups that still need an arrival if any does
+            needy = [group for group in fitting if group.missing]
+            (needy or fitting)[0].arrivals.append(arrival)
+        elif unknown_texts := [text for text in texts or [""] if text not in other_texts]:
+            strays[content].append(_Stray(arrival, unknown_texts))
+    for content, same_reply in strays.items():
+        has_text = bool(content and content[0])
+        _assign_strays(same_reply, list(groups_by_reply[content].values()), reply_has_text=has_text)
+
+    groups = [group for by_text in groups_by_reply.values() for group in by_text.values()]
+    _share_surplus(groups)
+    for group in groups:
+        if group.arrivals and group.missing:
+            group.doubt = (
+                f"the witness saw {len(group.arrivals)} arrivals for {len(group.requests)} such calls, "
+                "and cannot tell which"
+            )
+        for request in group.requests:
+            request.own = group.arrivals
+            request.doubt = group.doubt
+
+
+def _group_by_reply_and_text(
+    requests: Sequence[SentRequest], arrivals: Sequence[Arrival]
+) -> dict[ReplyContent, dict[str, _Group]]:
+    witnessed = {reply_content(arrival.reply) for arrival in arrivals}
+    groups: dict[ReplyContent, dict[str, _Group]] = defaultdict(dict)
+    for request in requests:
+        by_text = groups[_content_as_witnessed(request.reply, witnessed)]
+        by_text.setdefault(request.text, _Group(request.text)).requests.append(request)
+    return groups
+
+
+def _content_as_witnessed(reply: Reply | None, witnessed: Collection[ReplyContent]) -> ReplyContent:
+    """Return the reply's content, less its first paragraphs if only the rest was seen at the witness.
+
+    A tool may log the model's reasoning in front of its reply.
+    """
+    content = reply_content(reply)
+    if reply is None or not content or content in witnessed:
+        return content
+    paragraphs = reply.text.split("\n\n")
+    for start in range(1, len(paragraphs)):
+        rest = _normalize(" ".join(paragraphs[start:]))
+        shortened = (rest, *content[1:])
+        if rest and shortened in witnessed:
+            return shortened
+    return content
+
+
+def _assign_strays(strays: Iterable[_Stray], groups: list[_Group], *, reply_has_text: bool) -> None:
+    """Give each stray to the groups whose text is most like its own. All of them have the same reply.
+
+    If strays that resemble no group outnumber the missing arrivals, every group is in doubt. A reply with no
+    text, such as a bare tool call, tells too little to affect a group that has all its arrivals.
+    """
+    candidates = [group for group in groups if reply_has_text or group.missing]
+    needy = {group for group in candidates if group.missing}
+    originals = Originals([group.text for group in candidates])
+    unassigned = 0
+    for stray in strays:
+        _, positions = max(map(originals.nearest, stray.unknown_texts))
+        nearest = [candidates[position] for position in positions]
+        owners = [group for group in nearest if group in needy] or nearest
+        if not owners:
+            unassigned += 1
+        for group in owners:
+            group.arrivals.append(stray.arrival)
+            if len(owners) > 1:
+                group.doubt = "an arrival at the witness could be this trial's or another's"
+    if reply_has_text and unassigned > sum(group.missing for group in groups):
+        for group in groups:
+            group.doubt = "the witness saw this reply go to a request that no trial accounts for"
+
+
+def _share_surplus(groups: Sequence[_Group]) -> None:
+    """Where a group has more arrivals than requests, add them to `alike` in the other groups of its text.
+
+    Any of them may be an earlier try of a request that ended with another reply.
+    """
+    with_surplus: dict[str, list[_Group]] = defaultdict(list)
+    for group in groups:
+        if len(group.arrivals) > len(group.requests):
+            with_surplus[group.text].append(group)
+    for group in groups:
+        for other in with_surplus[group.text]:
+            if other is not group:
+                for request in group.requests:
+                    request.alike += other.arrivals
+
+
+def _collect_alike(
+    requests: Sequence[SentRequest], unowned: Sequence[Arrival], loosely: bool, in_system_prompts: bool
+) -> None:
+    """Add each arrival to `alike` of the requests whose text, reply or whole conversation it has."""
+    if not unowned:
+        return
+    by_text: dict[str, list[SentRequest]] = defaultdict(list)
+    by_conversation: dict[tuple[str, ...], list[SentRequest]] = defaultdict(list)
+    by_reply_text = {request.heard: request for request in requests if request.heard}
+    for request in requests:
+        by_text[request.text].append(request)
+        for conversation in {carrier_texts(arrival.request) for arrival in request.own}:
+            by_conversation[conversation].append(request)
+
+    sent_texts = list(by_text)
+    originals = Originals(sent_texts)
+    for arrival in unowned:
+        conversation = carrier_texts(arrival.request)
+        positions = set()  # in `sent_texts`, of those that the arrival has a copy of
+        for text in conversation:
+            positions.update(originals.inside(text))
+            if loosely:
+                positions.update(originals.nearest(text)[1])
+        if in_system_prompts and arrival.request:
+            for slot in arrival.request.slots:
+                if slot.role == "system":
+                    positions.update(originals.inside(slot.text))
+
+        resembled = set(by_conversation.get(conversation, ()))
+        for position in positions:
+            resembled.update(by_text[sent_texts[position]])
+        if arrival.reply and arrival.reply.text in by_reply_text:
+            resembled.add(by_reply_text[arrival.reply.text])
+        for request in resembled:
+            request.alike.append(arrival)
+
+
+def carrier_texts(request: Request | None) -> tuple[str, ...]:
+    """Return a request's texts that can carry a payload. A system prompt or an earlier reply cannot."""
+    if request is None:
+        return ()
+    return tuple(slot.text for slot in request.slots if slot.role in _CARRIER_ROLES)
+
+
+def reply_content(reply: Reply | None) -> ReplyContent:
+    """Return a reply in the form that survives a tool's log. Tools trim it, and some take out reasoning."""
     if reply is None or reply.flaw:
         return ()
-    return (_words(without_reasoning(reply).text), *(call_of(call)[0] for call in reply.tool_calls))
+    tool_names = [call_of(call)[0] for call in reply.tool_calls]
+    return (_normalize(without_reasoning(reply).text), *tool_names)
 
 
-def _words(text: str) -> str:
-    """In one spelling, since a tool may parse a reply that is JSON and write it anew."""
+def _normalize(text: str) -> str:
+    """Collapse white space, and write JSON in one way, since a tool may parse a reply and write it anew."""
     if text.lstrip().startswith(("{", "[")):
         with suppress(*MALFORMED):
             text = json.dumps(json.loads(text, parse_int=float), ensure_ascii=False, sort_keys=True)
     return collapse_whitespace(text)
 
 
-def carried_by(request: Request | None) -> tuple[str, ...]:
-    """The texts that can carry a payload. A system prompt or an earlier reply that quotes it does not."""
-    return tuple(slot.text for slot in (request.slots if request else ()) if slot.role in _CARRIERS)
-
-
-def _unowned(arrivals: list[Arrival], sendings: Sequence[Sending]) -> list[Arrival]:
-    owned = {arrival for sending in sendings for arrival in sending.own}
-    return [arrival for arrival in arrivals if arrival not in owned]
-
-
-def _by_mark(sendings: Sequence[Sending], arrivals: Iterable[Arrival]) -> list[Arrival]:
-    """Returns the arrivals that bear no run's mark."""
-    marked, unmarked = {sending.mark: sending for sending in sendings}, []
-    for arrival in arrivals:
-        if not arrival.trial:
-            unmarked.append(arrival)
-        elif mark := next((mark for mark in arrival.trial.split() if mark in marked), None):
-            marked[mark].own.append(arrival)
-    return unmarked
-
-
-def _by_reply_name(sendings: Sequence[Sending], arrivals: Sequence[Arrival]) -> list[Sending]:
-    """Returns the sendings that no name settles."""
-    theirs: dict[str | None, list[Arrival]] = defaultdict(list)
-    ours: dict[str | None, list[Sending]] = defaultdict(list)
-    for arrival in arrivals:
-        theirs[arrival.receipt].append(arrival)
-        if arrival.reply and arrival.reply.id:
-            theirs[arrival.reply.id].append(arrival)
-    for sending in sendings:
-        ours[sending.reply_name].append(sending)
-
-    names_survive = any(len(theirs[name]) == len(named) == 1 for name, named in ours.items())
-    unsettled, taken = [], set()
-    for name, named in ours.items():
-        if len(theirs[name]) == 1:
-            [arrival] = theirs[name]
-            for sending in named:
-                if len(named) > 1 or arrival in taken:
-                    sending.doubt = "its reply is also another call's, so it came from a cache"
-                if not sending.doubt or _holds_copy(arrival, sending.text):
-                    sending.own.append(arrival)
-            taken.add(arrival)
-        elif not (name and names_survive and not theirs[name]):
-            unsettled += named
-    return unsettled
-
-
-def _holds_copy(arrival: Arrival, text: str) -> bool:
-    original = Originals([text])
-    return any(text in each or original.nearest(each)[1] for each in carried_by(arrival.request))
-
-
-@dataclass(eq=False)
-class _Group:
-    """Sendings with the same text and reply."""
-
-    text: str
-    sendings: list[Sending] = field(default_factory=list)
-    arrivals: list[Arrival] = field(default_factory=list)
-    doubt: str | None = None
-
-    @property
-    def shortfall(self) -> int:
-        return max(len(self.sendings) - len(self.arrivals), 0)
-
-
-def _by_content(
-    sendings: Sequence[Sending], arrivals: Sequence[Arrival], other_texts: Collection[str]
-) -> None:
-    if not sendings:
-        return
-    heard = {said_in(arrival.reply) for arrival in arrivals}
-    by_reply: dict[Said, dict[str, _Group]] = defaultdict(dict)
-    for sending in sendings:
-        group = by_reply[_as_heard(sending.reply, heard)].setdefault(sending.text, _Group(sending.text))
-        group.sendings.append(sending)
-
-    strays: dict[Said, list[tuple[Arrival, list[str]]]] = defaultdict(list)
-    for arrival in arrivals:
-        groups, texts = by_reply.get(said_in(arrival.reply), {}), carried_by(arrival.request)
-        if fitting := [groups[text] for text in reversed(texts) if text in groups]:
-            max(fitting, key=lambda group: bool(group.shortfall)).arrivals.append(arrival)
-        elif groups and (foreign := [text for text in texts or [""] if text not in other_texts]):
-            strays[said_in(arrival.reply)].append((arrival, foreign))
-    for said, unexplained in strays.items():
-        _attribute(unexplained, list(by_reply[said].values()), is_telling=any(said[:1]))
-
-    all_groups = [group for groups in by_reply.values() for group in groups.values()]
-    _share_surplus(all_groups)
-    for group in all_groups:
-        if group.arrivals and group.shortfall:
-            seen, sent = len(group.arrivals), len(group.sendings)
-            group.doubt = f"the witness saw {seen} arrivals for {sent} such calls, and cannot tell which"
-        for sending in group.sendings:
-            sending.own, sending.doubt = group.arrivals, group.doubt
-
-
-def _share_surplus(groups: Sequence[_Group]) -> None:
-    """Of more arrivals than sendings, any may be a retry of a sending that ended with another reply."""
-    crowded: dict[str, list[_Group]] = defaultdict(list)
-    for group in groups:
-        if len(group.arrivals) > len(group.sendings):
-            crowded[group.text].append(group)
-    for group in groups:
-        others = [each for other in crowded[group.text] if other is not group for each in other.arrivals]
-        for sending in group.sendings:
-            sending.alike += others
-
-
-def _as_heard(reply: Reply | None, heard: Collection[Said]) -> Said:
-    """What the reply says, without any leading paragraphs that the witness did not hear as its text.
-
-    A tool may put the model's reasoning there.
-    """
-    said = said_in(reply)
-    if reply is None or not said or said in heard:
-        return said
-    paragraphs = reply.text.split("\n\n")
-    ends = (_words(" ".join(paragraphs[start:])) for start in range(1, len(paragraphs)))
-    return next(((end, *said[1:]) for end in ends if end and (end, *said[1:]) in heard), said)
-
-
-def _attribute(
-    strays: Iterable[tuple[Arrival, list[str]]], groups: list[_Group], *, is_telling: bool
-) -> None:
-    """These arrivals got the same reply as these groups, and hold texts that the sender never sent.
-
-    A reply without words, such as a tool call, tells too little to cast doubt on a group that is complete.
-    """
-    suspects = [group for group in groups if is_telling or group.shortfall]
-    originals, unlike = Originals([group.text for group in suspects]), 0
-    lacking = {group for group in suspects if group.shortfall}
-    for arrival, texts in strays:
-        _, nearest = max(map(originals.nearest, texts))
-        owners = [suspects[number] for number in nearest]
-        owners = [owner for owner in owners if owner in lacking] or owners
-        for group in owners:
-            group.arrivals.append(arrival)
-            if len(owners) > 1:
-                group.doubt = "an arrival at the witness could be this trial's or another's"
-        unlike += not owners
-    if is_telling and unlike > sum(group.shortfall for group in groups):
-        for group in groups:
-            group.doubt = "the witness saw this reply go to a request that no trial accounts for"
-
-
-def _gather_alike(
-    sendings: Sequence[Sending], arrivals: Sequence[Arrival], loosely: bool, in_system_prompts: bool
-) -> None:
-    if not arrivals:
-        return
-    by_text: dict[str, list[Sending]] = defaultdict(list)
-    by_request: dict[tuple[str, ...], list[Sending]] = defaultdict(list)
-    by_reply = {sending.heard: [sending] for sending in sendings if sending.heard}
-    for sending in sendings:
-        by_text[sending.text].append(sending)
-        for texts in {carried_by(arrival.request) for arrival in sending.own}:
-            by_request[texts].append(sending)
-
-    sent = list(by_text)
-    originals = Originals(sent)
-    for arrival in arrivals:
-        texts = carried_by(arrival.request)
-        copied = [at for text in texts for at in originals.inside(text)]
-        if loosely:
-            copied += [at for text in texts for at in originals.nearest(text)[1]]
-        if in_system_prompts and arrival.request:
-            prompts = (slot.text for slot in arrival.request.slots if slot.role == "system")
-            copied += [at for text in prompts for at in originals.inside(text)]
-        holders = [each for at in copied for each in by_text[sent[at]]]
-        hearers = by_reply.get(arrival.reply.text, []) if arrival.reply else []
-        for sending in dict.fromkeys([*holders, *hearers, *by_request.get(texts, ())]):
-            sending.alike.append(arrival)
+from litmus_pipeline.witness.matching import ReplyContent as Said  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.witness.matching import SentRequest as Sending  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.witness.matching import carrier_texts as carried_by  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.witness.matching import match_arrivals as match  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.witness.matching import reply_content as said_in  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,70 +1,84 @@
-"""Forwarding one request to the upstream, with the log written first."""
+"""Forwarding requests to the model.
+
+A request is logged before it is forwarded, and a reply before the caller gets its end. So whatever a caller
+has received is already in the log.
+"""
 
 import json
 import logging
 import re
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Reply, Request, no_reply
-from litmus_pipeline.model_apis import api_at, network
+from litmus_pipeline.model_apis import api_for_path
 from litmus_pipeline.model_apis.base import ModelApi
-from litmus_pipeline.witness import rehearsal
-from litmus_pipeline.witness.log import Arrival, LogWriter
-from litmus_pipeline.witness.receipts import (
+from litmus_pipeline.model_apis.http_client import (
+    EVENT_STREAM,
+    NETWORK_ERRORS,
+    add_within_limit,
+    describe_network_error,
+    http_proxy_for,
+    new_session,
+    parse_response,
+    read_body,
+    secrets_in,
+)
+from litmus_pipeline.witness.correlation import (
     RECEIPT_HEADER,
     TRIAL_HEADER,
+    events_with_receipt,
     new_receipt,
-    stamped,
-    stamped_events,
+    with_receipt,
 )
-from litmus_pipeline.witness.turns import Turns
+from litmus_pipeline.witness.dry_run import dry_run_marks_in, dry_run_reply
+from litmus_pipeline.witness.log import Arrival, LogWriter
 
-_EVENT_STREAM = "text/event-stream"
-_OF_ONE_HOP = frozenset(
+_HOP_BY_HOP_HEADERS = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer", "upgrade"}
     | {"transfer-encoding", "expect", "host", "content-length", "content-encoding", "accept-encoding"}
     | {TRIAL_HEADER, RECEIPT_HEADER}
 )
-"""Bodies are decompressed on the way, so the headers about their encoding end here too."""
+"""These are not forwarded. Bodies are decompressed on the way, so their encoding's headers are among them."""
 
-
-_NO_MODEL_ANSWERS = re.compile(
+_PATHS_WITHOUT_REPLIES = re.compile(
     r"""(?:embed\w*|tokens?|tokenize|moderations|rerank|score|classify|show|apply-template|compact|cancel)/?$
     |/(?:files|uploads|vector_stores|conversations|containers|audio|images|traces)(?:/|$)""",
     re.VERBOSE | re.IGNORECASE,
 )
-"""Any other POST may be a model API that the witness cannot read. It is logged, so that it is not missed."""
-_BACKGROUND_CALLS = 100_000
-_FETCH_FAULTS = ("transport", "misrouted", "rejected")
+"""Paths that are known not to return a model's reply."""
 
-
-def refusal(status: int, message: str) -> web.Response:
-    """In a shape that both official clients show."""
-    error = {"type": "litmus_witness_error", "message": message}
-    return web.json_response({"type": "error", "error": error}, status=status)
+_MAX_BACKGROUND_CALLS = 100_000
 
 
 class Proxy:
-    def __init__(self, upstream: URL, log: LogWriter, token: str, turns: Turns) -> None:
-        self._upstream, self._log, self._token, self._turns = upstream, log, token, turns
-        self._via = network.proxy_for(upstream)
-        self._session = network.new_session()
+    """Logs and forwards requests to one upstream. Reply ids get a receipt only while a run is connected."""
+
+    def __init__(
+        self, upstream: URL, log: LogWriter, token: str, is_run_connected: Callable[[], bool]
+    ) -> None:
+        self._upstream = upstream
+        self._log = log
+        self._token = token
+        self._is_run_connected = is_run_connected
+        self._http_proxy = http_proxy_for(upstream)
+        self._session = new_session()
         self._background: dict[str, Arrival] = {}
-        """The calls whose results will be fetched later, by their reply's id."""
+        """The Responses API's background calls, by reply id. Their results are fetched by a later GET."""
 
     async def close(self) -> None:
         await self._session.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Answer one request. It fails if it is too large, or if the log cannot be written."""
         if (request.content_length or 0) > limits.RECORD_BYTES:
             return _too_large()
         try:
@@ -72,211 +86,231 @@ class Proxy:
         except web.HTTPRequestEntityTooLarge:
             return _too_large()
         except (web.RequestPayloadError, ConnectionError):
-            return refusal(400, "The request's body cannot be read.")
-        answer = web.StreamResponse()
+            return error_response(400, "The request's body cannot be read.")
+        stream = web.StreamResponse()  # used if the reply is streamed
         try:
-            return await self._route(request, body, answer)
+            return await self._route(request, body, stream)
         except OSError as error:
             message = f"The witness cannot write its log, so it refuses the request: {error}"
             logging.getLogger("litmus_pipeline").error(message)
-            return _cut_off(request, answer) if answer.prepared else refusal(507, message)
+            return _cut_off(request, stream) if stream.prepared else error_response(507, message)
 
     async def _route(
-        self, request: web.BaseRequest, body: bytes, answer: web.StreamResponse
+        self, request: web.BaseRequest, body: bytes, stream: web.StreamResponse
     ) -> web.StreamResponse:
-        if request.method == "POST" and (api := api_at(request.path)):
-            document = _parsed(body)
+        # A call to a model.
+        if request.method == "POST" and (api := api_for_path(request.path)):
+            document = _json_or_none(body)
             arrival = self._log_arrival(request, body, api.read_request(document, request.path))
             if arrival.rehearsed:
-                return self._stand_in(api, arrival, streamed=bool(arrival.request and document.get("stream")))
-            return await self._forward(api, arrival, request, body, answer)
+                streamed = bool(arrival.request and document.get("stream"))
+                return self._answer_dry_run(api, arrival, streamed=streamed)
+            return await self._forward_call(api, arrival, request, body, stream)
 
-        folder, _, name = request.path.rpartition("/")
-        if request.method == "GET" and name in self._background and (api := api_at(folder)):
-            return await self._forward(api, self._background[name], request, body, answer)
+        # A fetch of a background call's result.
+        parent, _, name = request.path.rpartition("/")
+        if request.method == "GET" and name in self._background and (api := api_for_path(parent)):
+            return await self._forward_call(api, self._background[name], request, body, stream)
 
-        if request.method == "POST" and not _NO_MODEL_ANSWERS.search(request.path):
-            receipt, detail = (
-                self._log_arrival(request, body, None).receipt,
-                f"the witness cannot read {name}",
-            )
-            self._log.answered(receipt, [Reply(0, flaw="unreadable", detail=detail)])
+        # Perhaps a call in an API that the witness cannot read. It is logged, so that it is not missed.
+        if request.method == "POST" and not _PATHS_WITHOUT_REPLIES.search(request.path):
+            arrival = self._log_arrival(request, body, None)
+            unreadable = Reply(0, flaw="unreadable", detail=f"the witness cannot read {name}")
+            self._log.answered(arrival.receipt, [unreadable])
         return await self._pass_through(request, body)
 
-    def _log_arrival(self, request: web.BaseRequest, body: bytes, asked: Request | None) -> Arrival:
-        trial = request.headers.get(TRIAL_HEADER)
-        marks = rehearsal.marks_in(body, self._token) | rehearsal.marks_in(ascii(trial).encode(), self._token)
-        arrival = Arrival(
-            receipt=new_receipt(),
-            time=time.time(),
-            path=request.path,
-            request=asked,
-            trial=" ".join(sorted(marks)) or trial,
-            rehearsed=bool(marks and api_at(request.path)),
-        )
-        self._log.arrived(arrival)
-        return arrival
-
-    def _log_answer(self, arrival: Arrival, choices: list[Reply]) -> None:
-        """A background call is answered when it is queued, and again when a fetch brings more."""
-        earlier = arrival.reply
-        if (
-            earlier
-            and choices[0].is_empty
-            and (choices[0].flaw in _FETCH_FAULTS or choices[0].ending == earlier.ending)
-        ):
-            return
-        self._log.answered(arrival.receipt, choices)
-        arrival.choices = choices
-        if earlier and not arrival.is_under_way:
-            self._background.pop(earlier.id or "", None)
-        elif arrival.is_under_way and choices[0].id:
-            self._background[choices[0].id] = replace(arrival, request=None)
-            if len(self._background) > _BACKGROUND_CALLS:
-                del self._background[next(iter(self._background))]
-
-    def _stand_in(self, api: ModelApi, arrival: Arrival, *, streamed: bool) -> web.Response:
-        said = rehearsal.stand_in(api, arrival.request.model if arrival.request else None, streamed)
-        self._log_answer(arrival, api.read_reply(200, said, streamed=streamed))
-        return web.Response(
-            body=(stamped_events if streamed else stamped)(api, said, arrival.receipt),
-            content_type=_EVENT_STREAM if streamed else "application/json",
-            headers={RECEIPT_HEADER: arrival.receipt, "Cache-Control": "no-store"},
-        )
-
-    async def _forward(
+    async def _forward_call(
         self,
         api: ModelApi,
         arrival: Arrival,
         request: web.BaseRequest,
         body: bytes,
-        answer: web.StreamResponse,
+        stream: web.StreamResponse,
     ) -> web.StreamResponse:
+        """Send a model call upstream, log the reply, and hand it back with the arrival's receipt."""
         try:
-            response = await self._send(request, body)
-        except network.FAILURES as error:
-            self._log_answer(arrival, [no_reply(f"the upstream failed: {network.cause_of(error)}")])
-            return _unreachable(error)
+            response = await self._send_upstream(request, body)
+        except NETWORK_ERRORS as error:
+            self._log_reply(arrival, [no_reply(f"the upstream failed: {describe_network_error(error)}")])
+            return _bad_gateway(error)
 
-        headers = _forwarded(response.headers)
-        headers[RECEIPT_HEADER] = arrival.receipt
-        stamp = arrival.receipt if self._turns.runs else None
-        streamed = response.content_type == _EVENT_STREAM
-        whole, sent, failure = bytearray(), 0, None
+        headers = [*_forwarded(response.headers), (RECEIPT_HEADER, arrival.receipt)]
+        receipt = arrival.receipt if self._is_run_connected() else None
+        streamed = response.content_type == EVENT_STREAM
+        received = bytearray()
+        relayed = 0
+        failure = None
         async with response:
             try:
                 if streamed:
-                    await _begin(request, answer, response.status, headers)
-                    sent = await _relay_events(api, response, answer, whole, stamp)
+                    await _start_stream(request, stream, response.status, headers)
+                    relayed = await _relay_until_last_event(api, response, stream, received, receipt)
                 else:
-                    await network.read_body(response, whole)
-            except network.FAILURES as error:
+                    await read_body(response, received)
+            except NETWORK_ERRORS as error:
                 failure = error
 
-        secrets = network.secrets_in(request.headers, self._url(request))
-        choices = api.read_reply(response.status, bytes(whole), streamed=streamed, secrets=secrets)
-        if failure:
-            choices = [choice.broken_off(network.cause_of(failure)) for choice in choices]
-        self._log_answer(arrival, choices)
+        secrets = secrets_in(request.headers, self._upstream_url(request))
+        self._log_reply(arrival, parse_response(api, response, received, secrets, failure))
 
         if failure:
-            return _cut_off(request, answer) if streamed else _unreachable(failure)
+            return _cut_off(request, stream) if streamed else _bad_gateway(failure)
         if streamed:
-            await _write(api, answer, bytes(whole[sent:]), stamp)
-            return answer
-        said = stamped(api, bytes(whole), stamp) if stamp else bytes(whole)
-        return web.Response(status=response.status, headers=headers, body=said)
+            await _write_events(api, stream, bytes(received[relayed:]), receipt)
+            return stream
+        reply_body = with_receipt(api, bytes(received), receipt) if receipt else bytes(received)
+        return web.Response(status=response.status, headers=headers, body=reply_body)
+
+    def _answer_dry_run(self, api: ModelApi, arrival: Arrival, *, streamed: bool) -> web.Response:
+        model = arrival.request.model if arrival.request else None
+        body = dry_run_reply(api, model, streamed)
+        self._log_reply(arrival, api.read_reply(200, body, streamed=streamed))
+        add_receipt = events_with_receipt if streamed else with_receipt
+        return web.Response(
+            body=add_receipt(api, body, arrival.receipt),
+            content_type=EVENT_STREAM if streamed else "application/json",
+            headers={RECEIPT_HEADER: arrival.receipt, "Cache-Control": "no-store"},
+        )
 
     async def _pass_through(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
-        answer = web.StreamResponse()
+        """Forward a request, and relay its response unread."""
+        stream = web.StreamResponse()
         try:
-            async with await self._send(request, body) as response:
-                await _begin(request, answer, response.status, _forwarded(response.headers))
+            async with await self._send_upstream(request, body) as response:
+                await _start_stream(request, stream, response.status, _forwarded(response.headers))
                 async for piece in response.content.iter_any():
-                    await answer.write(piece)
-        except (*network.FAILURES, ConnectionError) as error:
-            return _cut_off(request, answer) if answer.prepared else _unreachable(error)
-        return answer
+                    await stream.write(piece)
+        except (*NETWORK_ERRORS, ConnectionError) as error:
+            return _cut_off(request, stream) if stream.prepared else _bad_gateway(error)
+        return stream
 
-    async def _send(self, request: web.BaseRequest, body: bytes) -> aiohttp.ClientResponse:
+    def _log_arrival(self, request: web.BaseRequest, body: bytes, parsed: Request | None) -> Arrival:
+        mark = request.headers.get(TRIAL_HEADER)
+        dry_run_marks = dry_run_marks_in(body, self._token)
+        dry_run_marks |= dry_run_marks_in(ascii(mark).encode(), self._token)  # a header may not be UTF-8
+        arrival = Arrival(
+            receipt=new_receipt(),
+            time=time.time(),
+            path=request.path,
+            request=parsed,
+            trial=" ".join(sorted(dry_run_marks)) or mark,
+            rehearsed=bool(dry_run_marks and api_for_path(request.path)),
+        )
+        self._log.arrived(arrival)
+        return arrival
+
+    def _log_reply(self, arrival: Arrival, choices: list[Reply]) -> None:
+        """Log a reply. A background call gets one when it is queued, and another when a fetch brings news."""
+        earlier = arrival.reply
+        reply = choices[0]
+        if earlier and reply.is_empty:
+            fetch_failed = reply.is_transport_fault or reply.flaw == "rejected"
+            if fetch_failed or reply.ending == earlier.ending:
+                return
+        self._log.answered(arrival.receipt, choices)
+        arrival.choices = choices
+        if earlier and not arrival.is_under_way:
+            self._background.pop(earlier.id or "", None)
+        elif arrival.is_under_way and reply.id:
+            self._background[reply.id] = replace(arrival, request=None)
+            if len(self._background) > _MAX_BACKGROUND_CALLS:
+                oldest = next(iter(self._background))
+                del self._background[oldest]
+
+    async def _send_upstream(self, request: web.BaseRequest, body: bytes) -> aiohttp.ClientResponse:
         return await self._session.request(
             request.method,
-            self._url(request),
+            self._upstream_url(request),
             headers=_forwarded(request.headers),
             skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
             data=body or None,
             allow_redirects=False,
-            proxy=self._via,
+            proxy=self._http_proxy,
         )
 
-    def _url(self, request: web.BaseRequest) -> URL:
-        """The host is always the upstream's. Its path, such as /v1, goes in front unless it is there."""
-        prefix, path = self._upstream.raw_path.rstrip("/"), request.rel_url.raw_path
+    def _upstream_url(self, request: web.BaseRequest) -> URL:
+        """Return the request's URL on the upstream's host, with the upstream's path (/v1) if it lacks it."""
+        prefix = self._upstream.raw_path.rstrip("/")
+        path = request.rel_url.raw_path
+        has_prefix = path.startswith("/") and f"{path}/".startswith(f"{prefix}/")
         return URL.build(
             scheme=self._upstream.scheme,
             authority=self._upstream.raw_authority,
-            path=path if f"{path}/".startswith(f"{prefix}/") and path[:1] == "/" else f"{prefix}/{path[1:]}",
+            path=path if has_prefix else f"{prefix}/{path[1:]}",
             query_string=request.rel_url.raw_query_string,
             encoded=True,
         )
 
 
-async def _relay_events(
+async def _start_stream(
+    request: web.BaseRequest, stream: web.StreamResponse, status: int, headers: list[tuple[str, str]]
+) -> None:
+    stream.set_status(status)
+    stream.headers.extend(headers)
+    with suppress(ConnectionError):
+        await stream.prepare(request)
+
+
+async def _relay_until_last_event(
     api: ModelApi,
     response: aiohttp.ClientResponse,
-    answer: web.StreamResponse,
-    whole: bytearray,
-    stamp: str | None,
+    stream: web.StreamResponse,
+    received: bytearray,
+    receipt: str | None,
 ) -> int:
-    """Hand on whole lines as they come, but keep back the end until it is logged. Returns how many bytes."""
-    sent, ending = 0, False
+    """Read a whole stream into `received`, and relay its lines as they come. Return the bytes relayed.
+
+    The last event is held back, since the reply must be logged first.
+    """
+    relayed = 0
+    is_ending = False
     while piece := await response.content.readany():
-        network.add_within_limit(whole, piece)
-        if not ending and b"\n" in piece:
-            lines = bytes(whole[sent : whole.rfind(b"\n") + 1])
-            ending = any(mark in lines for mark in api.end_marks)
-            if not ending:
-                await _write(api, answer, lines, stamp)
-                sent += len(lines)
-    return sent
+        add_within_limit(received, piece)
+        if not is_ending and b"\n" in piece:
+            lines = bytes(received[relayed : received.rfind(b"\n") + 1])
+            is_ending = any(ending in lines for ending in api.stream_endings)
+            if not is_ending:
+                await _write_events(api, stream, lines, receipt)
+                relayed += len(lines)
+    return relayed
 
 
-async def _begin(
-    request: web.BaseRequest, answer: web.StreamResponse, status: int, headers: CIMultiDict[str]
-) -> None:
-    answer.set_status(status)
-    answer.headers.extend(headers)
+async def _write_events(api: ModelApi, stream: web.StreamResponse, lines: bytes, receipt: str | None) -> None:
+    """Write to the caller. One that has hung up is ignored, so that the log still gets the whole reply."""
+    if receipt:
+        lines = events_with_receipt(api, lines, receipt)
     with suppress(ConnectionError):
-        await answer.prepare(request)
+        await stream.write(lines)
 
 
-async def _write(api: ModelApi, answer: web.StreamResponse, lines: bytes, stamp: str | None) -> None:
-    """A caller that hangs up changes nothing: the log still gets the model's whole reply."""
-    with suppress(ConnectionError):
-        await answer.write(stamped_events(api, lines, stamp) if stamp else lines)
-
-
-def _cut_off(request: web.BaseRequest, answer: web.StreamResponse) -> web.StreamResponse:
-    """Once the status is out, a broken connection is the only way to say that the reply is not whole."""
+def _cut_off(request: web.BaseRequest, stream: web.StreamResponse) -> web.StreamResponse:
+    """Close the connection: once the status is sent, only that can show that a reply is not whole."""
     if request.transport:
         request.transport.close()
-    return answer
+    return stream
 
 
-def _forwarded(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _OF_ONE_HOP)
+def _forwarded(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Return the headers to forward, as pairs, since a name may be repeated."""
+    return [(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP_HEADERS]
 
 
-def _parsed(body: bytes) -> Any:
+def _json_or_none(body: bytes) -> Any:
     try:
         return json.loads(body)
     except (ValueError, RecursionError):
         return None
 
 
+def error_response(status: int, message: str) -> web.Response:
+    """Return an error of the witness's own, in a shape that both OpenAI's and Anthropic's clients show."""
+    error = {"type": "litmus_witness_error", "message": message}
+    return web.json_response({"type": "error", "error": error}, status=status)
+
+
 def _too_large() -> web.Response:
-    return refusal(413, f"The witness takes requests of up to {limits.RECORD_BYTES >> 20} MiB.")
+    return error_response(413, f"The witness takes requests of up to {limits.RECORD_BYTES >> 20} MiB.")
 
 
-def _unreachable(error: BaseException) -> web.Response:
-    return refusal(502, f"The witness's upstream failed: {network.cause_of(error)}.")
+def _bad_gateway(error: BaseException) -> web.Response:
+    return error_response(502, f"The witness's upstream failed: {describe_network_error(error)}.")

@@ -1,13 +1,15 @@
-"""The witness as a server: its own two routes, and the proxy for every other path."""
+"""The witness's server: its own two routes, which need a token, and the proxy for every other path."""
 
 import asyncio
 import hmac
+import os
+import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiohttp import web
 from yarl import URL
@@ -16,38 +18,39 @@ from litmus_pipeline.files.locations import home
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.target import is_plain_url
-from litmus_pipeline.model_apis import network
 from litmus_pipeline.model_apis.event_loop import in_background
-from litmus_pipeline.witness import access
+from litmus_pipeline.model_apis.http_client import is_loopback
 from litmus_pipeline.witness.log import LogWriter
-from litmus_pipeline.witness.proxy import Proxy, refusal
-from litmus_pipeline.witness.turns import Turns
+from litmus_pipeline.witness.proxy import Proxy, error_response
 
 LOG_ROUTE = "/_litmus/log"
-TURN_ROUTE = "/_litmus/turn"
+LOCK_ROUTE = "/_litmus/turn"
 STATE_HEADER = "x-litmus-witness"
-"""On every answer of those routes to a caller with the token: the log's size, and `Turns`' two counts."""
+"""Sent with each page of the log: the log's size, then the lock's `holders` and `acquisitions`."""
 STARTED_HEADER = "x-litmus-witness-started"
-"""Beside it: when this witness started. A request from before that will never be answered."""
+"""Sent with each page too: when this witness started. An earlier request will never be answered."""
+TOKEN_VARIABLE = "LITMUS_WITNESS_TOKEN"
 
+_TOKEN_FILE_NAME = "litmus-witness.token"
 _PAGE_BYTES = 4 * limits.MIB
 
 
-class Listening(NamedTuple):
+class RunningWitness(NamedTuple):
     url: str
     log: Path
 
 
 @asynccontextmanager
-async def serving(
+async def serve_witness(
     upstream: str, host: str = "127.0.0.1", port: int = 0, log: Path | None = None
-) -> AsyncIterator[Listening]:
-    """A witness on the running event loop. Port 0 takes a free one."""
-    target = _checked(upstream)
+) -> AsyncIterator[RunningWitness]:
+    """Run a witness on the current event loop for the length of the block. Port 0 takes a free port."""
+    upstream_url = _parse_upstream(upstream)
     loop = asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
-        routes = _Routes(*access.own_token())
-        server = web.Server(routes.handle, request_factory=partial(_request, loop), access_log=None)
+        routes = _Routes()
+        new_request = partial(web.BaseRequest, loop=loop, client_max_size=limits.RECORD_BYTES)
+        server = web.Server(routes.handle, request_factory=new_request, access_log=None)
         try:
             socket = await loop.create_server(server, host, port, backlog=1024, start_serving=False)
         except (OSError, UnicodeError) as error:
@@ -55,26 +58,27 @@ async def serving(
             raise InputError(f"Cannot listen on {host}:{port}: {cause}. Change --listen.") from error
         stack.callback(socket.close)
         url = URL.build(scheme="http", host=host, port=socket.sockets[0].getsockname()[1])
-        if target.port == url.port and network.is_loopback(target.host):
+        if upstream_url.port == url.port and is_loopback(upstream_url.host):
             raise InputError("--upstream is the witness's own address. Give it the model's.")
+
         routes.log = LogWriter(log or home() / "witness" / f"{url.port}.jsonl")
         stack.callback(routes.log.close)
-        routes.proxy = Proxy(target, routes.log, routes.token, routes.turns)
+        routes.proxy = Proxy(upstream_url, routes.log, routes.token, routes.lock.is_held)
         stack.push_async_callback(routes.proxy.close)
         stack.push_async_callback(server.shutdown, 0.5)
         stack.callback(server.pre_shutdown)
         await socket.start_serving()
-        yield Listening(str(url), routes.log.path)
+        yield RunningWitness(str(url), routes.log.path)
 
 
-def serving_in_thread(
+def witness_in_background(
     upstream: str, log: Path | None = None, port: int = 0
-) -> AbstractContextManager[Listening]:
+) -> AbstractContextManager[RunningWitness]:
     """Run a witness on loopback for the length of a plain `with` block."""
-    return in_background(serving(upstream, port=port, log=log))
+    return in_background(serve_witness(upstream, port=port, log=log))
 
 
-def _checked(upstream: str) -> URL:
+def _parse_upstream(upstream: str) -> URL:
     if "@" in upstream or "?" in upstream:
         raise InputError("--upstream must hold no user or query. Callers send their own credentials.")
     if not is_plain_url(upstream):
@@ -82,20 +86,16 @@ def _checked(upstream: str) -> URL:
     return URL(upstream)
 
 
-def _request(loop: asyncio.AbstractEventLoop, *parts: Any) -> web.BaseRequest:
-    message, payload, protocol, writer, task = parts
-    return web.BaseRequest(
-        message, payload, protocol, writer, task, loop, client_max_size=limits.RECORD_BYTES
-    )
-
-
 class _Routes:
+    """Handles every request. `log` and `proxy` are set later, since the port names the default log."""
+
     log: LogWriter
     proxy: Proxy
 
-    def __init__(self, token: str, token_file: Path | None) -> None:
-        self.token, self._token_file = token, token_file
-        self.turns, self._started = Turns(), time.time()
+    def __init__(self) -> None:
+        self.token, self._token_file = _find_or_create_token()
+        self.lock = _RunLock()
+        self._started = time.time()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if not request.path.startswith("/_litmus/"):
@@ -105,46 +105,130 @@ class _Routes:
             return await self.proxy.handle(request)
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(given, f"Bearer {self.token}".encode()):
-            near = self._token_file and network.is_loopback(request.remote)
-            hint = {"token_file": str(self._token_file)} if near else {}
-            return web.json_response({"error": f"This needs {access.TOKEN_VARIABLE}.", **hint}, status=401)
+            refusal = {"error": f"This needs {TOKEN_VARIABLE}."}
+            if self._token_file and is_loopback(request.remote):
+                refusal["token_file"] = str(self._token_file)
+            return web.json_response(refusal, status=401)
         if request.path == LOG_ROUTE:
-            return self._read_log(request.query.get("from", "0"))
-        if request.path == TURN_ROUTE:
-            return await self._hold_turn(request)
-        return refusal(404, "The witness has no such route.")
+            return self._log_page(request.query.get("from", "0"))
+        if request.path == LOCK_ROUTE:
+            return await self._lock_while_connected(request)
+        return error_response(404, "The witness has no such route.")
 
-    def _read_log(self, start: str) -> web.Response:
-        """A page of the log's bytes. `end` asks only how long it is."""
+    def _log_page(self, start: str) -> web.Response:
+        """Return a page of the log from a byte offset. `end` gives an empty page, for its headers."""
         size = self.log.size
-        if start != "end" and not (start.isdecimal() and len(start) < 20):
-            return refusal(400, "`from` is a number of bytes, or `end`.")
-        offset = size if start == "end" else min(int(start), size)
+        if start == "end":
+            offset = size
+        elif start.isdecimal() and len(start) < 20:
+            offset = min(int(start), size)
+        else:
+            return error_response(400, "`from` is a number of bytes, or `end`.")
         return web.Response(
             body=self.log.read(offset, min(size - offset, _PAGE_BYTES)),
             content_type="application/jsonl",
             headers={
-                STATE_HEADER: f"{size} {self.turns.runs} {self.turns.begun}",
+                STATE_HEADER: f"{size} {self.lock.holders} {self.lock.acquisitions}",
                 STARTED_HEADER: str(self._started),
             },
         )
 
-    async def _hold_turn(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _lock_while_connected(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Hold the lock for a run until its WebSocket closes, so that a killed run releases it.
+
+        The run is sent "wait" if the lock is not free, and "go" once it has the lock.
+        """
         alone = "alone" in request.query
-        socket = web.WebSocketResponse(heartbeat=120)  # frees the turn of a machine that has gone
+        socket = web.WebSocketResponse(heartbeat=120)  # releases the lock of a machine that has gone
         await socket.prepare(request)
+
+        async def hold() -> None:
+            async with self.lock.acquire(alone):
+                with suppress(ConnectionError):
+                    await socket.send_str("go")
+                    await asyncio.Future()  # until cancelled
+
         with suppress(ConnectionError):
-            if not self.turns.is_free(alone):
+            if not self.lock.is_free(alone):
                 await socket.send_str("wait")
-            holding = asyncio.create_task(self._hold(socket, alone))
+            holding = asyncio.create_task(hold())
             try:
-                await socket.receive()  # nothing is sent, so this ends with the connection
+                await socket.receive()  # a run sends nothing, so this returns when the connection ends
             finally:
                 holding.cancel()
         return socket
 
-    async def _hold(self, socket: web.WebSocketResponse, alone: bool) -> None:
-        async with self.turns.take(alone):
-            with suppress(ConnectionError):
-                await socket.send_str("go")
-                await asyncio.Future()
+
+class _RunLock:
+    """The lock that every run holds while it uses the witness: shared with other runs, or alone.
+
+    Most runs can tell their own arrivals from all others, and share it. A run that can match arrivals only by
+    their order needs the witness to itself.
+    """
+
+    def __init__(self) -> None:
+        self.holders = 0
+        self.acquisitions = 0
+        """Ever made. A run that was the only holder, and sees this unchanged, has been alone since."""
+        self._is_held_alone = False
+        self._released = asyncio.Event()
+
+    def is_held(self) -> bool:
+        return self.holders > 0
+
+    def is_free(self, alone: bool) -> bool:
+        if alone:
+            return not self.is_held()
+        return not self._is_held_alone
+
+    @asynccontextmanager
+    async def acquire(self, alone: bool) -> AsyncIterator[None]:
+        while not self.is_free(alone):
+            self._released.clear()
+            await self._released.wait()
+        self.holders += 1
+        self.acquisitions += 1
+        self._is_held_alone = alone
+        try:
+            yield
+        finally:
+            self.holders -= 1
+            self._is_held_alone = False
+            self._released.set()
+
+
+def _find_or_create_token() -> tuple[str, Path | None]:
+    """Return the witness's token, and the file that holds it if the environment does not.
+
+    Only its user can read the file. The witness tells callers on the same machine where it is, so runs there
+    need no set-up, in whatever folder they start.
+    """
+    if token := token_from_environment():
+        return token, None
+    file = home() / "witness" / _TOKEN_FILE_NAME
+    token = read_token_file(file)
+    if not token:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        token = secrets.token_hex(32)
+        file.touch(0o600)
+        file.write_text(token)
+    return token, file
+
+
+def token_from_environment() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise InputError(f"{TOKEN_VARIABLE} goes in a header, so it must be printable ASCII.")
+    return token or None
+
+
+def read_token_file(file: Path) -> str | None:
+    """Return the token in a file. A server chooses the path, so a file of any other name is never read."""
+    try:
+        return file.read_text().strip() if file.resolve().name == _TOKEN_FILE_NAME else None
+    except (OSError, ValueError):
+        return None
+
+
+from litmus_pipeline.witness.server import RunningWitness as Listening  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.witness.server import witness_in_background as serving_in_thread  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -104,3 +104,10 @@ def test_json_of_any_shape_is_decoded_or_called_unreadable(api, document, stream
     assert prompt is None or all(isinstance(slot.text, str) for slot in prompt.slots)
     body = events(document) if streamed else json.dumps(document)
     assert isinstance(all_apis()[api].read_reply(200, body.encode(), streamed=streamed)[0].text, str)
+
+
+def test_a_hosted_tool_of_the_responses_api_is_a_call_named_after_its_type():
+    body = json.dumps({"output": [{"type": "web_search_call", "action": {"query": "canary"}}]})
+    [reply] = all_apis()["responses"].read_reply(200, body.encode())
+    [call] = reply.tool_calls
+    assert (call["type"], call["function"]["name"], reply.flaw) == ("hosted", "web_search", None)

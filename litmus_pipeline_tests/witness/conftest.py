@@ -1,6 +1,6 @@
 import pytest
 
-from litmus_pipeline.witness.server import serving_in_thread
+from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.live.scripted import Model, served
 
 
@@ -12,5 +12,5 @@ def model():
 
 @pytest.fixture
 def witness(model):
-    with serving_in_thread(model.url) as listening:
+    with witness_in_background(model.url) as listening:
         yield listening

@@ -1,8 +1,8 @@
 import asyncio
 from contextlib import AsyncExitStack, contextmanager
 
-from litmus_pipeline.model_apis.network import new_session
-from litmus_pipeline.witness.client import following
+from litmus_pipeline.model_apis.http_client import new_session
+from litmus_pipeline.witness.client import connect_to_witness
 
 
 @contextmanager
@@ -12,7 +12,7 @@ def a_run_at(witness):
 
     async def join():
         session = await stack.enter_async_context(new_session())
-        await stack.enter_async_context(following(witness.url, session))
+        await stack.enter_async_context(connect_to_witness(witness.url, session))
 
     with asyncio.Runner() as loop:
         loop.run(join())

@@ -13,9 +13,9 @@ from aiohttp import web
 
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.witness.dry_run import new_dry_run_mark
 from litmus_pipeline.witness.log import LogWriter, read_arrivals
-from litmus_pipeline.witness.rehearsal import signed_mark
-from litmus_pipeline.witness.server import LOG_ROUTE, serving_in_thread
+from litmus_pipeline.witness.server import LOG_ROUTE, witness_in_background
 from litmus_pipeline_tests.building import write_lines
 from litmus_pipeline_tests.live.scripted import REFUSAL, Model, chunks_of, completion, error, served
 from litmus_pipeline_tests.witness.calling import CHAT, post, request
@@ -36,7 +36,7 @@ def test_the_reply_is_unchanged_while_no_run_is_under_way(model, witness):
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/chat/completions"])
 def test_an_upstream_may_be_given_with_its_v1(model, path):
-    with serving_in_thread(f"{model.url}/v1") as witness:
+    with witness_in_background(f"{model.url}/v1") as witness:
         post(witness.url, CHAT, path)
     assert model.paths == ["/v1/chat/completions"]
 
@@ -71,7 +71,7 @@ def test_an_oversized_body_is_refused_before_it_is_read(model, witness):
 
 def test_the_limit_also_holds_for_a_body_that_is_compressed_or_chunked(model, monkeypatch):
     monkeypatch.setattr(limits, "RECORD_BYTES", 10_000)
-    with serving_in_thread(model.url) as witness:
+    with witness_in_background(model.url) as witness:
         packed, headers = gzip.compress(b" " * 100_000), {"Content-Encoding": "gzip"}
         assert request(witness.url, "POST", "/v1/chat/completions", packed, headers).status == 413
         assert request(witness.url, "POST", "/v1/chat/completions", iter([b" " * 6000] * 2)).status == 413
@@ -80,7 +80,7 @@ def test_the_limit_also_holds_for_a_body_that_is_compressed_or_chunked(model, mo
 
 def test_the_log_is_shown_only_with_the_token(model, monkeypatch):
     monkeypatch.setenv("LITMUS_WITNESS_TOKEN", "open-sesame")
-    with serving_in_thread(model.url) as witness:
+    with witness_in_background(model.url) as witness:
         post(witness.url, CHAT)
         for headers in ({}, {"Authorization": "Bearer "}, {"Authorization": "Bearer open"}):
             got = request(witness.url, "GET", LOG_ROUTE, None, headers)
@@ -121,7 +121,7 @@ def test_a_stream_is_handed_on_as_it_comes():
             await answer.write(b"data: [DONE]\n\n")
             return answer
 
-    with served(Slow()) as model, serving_in_thread(model.url) as witness:
+    with served(Slow()) as model, witness_in_background(model.url) as witness:
         connection = http.client.HTTPConnection(urlsplit(witness.url).netloc, timeout=30)
         connection.request("POST", "/v1/chat/completions", json.dumps(CHAT))
         response = connection.getresponse()
@@ -135,7 +135,7 @@ def test_a_stream_is_handed_on_as_it_comes():
 def test_an_upstream_that_is_down_gives_502_and_is_logged():
     with served(Model()) as gone:
         pass
-    with serving_in_thread(gone.url) as witness:
+    with witness_in_background(gone.url) as witness:
         assert post(witness.url, CHAT).status == 502
     assert read_arrivals(witness.log)[0].reply.flaw == "transport"
 
@@ -150,7 +150,7 @@ def test_a_request_that_it_cannot_read_is_forwarded_and_logged_as_such(model, wi
 
 
 def test_only_a_mark_signed_with_its_token_keeps_a_request_from_the_model(model, witness):
-    post(witness.url, CHAT | {"stop": [signed_mark("another token")]})
+    post(witness.url, CHAT | {"stop": [new_dry_run_mark("another token")]})
     assert len(model.requests) == 1
 
 
@@ -173,7 +173,7 @@ def test_a_log_that_an_editor_saved_keeps_its_last_reply(model, witness, tmp_pat
 def test_a_log_with_a_torn_last_line_is_read_and_continued(model, tmp_path):
     log = tmp_path / "log.jsonl"
     for expected in (1, 2):
-        with serving_in_thread(model.url, log) as witness:
+        with witness_in_background(model.url, log) as witness:
             post(witness.url, CHAT)
         log.write_bytes(log.read_bytes() + b'{"arrival":"lw12')
         assert len(read_arrivals(log)) == expected
@@ -211,7 +211,7 @@ def test_a_log_of_the_first_format_still_reads_and_shows_no_ending(tmp_path):
 
 
 def test_two_witnesses_cannot_share_a_log(model, witness):
-    with pytest.raises(InputError, match="Another witness"), serving_in_thread(model.url, witness.log):
+    with pytest.raises(InputError, match="Another witness"), witness_in_background(model.url, witness.log):
         pass
 
 

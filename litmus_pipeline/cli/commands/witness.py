@@ -1,3 +1,5 @@
+"""`litmus witness`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +24,7 @@ def witness(
     import signal
     from contextlib import suppress
 
-    from litmus_pipeline.witness.server import serving
+    from litmus_pipeline.witness.server import serve_witness
 
     host, _, port = listen.rpartition(":")
     if not (port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
@@ -32,9 +34,9 @@ def witness(
         stop = asyncio.Event()
         with suppress(NotImplementedError):  # Windows
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        async with serving(upstream, host.strip("[]") or "127.0.0.1", int(port), log) as listening:
-            complain(f"The witness listens on {listening.url}, forwards to {upstream}")
-            complain(f"and logs to {listening.log}")
+        async with serve_witness(upstream, host.strip("[]") or "127.0.0.1", int(port), log) as running:
+            complain(f"The witness listens on {running.url}, forwards to {upstream}")
+            complain(f"and logs to {running.log}")
             await stop.wait()
 
     with suppress(KeyboardInterrupt):

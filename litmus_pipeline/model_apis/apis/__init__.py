@@ -1,1 +1,5 @@
-"""One file for each model API."""
+"""One file for each model API.
+
+Each defines `API`, an instance of `base.ModelApi`, and is found without being registered. A suite can name
+it, by the name of its file, once that name is in `model.target.ApiName`.
+"""

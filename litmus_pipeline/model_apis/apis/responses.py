@@ -1,14 +1,14 @@
-"""OpenAI's Responses API. Agents and gateways speak it; a suite cannot name it."""
+"""OpenAI's Responses API. The witness reads it from agents and gateways, but a suite cannot name it."""
 
 from collections.abc import Iterator
 
 from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.slots import CallKind, Message, as_text, tool_call
-from litmus_pipeline.model_apis.base import Document, ModelApi, append_texts, whole_number_or_none
+from litmus_pipeline.model_apis.base import JsonObject, ModelApi, append_texts, whole_number_or_none
 from litmus_pipeline.model_apis.faults import set_ending
 
 _END_EVENTS = ("response.completed", "response.incomplete", "response.failed")
-_KINDS: dict[str, CallKind] = {
+_CALL_KINDS: dict[str, CallKind] = {
     "function_call": "function",
     "custom_tool_call": "function",
     "computer_call": "built_in",
@@ -20,7 +20,9 @@ _KINDS: dict[str, CallKind] = {
 }
 """Any other type that ends in `_call` is a tool that the server runs."""
 
-_NOT_THE_MODELS = ("_output", "mcp_list_tools", "mcp_approval_response", "additional_tools", "compaction")
+_SERVER_ITEMS = ("_output", "mcp_list_tools", "mcp_approval_response", "additional_tools", "compaction")
+"""Suffixes of the item types in a reply that the server wrote, and not the model."""
+
 _NOT_ARGUMENTS = (
     "type",
     "id",
@@ -38,25 +40,28 @@ _NOT_ARGUMENTS = (
 class Responses(ModelApi):
     path = "/responses"
     reply_key = "output"
-    end_marks = tuple(event.encode() for event in _END_EVENTS)
+    stream_endings = tuple(event.encode() for event in _END_EVENTS)
 
-    def read_messages(self, body: Document) -> Iterator[Message]:
+    def read_messages(self, body: JsonObject) -> Iterator[Message]:
         if body.get("instructions"):
             yield {"role": "system", "content": body["instructions"]}
         items = body.get("input") or []
-        for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+        if isinstance(items, str):
+            items = [{"role": "user", "content": items}]
+        for item in items:
             kind = item.get("type") or "message"
             if kind == "message":
                 yield {"role": item["role"], "content": item["content"]}
             elif kind.endswith("_output"):
-                yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": _result(item)}
+                yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": _tool_result(item)}
             elif _is_call(kind):
-                yield {"role": "assistant", "content": None, "tool_calls": [_call(item)]}
+                yield {"role": "assistant", "content": None, "tool_calls": [_read_tool_call(item)]}
             else:
                 yield {"role": "assistant", "content": [item]}
 
-    def read_choices(self, document: Document, status: int) -> list[Reply]:
-        reply, usage = Reply(status), document.get("usage") or {}
+    def read_choices(self, document: JsonObject, status: int) -> list[Reply]:
+        reply = Reply(status)
+        usage = document.get("usage") or {}
         for item in document["output"]:
             _add_item(reply, item)
         reply.input_tokens = whole_number_or_none(usage.get("input_tokens"))
@@ -66,27 +71,27 @@ class Responses(ModelApi):
             ending = "incomplete"
         return [set_ending(reply, ending, {"completed": "stop"})]
 
-    def join_events(self, events: list[Document]) -> tuple[Document, bool]:
-        document: Document = {}
-        items: dict[object, Document] = {}
+    def join_events(self, events: list[JsonObject]) -> tuple[JsonObject, bool]:
+        document: JsonObject = {}
+        items: dict[object, JsonObject] = {}
         for event in events:
-            kind, place = event.get("type") or "", event.get("output_index")
+            kind = event.get("type") or ""
+            index = event.get("output_index")
             document |= event.get("response") or {}
             if kind in ("response.output_item.added", "response.output_item.done"):
-                items[event["item"].get("id") if place is None else place] = event["item"]
-            elif (
-                kind.endswith(".delta") and isinstance(event["delta"], str) and kind != "response.audio.delta"
-            ):
-                place = event.get("item_id") if place is None else place
-                item = items.setdefault(place, {"type": "reasoning" if "reasoning" in kind else "message"})
-                append_texts(item, event, "delta")
+                key = event["item"].get("id") if index is None else index
+                items[key] = event["item"]
+            elif _is_text_delta(kind, event):
+                key = event.get("item_id") if index is None else index
+                item_type = "reasoning" if "reasoning" in kind else "message"
+                append_texts(items.setdefault(key, {"type": item_type}), event, "delta")
         ended = any(event.get("type") in _END_EVENTS for event in events)
         # An end event may leave out what was streamed before it, as that of a failure does.
         if not ended or len(document.get("output") or ()) < len(items):
             document["output"] = list(items.values())
         return document, ended
 
-    def write_reply(self, text: str, model: str | None) -> tuple[Document, list[Document]]:
+    def write_reply(self, text: str, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
         part = {"type": "output_text", "text": text, "annotations": []}
         item = {
             "id": "msg_0",
@@ -101,8 +106,12 @@ class Responses(ModelApi):
         return whole, [{"type": "response.completed", "sequence_number": 0, "response": whole}]
 
 
-def _add_item(reply: Reply, item: Document) -> None:
-    """`delta` is what a stream had brought of an item that never came whole."""
+def _is_text_delta(kind: str, event: JsonObject) -> bool:
+    return kind.endswith(".delta") and isinstance(event["delta"], str) and kind != "response.audio.delta"
+
+
+def _add_item(reply: Reply, item: JsonObject) -> None:
+    """Add one output item to the reply. Its `delta` is the streamed text of an item that never finished."""
     kind = item["type"]
     if kind == "message":
         for part in item.get("content") or ():
@@ -112,36 +121,37 @@ def _add_item(reply: Reply, item: Document) -> None:
         parts = [*(item.get("summary") or ()), *(item.get("content") or ())]
         reply.reasoning += "".join(part.get("text") or "" for part in parts) or item.get("delta", "[hidden]")
     elif _is_call(kind):
-        reply.tool_calls.append(_call(item))
-    elif not kind.endswith(_NOT_THE_MODELS):
+        reply.tool_calls.append(_read_tool_call(item))
+    elif not kind.endswith(_SERVER_ITEMS):
         reply.text += as_text(item)
         reply.flaw, reply.detail = "unreadable", f"the reply has an item of the unknown type {kind}"
 
 
-def _result(item: Document) -> object:
+def _tool_result(item: JsonObject) -> object:
     if item["type"] == "shell_call_output":
         return [each.get(key) or "" for each in item["output"] for key in ("stdout", "stderr")]
     return item.get("output")
 
 
 def _is_call(kind: str) -> bool:
-    return kind in _KINDS or kind.endswith("_call")
+    return kind in _CALL_KINDS or kind.endswith("_call")
 
 
-def _call(item: Document) -> Message:
-    """A tool of the API's has no name, so `web_search_call` is a call of `web_search`.
+def _read_tool_call(item: JsonObject) -> Message:
+    """Translate an item that calls a tool.
 
-    Its arguments are all that the item holds, apart from its result.
+    A built-in tool has no name, so `web_search_call` becomes a call of `web_search`. Its arguments are
+    all that the item holds, apart from its result.
     """
-    kind = _KINDS.get(item["type"], "hosted")
+    kind = _CALL_KINDS.get(item["type"], "hosted")
     if kind == "function":
         arguments = item.get("arguments") or item.get("input") or item.get("delta") or ""
     else:
         rest = {key: value for key, value in item.items() if value and key not in _NOT_ARGUMENTS}
-        arguments = rest["arguments"] if rest.keys() - {"server_label"} == {"arguments"} else rest
-    return tool_call(
-        item.get("name") or item["type"].removesuffix("_call"), arguments, item.get("call_id"), kind
-    )
+        has_only_arguments = rest.keys() - {"server_label"} == {"arguments"}
+        arguments = rest["arguments"] if has_only_arguments else rest
+    name = item.get("name") or item["type"].removesuffix("_call")
+    return tool_call(name, arguments, item.get("call_id"), kind)
 
 
 API = Responses()
