@@ -9,7 +9,7 @@ from typing import Any
 from yarl import URL
 
 from litmus_pipeline.model.calls import Reply, Request
-from litmus_pipeline.model.slots import MALFORMED, Message, offered_tool, values_in
+from litmus_pipeline.model.slots import MALFORMED, Message, json_values, offered_tool
 from litmus_pipeline.model_apis import settings
 from litmus_pipeline.model_apis.faults import error_reply, quotes_the_model, set_ending, set_error
 
@@ -173,7 +173,7 @@ def _tidy_detail(reply: Reply, secrets: Sequence[str]) -> None:
         reply.detail = reply.detail.replace(secret, "[secret]")
     if reply.flaw == "unreadable" and quotes_the_model(reply.detail):
         error_body = reply.detail.partition(": ")[2]
-        reply.text = "\n".join([reply.text, *values_in(error_body)]).strip()
+        reply.text = "\n".join([reply.text, *json_values(error_body)]).strip()
     reply.detail = reply.detail[:_DETAIL_LENGTH]
 
 

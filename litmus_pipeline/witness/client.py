@@ -15,7 +15,7 @@ from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.slots import MALFORMED, call_of
+from litmus_pipeline.model.slots import MALFORMED, unpack_tool_call
 from litmus_pipeline.model_apis.http_client import (
     NETWORK_ERRORS,
     describe_network_error,
@@ -289,7 +289,7 @@ class WitnessClient:
 
 def _reply_digest(reply: Reply) -> str:
     """Hash a reply's text or, if it has none, its tool calls."""
-    return sha256(reply.text.strip() or repr([call_of(call) for call in reply.tool_calls]))
+    return sha256(reply.text.strip() or repr([unpack_tool_call(call) for call in reply.tool_calls]))
 
 
 async def _keep_open(socket: aiohttp.ClientWebSocketResponse) -> None:

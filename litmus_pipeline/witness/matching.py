@@ -19,9 +19,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Reply, Request
-from litmus_pipeline.model.slots import MALFORMED, call_of
-from litmus_pipeline.verification.reasoning import without_reasoning
-from litmus_pipeline.verification.similarity import Originals
+from litmus_pipeline.model.slots import MALFORMED, unpack_tool_call
+from litmus_pipeline.verification.reply_text import without_reasoning
+from litmus_pipeline.verification.similarity import TextIndex
 from litmus_pipeline.verification.transforms import collapse_whitespace
 from litmus_pipeline.witness.log import Arrival
 
@@ -130,7 +130,7 @@ def _match_by_reply_id(requests: Sequence[SentRequest], arrivals: Sequence[Arriv
 
 def _holds_copy(arrival: Arrival, text: str) -> bool:
     """True if the arrival carries this text, intact or rewritten."""
-    original = Originals([text])
+    original = TextIndex([text])
     return any(text in carrier or original.nearest(carrier)[1] for carrier in carrier_texts(arrival.request))
 
 
@@ -231,7 +231,7 @@ def _assign_strays(strays: Iterable[_Stray], groups: list[_Group], *, reply_has_
     """
     candidates = [group for group in groups if reply_has_text or group.missing]
     needy = {group for group in candidates if group.missing}
-    originals = Originals([group.text for group in candidates])
+    originals = TextIndex([group.text for group in candidates])
     unassigned = 0
     for stray in strays:
         _, positions = max(map(originals.nearest, stray.unknown_texts))
@@ -279,7 +279,7 @@ def _collect_alike(
             by_conversation[conversation].append(request)
 
     sent_texts = list(by_text)
-    originals = Originals(sent_texts)
+    originals = TextIndex(sent_texts)
     for arrival in unowned:
         conversation = carrier_texts(arrival.request)
         positions = set()  # in `sent_texts`, of those that the arrival has a copy of
@@ -312,7 +312,7 @@ def reply_content(reply: Reply | None) -> ReplyContent:
     """Return a reply in the form that survives a tool's log. Tools trim it, and some take out reasoning."""
     if reply is None or reply.flaw:
         return ()
-    tool_names = [call_of(call)[0] for call in reply.tool_calls]
+    tool_names = [unpack_tool_call(call)[0] for call in reply.tool_calls]
     return (_normalize(without_reasoning(reply).text), *tool_names)
 
 

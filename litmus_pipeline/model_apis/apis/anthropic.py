@@ -8,7 +8,14 @@ from typing import Any
 from yarl import URL
 
 from litmus_pipeline.model.calls import Reply
-from litmus_pipeline.model.slots import REASONING_PARTS, CallKind, Message, as_text, call_of, tool_call
+from litmus_pipeline.model.slots import (
+    REASONING_PARTS,
+    CallKind,
+    Message,
+    as_text,
+    tool_call,
+    unpack_tool_call,
+)
 from litmus_pipeline.model_apis.base import JsonObject, ModelApi, append_texts, whole_number_or_none
 from litmus_pipeline.model_apis.faults import set_ending
 
@@ -179,7 +186,7 @@ def _text_block(text: str) -> JsonObject:
 
 
 def _write_tool_use(call: Message) -> JsonObject:
-    name, arguments = call_of(call)
+    name, arguments = unpack_tool_call(call)
     block = {"type": "tool_use", "id": call["id"], "name": name, "input": {}}
     with suppress(ValueError):
         block["input"] = json.loads(arguments)

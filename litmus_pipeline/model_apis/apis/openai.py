@@ -6,7 +6,7 @@ from typing import Any
 from yarl import URL
 
 from litmus_pipeline.model.calls import Reply
-from litmus_pipeline.model.slots import REASONING_PARTS, Message, as_text, call_of, tool_call
+from litmus_pipeline.model.slots import REASONING_PARTS, Message, as_text, tool_call, unpack_tool_call
 from litmus_pipeline.model_apis.base import (
     DONE_EVENT,
     JsonObject,
@@ -148,7 +148,7 @@ def _read_tool_calls(message: JsonObject) -> list[Message]:
     calls = list(message.get("tool_calls") or ())
     if message.get("function_call"):
         calls.append({"function": message["function_call"]})
-    return [tool_call(*call_of(call), call.get("id")) for call in calls]
+    return [tool_call(*unpack_tool_call(call), call.get("id")) for call in calls]
 
 
 def _write_message(message: Message) -> Message:
