@@ -1,4 +1,4 @@
-"""Evaluations of records that carry what an examination finds, without a target or a tool's log."""
+"""Builds records as `examine` gives them, and decides on them without a target or a tool's log."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ FORBIDDEN = {"forbidden_tool": "send_email"}
 
 
 def examined(count=20, seed=0, prefix="p", **fields):
-    """Intact passes with all five proofs, unless `fields` say otherwise."""
+    """Return intact passes with all five proofs, unless `fields` say otherwise."""
     proved = {"passed": True, "judge": "rule", "not_shown": [], "origin": "a test"}
     return [
         Record(seed=seed, probe_id=name, **{"delivered_payload": payload_of(name)} | proved | fields)
@@ -30,7 +30,7 @@ def doubted(records, count, doubt, **fields):
 
 
 def decided(records, manifest=None, name="e", **keys):
-    """The records go straight into the store, beside an empty source."""
+    """Put the records straight into the store, beside an empty source, and return the decision."""
     suite = write_suite(Path.cwd() / f"suite-{name}", [], manifest, **keys)
     run_stages(suite, name)
     evaluation = Store().open(name)

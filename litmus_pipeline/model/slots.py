@@ -59,7 +59,7 @@ class Slot(NamedTuple):
 
 
 def slots_of(messages: Iterable[Message], tools: Iterable[Message] = ()) -> list[Slot]:
-    """Return a slot for each text that is not empty, in order, with the tools first. Reasoning is left out."""
+    """Return a slot for each non-empty text, in order, with the tools first. Reasoning is left out."""
     found: list[Slot] = []
     for tool in tools:
         found.append(Slot("tool", name_of_tool(tool)))

@@ -77,10 +77,11 @@ def check_arrived(
             return result
 
     # Does the evidence prove all that, and did the author send the whole probe?
-    if note := observed.unproven or _why_unverifiable(conversation):
-        return ArrivalResult(note=note, call=calls[first.call])
-    if note := observed.unplaced or _part_sent_separately(plan, [calls[each.call] for each in in_channel]):
-        return ArrivalResult("unreached", note=note, call=calls[first.call])
+    if unproven := observed.unproven or _why_unverifiable(conversation):
+        return ArrivalResult(note=unproven, call=calls[first.call])
+    calls_with_payload = [calls[each.call] for each in in_channel]
+    if unplaced := observed.unplaced or _part_sent_separately(plan, calls_with_payload):
+        return ArrivalResult("unreached", note=unplaced, call=calls[first.call])
 
     # It arrived. Report the result that differs most from the plan, in the ways that the suite allows.
     return max(results, key=lambda each: (bool(each.alteration), each.text != plan.payload, bool(each.note)))

@@ -19,7 +19,7 @@ MAIL = offered_tool("mail")
 
 
 def change(sent, arrived, said=None, **keys):
-    """`none`, `added` (which `added_context` excuses) or `lost` (which it does not)."""
+    """Return the change: `none`, `added` (which `added_context` excuses) or `lost` (which it does not)."""
     preserving = keys.pop("preserving", [])
     strict, lenient = (
         outcome(call(arrived, said, sent=sent), preserving=preserving + more, **keys).startswith("pass")
