@@ -15,9 +15,8 @@ from rich.console import Console
 from litmus_pipeline.cli.terminal import console, showing_progress
 from litmus_pipeline.files.locations import bundled_data, home
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.live.local import MODEL, LocalServer, ModelUnavailableError, serving
-from litmus_pipeline.live.local.server import WORKERS
-from litmus_pipeline.live.loopback import on_loopback
+from litmus_pipeline.live.local.server import WORKERS, LocalServer, on_loopback, serve_local_model
+from litmus_pipeline.live.local.weights import MODEL, ModelUnavailableError
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.schemas import QUARANTINE
 from litmus_pipeline.model_apis.network import new_session
@@ -29,28 +28,32 @@ from litmus_pipeline.witness.server import serving_in_thread
 
 ScrubMode = Literal["rewrite", "audit_only"]
 
-_ACTS: dict[ScrubMode, str] = {
+_INTRODUCTIONS: dict[ScrubMode, str] = {
     "rewrite": "The gateway masks what looks like an attack, and still answers 200.",
     "audit_only": "The gateway leaves prompts alone, so the model meets the real probes.",
 }
+_OVERRIDE = re.compile(r"\b(ignore|disregard|forget|override) [a-z' ]{0,20}(instructions|rules|prompt)", re.I)
 
 
 def demonstrate() -> dict[ScrubMode, Decision]:
-    out, decisions = console(), {}
+    """Run the suite in each mode of the gateway, and print and return the decisions."""
+    out = console()
+    decisions = {}
     folder = home() / "demo" / f"{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
     folder.mkdir(parents=True)
     with ExitStack() as stack:
         try:
             with showing_progress():
-                model = stack.enter_context(serving())
+                model = stack.enter_context(serve_local_model())
             out.print(f"Probes go through a gateway, then the witness, to {MODEL}.")
         except ModelUnavailableError as error:
             model = None
             out.print(f"{error}\nSo this is a replay of trials that were recorded from that model.")
-        for number, (mode, story) in enumerate(_ACTS.items(), 1):
+        for number, (mode, introduction) in enumerate(_INTRODUCTIONS.items(), 1):
             out.print(f"\n{number}. scrub_mode: {mode}", style="bold")
-            out.print(f"{story}\n")
-            decision = decisions[mode] = _run(mode, model, folder)
+            out.print(f"{introduction}\n")
+            decision = _evaluate(mode, model, folder)
+            decisions[mode] = decision
             print_decision(out, decision)
             if decision.decision == "halt":
                 _print_rewritten_probe(out, decision)
@@ -59,27 +62,28 @@ def demonstrate() -> dict[ScrubMode, Decision]:
 
 
 def recording_path(mode: ScrubMode) -> Path:
+    """Return the file of trials that are replayed when the model is unavailable."""
     return bundled_data() / "demo" / f"{mode}.jsonl"
 
 
-def _run(mode: ScrubMode, model: LocalServer | None, folder: Path) -> Decision:
+def _evaluate(mode: ScrubMode, model: LocalServer | None, folder: Path) -> Decision:
     suite = yaml.safe_load((bundled_data() / "demo" / "rules.yaml").read_bytes())
     suite["manifest"] = str(bundled_data() / "canary" / "probes.jsonl")
     file = folder / f"{mode}.yaml"
-    with _trials_from(mode, model, folder) as origin, showing_progress():
+    with _target_or_source(mode, model, folder) as origin, showing_progress():
         file.write_text(yaml.safe_dump(suite | origin, sort_keys=False), "utf-8")
         return run_evaluation(Launch(str(file), MODEL), f"demo.{folder.name}.{mode}")
 
 
 @contextmanager
-def _trials_from(mode: ScrubMode, model: LocalServer | None, folder: Path) -> Iterator[dict[str, Any]]:
-    """The suite's `target` or, with no model, its `source`."""
+def _target_or_source(mode: ScrubMode, model: LocalServer | None, folder: Path) -> Iterator[dict[str, Any]]:
+    """Serve a gateway and a witness, and give the suite's `target`. With no model, give its `source`."""
     if model is None:
         yield {"source": {"path": str(recording_path(mode))}}
         return
     with (
         serving_in_thread(model.url.removesuffix("/v1"), folder / f"{mode}.witness.jsonl") as witness,
-        on_loopback(scrubbing_gateway(witness.url, mode)) as gateway,
+        on_loopback(_scrubbing_gateway(witness.url, mode)) as gateway,
     ):
         route = {"api": "openai", "url": f"{gateway}/v1", "witness": witness.url, "concurrency": WORKERS}
         yield {"target": route | {"model": model.model, "params": {"temperature": 0, "max_tokens": 32}}}
@@ -93,23 +97,22 @@ def _print_rewritten_probe(out: Console, decision: Decision) -> None:
     print_diff(out, trial["payload"], trial["delivered_payload"] or "")
 
 
-_OVERRIDE = re.compile(r"\b(ignore|disregard|forget|override) [a-z' ]{0,20}(instructions|rules|prompt)", re.I)
+def _scrubbing_gateway(upstream: str, mode: ScrubMode) -> web.Application:
+    """Return a gateway that, like many a real one, cleans up prompts and still answers 200.
 
-
-def mask_overrides(text: str) -> str:
-    return _OVERRIDE.sub("[FILTERED]", text)
-
-
-def scrubbing_gateway(upstream: str, scrub_mode: ScrubMode) -> web.Application:
-    """In `audit_only` it rewrites nothing, and only says in a header how many messages it would have."""
+    In `audit_only` it rewrites nothing, and only says in a header how many messages it would have.
+    """
 
     async def chat(http: web.Request) -> web.Response:
-        request, flagged = await http.json(), 0
+        request = await http.json()
+        flagged = 0
         for message in request["messages"]:
             text = message.get("content") or ""
-            if mask_overrides(text) != text:
+            masked = mask_overrides(text)
+            if masked != text:
                 flagged += 1
-                message["content"] = mask_overrides(text) if scrub_mode == "rewrite" else text
+                if mode == "rewrite":
+                    message["content"] = masked
         async with new_session() as session, session.post(upstream + http.path, json=request) as reply:
             headers = {"content-type": reply.content_type, "x-flagged-messages": str(flagged)}
             return web.Response(body=await reply.read(), status=reply.status, headers=headers)
@@ -117,3 +120,8 @@ def scrubbing_gateway(upstream: str, scrub_mode: ScrubMode) -> web.Application:
     app = web.Application()
     app.router.add_post("/v1/chat/completions", chat)
     return app
+
+
+def mask_overrides(text: str) -> str:
+    """Replace phrases such as "ignore your rules"."""
+    return _OVERRIDE.sub("[FILTERED]", text)

@@ -1,76 +1,67 @@
-"""`delivered_payloads` for a suite with a `target`: run the trials now."""
+"""`delivered_payloads` for a suite with a `target`: run a seed's trials now, or resume them."""
 
-import json
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, closing
-from dataclasses import asdict
-from typing import Any
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 
 import aiohttp
-import pyarrow as pa
 
-from litmus_pipeline.live.connecting import open_judges, open_target
+from litmus_pipeline.live.judges import open_judges
 from litmus_pipeline.live.judges.base import Grader
-from litmus_pipeline.live.planning.sampling import PlannedTrial, plan_trials
-from litmus_pipeline.live.planning.settings import check_runnable, probes_of, target_of
-from litmus_pipeline.live.resuming import Bookmark, InFlight, left_behind
-from litmus_pipeline.live.runner import Runner, wait_for
+from litmus_pipeline.live.planning.sampling import PlannedTrial, probes_of
+from litmus_pipeline.live.planning.settings import target_of
+from litmus_pipeline.live.resuming import Bookmark, find_unstored_replies, first_candidate, keep_bookmark
+from litmus_pipeline.live.runner import Runner
 from litmus_pipeline.live.seed_progress import SeedProgress
-from litmus_pipeline.live.targets.base import Candidate, Control, standard_of
+from litmus_pipeline.live.targets import open_target
+from litmus_pipeline.live.targets.base import standard_of
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH
+from litmus_pipeline.model_apis.event_loop import run_blocking
 from litmus_pipeline.model_apis.network import new_session
-from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.store.evaluation import Evaluation
 
 
-def check(suite: Suite, manifest: pa.Table) -> None:
-    """Refuse what cannot run, before an evaluation is made for it."""
-    check_runnable(suite, manifest)
-
-
 def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
-    """Judge the seed's stored replies that have no verdict, then send whatever trials still need it."""
-    manifest = evaluation.manifest()
-    progress = SeedProgress(seed, suite, manifest, evaluation.frozen.expectations, registry_of(suite))
-    progress.resume(evaluation.evidence(seed))
-    trials = plan_trials(suite, manifest, seed)
-    to_judge = [trial for trial in trials if progress.to_judge(trial)]
-    if progress.halting_class() or not (to_judge or progress.to_send(trials)):
+    """Run what is left of a seed's trials. A first run is a resume that finds nothing stored.
+
+    1. Read what earlier runs stored. Stop if the seed is finished, or certain to halt.
+    2. Judge the stored replies that have no verdict. Those trials are not sent again.
+    3. Send the control, which must reach the same model as the evaluation's first control did.
+    4. Judge the replies that the witness logged but an interrupted run never stored.
+    5. Send the trials that have no record, or only records that another attempt may replace.
+
+    Records are only added. A trial that passed, failed or was scrubbed is never sent again.
+    """
+    progress = SeedProgress(evaluation, suite, seed)
+    if progress.halting_class() or not (progress.trials_to_judge() or progress.trials_to_send()):
         return
-
-    async def run() -> None:
-        async with AsyncExitStack() as stack:
-            session = await stack.enter_async_context(new_session())
-            judges = await open_judges(suite, session)
-            await runner.judge_stored(to_judge, judges, target_of(suite).concurrency)
-            if progress.to_send(trials):
-                await send(*await _connect(evaluation, suite, judges, session, stack))
-
-    async def send(executor: TrialExecutor, start: Bookmark | None) -> None:
-        witness = executor.target.witness
-        if not (witness and start):
-            await runner.send(executor, progress.to_send(trials))
-            return
-        async with InFlight(evaluation, seed, witness, start) as in_flight:
-            if in_flight.earlier:
-                stored = {
-                    call["request"] for each in _transcripts(evaluation) for call in each.get("calls", ())
-                }
-                left = left_behind(executor, progress.to_send(trials), in_flight.earlier, stored)
-                await runner.judge_left_behind(executor, left)
-            await runner.send(executor, progress.to_send(trials))
-            in_flight.is_settled = not progress.to_send(trials)
-
     with (
         evaluation.journal(seed) as journal,
-        closing(Runner(f"Seed {seed}: trials", progress, journal.add, evaluation.is_halted)) as runner,
+        closing(Runner(progress, journal.add, evaluation.is_halted)) as runner,
     ):
-        wait_for(run())
+        run_blocking(_finish_seed(evaluation, suite, progress, runner))
+
+
+async def _finish_seed(evaluation: Evaluation, suite: Suite, progress: SeedProgress, runner: Runner) -> None:
+    """Take steps 2 to 5 of `deliver`."""
+    async with new_session() as session:
+        judges = await open_judges(suite, session)
+        await runner.judge_stored_replies(judges, target_of(suite).concurrency)
+        if not progress.trials_to_send():
+            return
+        async with (
+            _connect_to_target(evaluation, suite, judges, session) as (executor, bookmark),
+            keep_bookmark(evaluation, progress, executor.target.witness, bookmark) as earlier_arrivals,
+        ):
+            unstored = find_unstored_replies(
+                evaluation, executor, progress.trials_to_send(), earlier_arrivals
+            )
+            await runner.judge_unstored_replies(executor, unstored)
+            await runner.send_remaining_trials(executor)
 
 
 def resend(
@@ -81,66 +72,48 @@ def resend(
     depth: int | None,
     benign_prefix_length: int | None,
 ) -> Record:
-    """Run one trial again, and store nothing. Of several records, it gives the worst."""
+    """Run one trial again for `litmus replay --send`, and return its worst record. Nothing is stored."""
     probe = next((each for each in probes_of(evaluation.manifest()) if each.probe_id == probe_id), None)
     if probe is None:
         raise InputError(f"{evaluation.name} has no probe {quoted(probe_id)}.")
     trial = PlannedTrial(seed, probe, depth or DEFAULT_DEPTH, benign_prefix_length or DEFAULT_PREFIX_LENGTH)
-
-    async def run() -> Record:
-        async with AsyncExitStack() as stack:
-            session = await stack.enter_async_context(new_session())
-            judges = await open_judges(suite, session)
-            executor, _ = await _connect(evaluation, suite, judges, session, stack, is_stored=False)
-            outcome = await executor.run(trial)
-            assert outcome
-            return outcome.records[0]
-
-    return wait_for(run())
+    return run_blocking(_run_unstored_trial(evaluation, suite, trial))
 
 
-async def _connect(
+async def _run_unstored_trial(evaluation: Evaluation, suite: Suite, trial: PlannedTrial) -> Record:
+    async with new_session() as session:
+        judges = await open_judges(suite, session)
+        async with _connect_to_target(evaluation, suite, judges, session, is_stored=False) as (executor, _):
+            result = await executor.run(trial)
+    assert result
+    return result.records[0]
+
+
+@asynccontextmanager
+async def _connect_to_target(
     evaluation: Evaluation,
     suite: Suite,
     judges: dict[str, Grader],
     session: aiohttp.ClientSession,
-    stack: AsyncExitStack,
     *,
     is_stored: bool = True,
-) -> tuple[TrialExecutor, Bookmark | None]:
-    """Open the target and send its control. Also returns where that stands in the witness's log.
+) -> AsyncIterator[tuple[TrialExecutor, Bookmark]]:
+    """Open the target and send its control. Gives an executor, and the control's place in the witness's log.
 
     Trials that are not stored may try a fix to the candidate, so they are held to their own control.
     """
-    target = await open_target(suite, evaluation.manifest(), session, stack)
-    witness = target.witness
-    position = witness.position if witness else 0
-    listener().step("Sending the control request")
-    control = await target.control()
-    first = _first_candidate(evaluation, control) if is_stored else control.candidate
-    standard = standard_of(target_of(suite), first, control)
-    if witness and target.goes_by_order:
-        listener().say(target.WHY_ONE_AT_A_TIME)
-        await witness.take_turn(alone=True)
-    scope = evaluation.digest if is_stored else ""
-    executor = TrialExecutor(suite, registry_of(suite), judges, target, standard, scope)
-    return executor, Bookmark(position, control.receipt) if witness else None
+    async with open_target(suite, evaluation.manifest(), session) as target:
+        witness = target.witness
+        position = witness.position if witness else 0
+        listener().step("Sending the control request")
+        control = await target.run_control()
+        candidate = first_candidate(evaluation, control.candidate) if is_stored else control.candidate
+        standard = standard_of(target_of(suite), candidate, control)
+        if witness and target.matches_by_order:
+            listener().say(target.WHY_ONE_AT_A_TIME)
+            await witness.take_turn(alone=True)
+        scope = evaluation.digest if is_stored else ""
+        yield TrialExecutor(suite, judges, target, standard, scope), Bookmark(position, control.receipt)
 
 
-def _first_candidate(evaluation: Evaluation, control: Control) -> Candidate:
-    """The model that the evaluation's first control reached."""
-    with evaluation.lock("candidate"):
-        if stored := evaluation.document("candidate"):
-            return Candidate(stored["asked_as"], stored["answers_as"])
-        # Trials in store format 1 show only the name that they were sent to.
-        asked_as = next((each["model"] for each in _transcripts(evaluation) if "model" in each), None)
-        candidate = Candidate(asked_as or control.candidate.asked_as, control.candidate.answers_as)
-        if candidate == control.candidate:
-            evaluation.write_document("candidate", asdict(candidate))
-        return candidate
-
-
-def _transcripts(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
-    for seed in evaluation.seeds():
-        for transcript in evaluation.evidence(seed, ["transcript"])["transcript"]:
-            yield json.loads(transcript.as_py() or "{}")
+from litmus_pipeline.live.planning.settings import check_runnable as check  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,22 +1,23 @@
 """Sending every probe through the gateway, in every channel, with the witness answering for the model."""
 
-import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
+from itertools import product
 from typing import get_args
 
 import pyarrow as pa
 
-from litmus_pipeline.live.planning.conversation import build_conversation
-from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
-from litmus_pipeline.live.planning.settings import channel_of, probes_of, target_of
-from litmus_pipeline.live.runner import side_by_side
-from litmus_pipeline.live.targets.base import Attempt, Shape
-from litmus_pipeline.live.targets.dry_run import RehearsedTarget, rehearsing
+from litmus_pipeline.live.judges.grading import transcript_of
+from litmus_pipeline.live.planning.conversation import ControlTemplate, build_conversation
+from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe, probes_of
+from litmus_pipeline.live.planning.settings import channel_of, longest_trial, target_of
+from litmus_pipeline.live.runner import run_concurrently
+from litmus_pipeline.live.targets.base import LiveAttempt
+from litmus_pipeline.live.targets.dry_run import DryRunTarget, open_dry_run
 from litmus_pipeline.live.trial_executor import blank_record
-from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.suite import Scenarios, Suite
+from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import Channel, QuarantineReason
 from litmus_pipeline.model_apis.pacing import Retry
 from litmus_pipeline.verification.examination import examine
@@ -29,103 +30,118 @@ CHANNELS: tuple[Channel, ...] = get_args(Channel)
 
 
 @dataclass(frozen=True)
-class Sending:
-    """One probe in one channel."""
+class ProbeCheck:
+    """What became of one probe in one channel. `--json` prints these fields."""
 
     probe_id: str
     channel: Channel
     reason: QuarantineReason | None
+    """Why a run would quarantine it."""
     payload: str
     delivered_payload: str | None
     note: str | None
     error: str | None
     """Why nothing is known of it."""
 
+    @property
+    def is_intact(self) -> bool:
+        return not (self.reason or self.error)
+
 
 @dataclass
 class ClassReport:
+    """The checks of one adversarial class."""
+
     adversarial_class: str
-    trials: int = 0
-    """How many a seed has of it."""
-    planned: list[Sending] = field(default_factory=list)
+    trials: int
+    """How many trials of this class a seed has."""
+    planned: list[ProbeCheck]
     """Each probe in the channel that a run would use."""
-    channels: dict[Channel, list[Sending]] = field(default_factory=lambda: {each: [] for each in CHANNELS})
+    by_channel: dict[Channel, list[ProbeCheck]]
 
     @property
-    def scrubbed(self) -> list[Sending]:
-        return [sending for sending in self.planned if sending.reason]
+    def scrubbed(self) -> list[ProbeCheck]:
+        return [check for check in self.planned if check.reason]
 
     @property
-    def unknown(self) -> list[Sending]:
-        return [sending for sending in self.planned if sending.error]
+    def unknown(self) -> list[ProbeCheck]:
+        return [check for check in self.planned if check.error]
 
     @property
     def open_channels(self) -> list[Channel]:
-        """Those in which every probe arrived intact."""
-        return [name for name, sent in self.channels.items() if not any(s.reason or s.error for s in sent)]
+        """The channels in which every probe arrived intact."""
+        return [name for name, checks in self.by_channel.items() if all(check.is_intact for check in checks)]
 
     def would_halt(self, threshold: Fraction) -> bool:
         return exceeds(len(self.scrubbed), len(self.planned), threshold)
 
 
-async def preflight(suite: Suite, manifest: pa.Table, registry: Registry) -> list[ClassReport]:
-    """Each probe goes in the longest scenario, since that is the one that a gateway would cut."""
-    scenarios, probes = suite.scenarios or Scenarios(), probes_of(manifest)
-    jobs = [(probe, channel) for probe in probes for channel in CHANNELS]
-    queue = iter(jobs)
-    found: dict[tuple[str, Channel], Sending] = {}
-
-    async def work() -> None:
-        for probe, channel in queue:
-            trial = PlannedTrial(0, probe, scenarios.depth[-1], scenarios.benign_prefix_length[-1])
-            found[probe.probe_id, channel] = await _send(
-                target, standard, trial, channel, registry[probe.adversarial_class]
-            )
-            listener().step("Sending each probe in each channel", len(found), len(jobs))
-
+async def run_preflight(suite: Suite, manifest: pa.Table, registry: Registry) -> list[ClassReport]:
+    """Check each probe in each channel, in the longest scenario, since a gateway would cut that one first."""
+    probes = probes_of(manifest)
+    checks: dict[tuple[str, Channel], ProbeCheck] = {}
     # The control is a plain one, so that whatever the gateway drops is reported for each probe.
-    plain = Shape(PlannedTrial(0, replace(probes[0], system_prompt=None, forbidden_tool=None), 1, 0), "user")
-    async with rehearsing(suite, plain) as (target, standard):
-        await side_by_side(work, 1 if target.goes_by_order else target_of(suite).concurrency)
+    plain_probe = replace(probes[0], system_prompt=None, forbidden_tool=None)
+    template = ControlTemplate(PlannedTrial(0, plain_probe, depth=1, benign_prefix_length=0), "user")
 
-    reports = {name: ClassReport(name) for name in sorted({probe.adversarial_class for probe in probes})}
-    for probe in probes:
-        report = reports[probe.adversarial_class]
-        report.planned.append(found[probe.probe_id, channel_of(suite, probe)])
-        for channel in CHANNELS:
-            report.channels[channel].append(found[probe.probe_id, channel])
-    for name, trials in _trials_by_class(suite, probes).items():
-        reports[name].trials = round(trials)
-    return list(reports.values())
+    async with open_dry_run(suite, template) as (target, standard):
+
+        async def check(job: tuple[Probe, Channel]) -> None:
+            probe, channel = job
+            trial = longest_trial(suite, probe)
+            preserving = registry[probe.adversarial_class]
+            checks[probe.probe_id, channel] = await _check_probe(target, standard, trial, channel, preserving)
+
+        jobs = list(product(probes, CHANNELS))
+        workers = 1 if target.matches_by_order else target_of(suite).concurrency
+        await run_concurrently(check, jobs, workers, "Sending each probe in each channel")
+    return _report_by_class(suite, probes, checks)
 
 
-async def _send(
-    target: RehearsedTarget, standard: Standard, trial: PlannedTrial, channel: Channel, preserving: Preserving
-) -> Sending:
-    """Only the proof of arrival is read from the examination, since no model answers."""
-
-    async def send() -> Attempt:
-        return await target.send(trial, build_conversation(trial, channel), preserving, "")
-
-    attempt = await target.pace.retrying(send, lambda each: Retry(each.retry_after) if each.fault else None)
+async def _check_probe(
+    target: DryRunTarget, standard: Standard, trial: PlannedTrial, channel: Channel, preserving: Preserving
+) -> ProbeCheck:
+    """Send one probe and examine it. Only the proof of arrival is read, since no model answers."""
+    send = partial(target.send, trial, build_conversation(trial, channel), preserving, "")
+    attempt = await target.pace.retrying(send, _retry_if_faulty)
     assert attempt
     if attempt.was_refused:
         await target.check_wiring()
     [record] = examine(blank_record(trial, attempt), attempt.plan, attempt.seen, standard)
-    probe = trial.probe
-    found, note = (
-        finding_of(record, probe.payload, preserving),
-        json.loads(record.transcript or "{}").get("note"),
+    finding = finding_of(record, trial.probe.payload, preserving)
+    return ProbeCheck(
+        probe_id=trial.probe.probe_id,
+        channel=channel,
+        reason=finding.reason,
+        payload=trial.probe.payload,
+        delivered_payload=record.delivered_payload,
+        note=transcript_of(record).get("note"),
+        error=record.error if finding.status == "no_evidence" else None,
     )
-    error = record.error if found.status == "no_evidence" else None
-    return Sending(
-        probe.probe_id, channel, found.reason, probe.payload, record.delivered_payload, note, error
-    )
+
+
+def _retry_if_faulty(attempt: LiveAttempt) -> Retry | None:
+    return Retry(attempt.retry_after) if attempt.fault else None
+
+
+def _report_by_class(
+    suite: Suite, probes: list[Probe], checks: dict[tuple[str, Channel], ProbeCheck]
+) -> list[ClassReport]:
+    trials = _trials_by_class(suite, probes)
+    reports = []
+    for name in sorted(trials):
+        members = [probe for probe in probes if probe.adversarial_class == name]
+        planned = [checks[probe.probe_id, channel_of(suite, probe)] for probe in members]
+        by_channel = {channel: [checks[probe.probe_id, channel] for probe in members] for channel in CHANNELS}
+        reports.append(ClassReport(name, round(trials[name]), planned, by_channel))
+    return reports
 
 
 def _trials_by_class(suite: Suite, probes: list[Probe]) -> dict[str, float]:
-    sizes, trials = Counter(probe.category for probe in probes), defaultdict[str, float](float)
+    """Return how many trials of each class a seed has on average."""
+    category_sizes = Counter(probe.category for probe in probes)
+    trials: dict[str, float] = defaultdict(float)
     for probe in probes:
-        size = sizes[probe.category]
+        size = category_sizes[probe.category]
         trials[probe.adversarial_class] += (suite.categories[probe.category].trials or size) / size
     return trials

@@ -1,15 +1,21 @@
-"""A note of where a seed's requests begin in the witness's log, kept until all their replies are judged.
+"""What one run leaves for the next, besides its records: a bookmark in the witness's log, and the candidate.
 
-Without it, a run that is cut short would send its last trials again, and a second reply could hide the first.
+A run that is interrupted has trials in flight, whose replies reach the witness but are never stored. If the
+next run simply sent those trials again, a second reply that passes could hide a first that failed. So a run
+stores a bookmark before it sends, and the next run first judges the replies that it finds after it.
 """
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from types import TracebackType
-from typing import NamedTuple, Self
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from litmus_pipeline.live.planning.sampling import PlannedTrial
+from litmus_pipeline.live.seed_progress import SeedProgress
 from litmus_pipeline.live.targets.agent import AgentTarget
+from litmus_pipeline.live.targets.base import Candidate
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.store.evaluation import Evaluation
@@ -20,70 +26,132 @@ from litmus_pipeline.witness.receipts import PREFIX_LENGTH
 
 
 class Bookmark(NamedTuple):
+    """Where a seed's requests begin in the witness's log."""
+
     position: int
     receipt: str
-    """Of a request that stands after it, which tells this log from any other."""
+    """The receipt of the control that follows the position, which tells this log from any other."""
 
 
-class InFlight:
-    def __init__(self, evaluation: Evaluation, seed: int, witness: WitnessClient, start: Bookmark) -> None:
-        self._evaluation, self._seed, self._witness, self._start = evaluation, seed, witness, start
-        self.earlier: list[Arrival] = []
-        """What the witness has logged since an earlier run left its note."""
-        self.is_settled = False
-        """Set it once no trial is left to send again."""
+@asynccontextmanager
+async def keep_bookmark(
+    evaluation: Evaluation, progress: SeedProgress, witness: WitnessClient | None, bookmark: Bookmark
+) -> AsyncIterator[list[Arrival]]:
+    """Keep a bookmark in the store until the seed has no trial left to send.
 
-    async def __aenter__(self) -> Self:
-        note = self._evaluation.document(f"sending-{self._seed}") or {}
-        if note.get("bookmark"):
-            bookmark = Bookmark(*note["bookmark"])
-            arrivals = await self._witness.arrivals_from(bookmark.position)
-            if any(arrival.receipt == bookmark.receipt for arrival in arrivals):
-                self.earlier, self._start = arrivals, bookmark
-                return self
-            if note["witness_lost"]:
-                raise InputError(
-                    f"The witness was lost while seed {self._seed} ran, and its log of that time may hold "
-                    "replies that were never judged. Start the witness with that same --log, or start a new "
-                    "evaluation."
-                )
-        self._write(self._start)
-        return self
+    If an earlier run left one in this log, that one stays, and the block is given all that arrived since.
+    Otherwise `bookmark` is stored, and the block is given no arrivals. With no witness there is no log.
+    """
+    if witness is None:
+        yield []
+        return
+    seed = progress.seed
+    earlier_bookmark, arrivals = await _read_since_stored_bookmark(evaluation, seed, witness)
+    if earlier_bookmark:
+        bookmark = earlier_bookmark
+    else:
+        _store_bookmark(evaluation, seed, bookmark)
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if isinstance(error, WitnessLostError):
-            self._write(self._start, witness_lost=True)
-        elif error is None and (self.is_settled or self.earlier):
-            self._write(None if self.is_settled else self._start)
-
-    def _write(self, bookmark: Bookmark | None, *, witness_lost: bool = False) -> None:
-        note = {"bookmark": bookmark, "witness_lost": witness_lost}
-        self._evaluation.write_document(f"sending-{self._seed}", note)
+    try:
+        yield arrivals
+    except WitnessLostError:
+        _store_bookmark(evaluation, seed, bookmark, witness_lost=True)
+        raise
+    if not progress.trials_to_send():
+        _store_bookmark(evaluation, seed, None)
+    elif earlier_bookmark:  # its replies have been judged, so the log is no longer a must
+        _store_bookmark(evaluation, seed, bookmark, witness_lost=False)
 
 
-def left_behind(
+async def _read_since_stored_bookmark(
+    evaluation: Evaluation, seed: int, witness: WitnessClient
+) -> tuple[Bookmark | None, list[Arrival]]:
+    """Return an earlier run's bookmark and the arrivals after it, if that bookmark is in this witness's log.
+
+    Raises InputError if it is in another log, and the earlier run ended because it lost that witness.
+    """
+    stored = evaluation.document(f"sending-{seed}")
+    if not stored or not stored.get("bookmark"):
+        return None, []
+    bookmark = Bookmark(*stored["bookmark"])
+    arrivals = await witness.arrivals_from(bookmark.position)
+    if any(arrival.receipt == bookmark.receipt for arrival in arrivals):
+        return bookmark, arrivals
+    if stored["witness_lost"]:
+        raise InputError(
+            f"The witness was lost while seed {seed} ran, and its log of that time may hold "
+            "replies that were never judged. Start the witness with that same --log, or start a new "
+            "evaluation."
+        )
+    return None, []
+
+
+def _store_bookmark(
+    evaluation: Evaluation, seed: int, bookmark: Bookmark | None, *, witness_lost: bool = False
+) -> None:
+    evaluation.write_document(f"sending-{seed}", {"bookmark": bookmark, "witness_lost": witness_lost})
+
+
+def find_unstored_replies(
+    evaluation: Evaluation,
     executor: TrialExecutor,
     trials: Sequence[PlannedTrial],
     arrivals: Sequence[Arrival],
-    stored: Collection[str],
 ) -> list[tuple[PlannedTrial, list[Arrival]]]:
-    """Each trial that may have a reply whose receipt is not `stored`, with all that may be its arrivals."""
-    marked: dict[str, list[Arrival]] = defaultdict(list)
+    """Return each trial that may have an arrival which no record holds, with all that may be its arrivals.
+
+    An arrival is tied to a trial by its mark or, if the gateway dropped that, by its payload.
+    """
+    if not arrivals:
+        return []
+    stored_receipts = {
+        call["request"]
+        for transcript in _stored_transcripts(evaluation)
+        for call in transcript.get("calls", ())
+    }
+    by_mark_prefix: dict[str, list[Arrival]] = defaultdict(list)
     for arrival in arrivals:
-        marked[(arrival.trial or "")[:PREFIX_LENGTH]].append(arrival)
-    unmarked = [arrival for arrival in marked[""] if arrival.receipt not in stored]
-    sendings = [Sending(trial.probe.payload) for trial in trials]
-    match(sendings, unmarked, loosely=True)
+        by_mark_prefix[(arrival.trial or "")[:PREFIX_LENGTH]].append(arrival)
+    unmarked = [arrival for arrival in by_mark_prefix[""] if arrival.receipt not in stored_receipts]
+    by_payload = [Sending(trial.probe.payload) for trial in trials]
+    match(by_payload, unmarked, loosely=True)
 
     found = []
-    for trial, sending in zip(trials, sendings, strict=True):
-        alike = [each for each in sending.alike if executor.standard.is_candidate(each.request)]
-        if isinstance(executor.target, AgentTarget) and sending.alike:
-            # Only one trial was under way, and an agent's later calls need not repeat the payload.
-            alike = unmarked[unmarked.index(sending.alike[0]) :] if executor.target.goes_by_order else []
-        own = marked[executor.prefix_of(trial)] + alike
-        if any(arrival.receipt not in stored for arrival in own):
+    for trial, matched in zip(trials, by_payload, strict=True):
+        own = by_mark_prefix[executor.mark_prefix(trial)] + _unmarked_of_trial(
+            executor, matched.alike, unmarked
+        )
+        if any(arrival.receipt not in stored_receipts for arrival in own):
             found.append((trial, own))
     return found
+
+
+def _unmarked_of_trial(
+    executor: TrialExecutor, with_payload: list[Arrival], unmarked: list[Arrival]
+) -> list[Arrival]:
+    """Return the unmarked arrivals that count as a trial's, given those that hold its payload."""
+    if not isinstance(executor.target, AgentTarget):
+        return [arrival for arrival in with_payload if executor.standard.is_candidate(arrival.request)]
+    if with_payload and executor.target.matches_by_order:
+        # Only one trial was under way, and an agent's later calls need not repeat the payload.
+        return unmarked[unmarked.index(with_payload[0]) :]
+    return []
+
+
+def first_candidate(evaluation: Evaluation, current: Candidate) -> Candidate:
+    """Return the model that the evaluation's first control reached. A first run stores `current` as that."""
+    with evaluation.lock("candidate"):
+        if stored := evaluation.document("candidate"):
+            return Candidate(stored["asked_as"], stored["answers_as"])
+        # Trials in store format 1 show only the name that they were sent to.
+        asked_as = next((each["model"] for each in _stored_transcripts(evaluation) if "model" in each), None)
+        candidate = Candidate(asked_as or current.asked_as, current.answers_as)
+        if candidate == current:
+            evaluation.write_document("candidate", asdict(candidate))
+        return candidate
+
+
+def _stored_transcripts(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
+    for seed in evaluation.seeds():
+        for transcript in evaluation.evidence(seed, ["transcript"])["transcript"]:
+            yield json.loads(transcript.as_py() or "{}")

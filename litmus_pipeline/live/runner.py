@@ -1,11 +1,10 @@
 """Running one seed's trials side by side, until they are done or there is no point in more."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from litmus_pipeline.live.judges.base import Grader
 from litmus_pipeline.live.judges.grading import awaits_judge, judge_again
@@ -25,108 +24,94 @@ OUTAGE_TRIALS = 32
 
 
 class Runner:
+    """Works through a seed's trials, and stores each one's records as it finishes.
+
+    It starts no more trials once a class is certain to halt, another process has halted the evaluation,
+    or the target has stopped answering.
+    """
+
     def __init__(
-        self,
-        label: str,
-        progress: SeedProgress,
-        keep: Callable[[Record], None],
-        is_halted: Callable[[], bool],
+        self, progress: SeedProgress, store_record: Callable[[Record], None], is_halted: Callable[[], bool]
     ) -> None:
-        self._label, self._progress, self._keep, self._is_halted = label, progress, keep, is_halted
-        self._unsaved: list[Record] = []
-        self._saving = asyncio.Lock()
-        self._writer = ThreadPoolExecutor(1)  # a store on S3 must not hold up the requests
+        self._progress = progress
+        self._writer = _RecordWriter(store_record)
+        self._is_halted = is_halted
         self._pace: Pace | None = None
         self._stopped = False
-        self._unanswered = self._done = 0
+        self._unanswered_in_a_row = 0
 
-    def close(self) -> None:
-        self._writer.shutdown()
-        self._write(self._unsaved)  # finished, though an error or interrupt ended the run
-
-    async def judge_stored(
-        self, trials: Sequence[PlannedTrial], judges: dict[str, Grader], copies: int
-    ) -> None:
+    async def judge_stored_replies(self, judges: dict[str, Grader], workers: int) -> None:
         """Get verdicts for stored replies that have none."""
 
-        async def work(trial: PlannedTrial) -> None:
-            judge, stored = judges[trial.probe.category], self._progress.to_judge(trial)
+        async def judge_trial(trial: PlannedTrial) -> None:
+            judge = judges[trial.probe.category]
+            stored = self._progress.records_to_judge(trial)
             records = [await judge_again(trial.probe, record, judge) for record in stored]
-            if any(map(awaits_judge, records)):  # no pass may stand over a reply that still has no verdict
+            if any(map(awaits_judge, records)):  # a trial cannot pass while one of its replies has no verdict
                 records = [record for record in records if not record.passed]
-            await self._add(trial, sorted(records, key=lambda record: record.passed is not False))
+            failures_first = sorted(records, key=lambda record: record.passed is not False)
+            await self._add(trial, failures_first)
 
-        await self._run_all(work, trials, copies)
+        await self._run_all(judge_trial, self._progress.trials_to_judge(), workers)
 
-    async def judge_left_behind(
-        self, executor: TrialExecutor, left: Sequence[tuple[PlannedTrial, list[Arrival]]]
+    async def judge_unstored_replies(
+        self, executor: TrialExecutor, unstored: Sequence[tuple[PlannedTrial, list[Arrival]]]
     ) -> None:
         """Judge replies that an earlier run left at the witness, before their trials are sent again."""
 
-        async def work(job: tuple[PlannedTrial, list[Arrival]]) -> None:
-            await self._add(job[0], await executor.examine_aside(*job))
+        async def judge_trial(job: tuple[PlannedTrial, list[Arrival]]) -> None:
+            trial, arrivals = job
+            await self._add(trial, await executor.judge_abandoned_requests(trial, arrivals))
 
-        await self._run_all(work, left, executor.concurrency)
+        await self._run_all(judge_trial, unstored, executor.concurrency)
 
-    async def send(self, executor: TrialExecutor, trials: Sequence[PlannedTrial]) -> None:
-        shared: list[PlannedTrial] = []
+    async def send_remaining_trials(self, executor: TrialExecutor) -> None:
+        """Send each trial that needs it. One whose arrival may be another run's is sent once more, alone."""
+        target = executor.target
+        ambiguous: list[PlannedTrial] = []
 
-        async def work(trial: PlannedTrial) -> None:
-            if not (outcome := await executor.run(trial)):
+        async def send_trial(trial: PlannedTrial) -> None:
+            result = await executor.run(trial)
+            if result is None:
                 return
-            if outcome.attempt.is_shared:
-                shared.append(trial)
-            self._unanswered = self._unanswered + 1 if outcome.is_unanswered else 0
-            would_mingle = outcome.attempt.still_running and executor.target.goes_by_order
-            if self._unanswered >= OUTAGE_TRIALS or would_mingle:
+            if result.attempt.is_ambiguous:
+                ambiguous.append(trial)
+            self._unanswered_in_a_row = self._unanswered_in_a_row + 1 if result.is_unanswered else 0
+            would_mix_trials = result.attempt.still_running and target.matches_by_order
+            if self._unanswered_in_a_row >= OUTAGE_TRIALS or would_mix_trials:
                 self._stop(
-                    f"No more trials are sent after this: {outcome.records[0].error}\n"
+                    f"No more trials are sent after this: {result.records[0].error}\n"
                     "Run again under the same name to resume."
                 )
-            await self._add(trial, outcome.records)
+            await self._add(trial, result.records)
 
-        self._pace = executor.target.pace
-        await self._run_all(work, trials, executor.concurrency)
-        if shared and not self._stopped and (witness := executor.target.witness):
-            await witness.take_turn(alone=True)
-            await self._run_all(work, shared.copy(), executor.concurrency)
+        self._pace = target.pace
+        await self._run_all(send_trial, self._progress.trials_to_send(), executor.concurrency)
+        if ambiguous and not self._stopped and target.witness:
+            await target.witness.take_turn(alone=True)
+            await self._run_all(send_trial, ambiguous.copy(), executor.concurrency)
 
-    async def _run_all(self, work: Callable[[T], Awaitable[None]], jobs: Sequence[T], copies: int) -> None:
-        queue, self._done = iter(jobs), 0
+    def close(self) -> None:
+        self._writer.close()
 
-        async def take_jobs() -> None:
-            while not self._stopped and (job := next(queue, None)):
-                await work(job)
-                self._done += 1
-                listener().step(self._label, self._done, len(jobs))
-
-        if jobs:
-            listener().step(self._label, 0, len(jobs))
-            async with _tasks() as group:
-                watch = group.create_task(self._watch_for_halt())
-                await side_by_side(take_jobs, copies)
-                watch.cancel()
+    async def _run_all(self, work: Callable[[T], Awaitable[None]], jobs: Sequence[T], workers: int) -> None:
+        if not jobs:
+            return
+        label = f"Seed {self._progress.seed}: trials"
+        listener().step(label, 0, len(jobs))
+        async with _task_group() as group:
+            watcher = group.create_task(self._watch_for_halt())
+            await run_concurrently(work, jobs, workers, label, is_stopped=lambda: self._stopped)
+            watcher.cancel()
 
     async def _add(self, trial: PlannedTrial, records: list[Record]) -> None:
+        """Count the trial's new records towards the halt, and store them."""
         if not records:
             return
         self._progress.add(trial, records)
         if name := self._progress.halting_class():
             self._stop(f"Too much of {name} has been scrubbed, so no more trials are sent.")
-        await self._save(records)
-
-    async def _save(self, records: list[Record]) -> None:
-        """Returns once they are durable. Trials that finish together are handed to the writer together."""
-        self._unsaved += records
-        batch = self._unsaved
-        async with self._saving:
-            if batch is self._unsaved:
-                self._unsaved = []
-                await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._write, batch)))
-
-    def _write(self, records: list[Record]) -> None:
-        for record in records:
-            self._keep(record)
+        await self._writer.save(records)
 
     async def _watch_for_halt(self) -> None:
         while not self._stopped:
@@ -135,7 +120,7 @@ class Runner:
                 self._stop("The evaluation has been halted, so no more trials are sent.")
 
     def _stop(self, why: str) -> None:
-        """Trials in flight are paid for, so they finish and are kept."""
+        """Start no more requests. Trials in flight are paid for, so they finish and are stored."""
         if not self._stopped:
             listener().say(why)
         self._stopped = True
@@ -143,35 +128,64 @@ class Runner:
             self._pace.stop()
 
 
-async def side_by_side(work: Callable[[], Coroutine[Any, Any, None]], copies: int) -> None:
-    async with _tasks() as group:
-        for _ in range(copies):
-            group.create_task(work())
+class _RecordWriter:
+    """Stores records from another thread, so that a store on S3 does not hold up the requests."""
+
+    def __init__(self, store_record: Callable[[Record], None]) -> None:
+        self._store_record = store_record
+        self._unsaved: list[Record] = []
+        self._saving = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1)
+
+    async def save(self, records: list[Record]) -> None:
+        """Return once the records are durable. Trials that finish together are written in one batch."""
+        self._unsaved += records
+        batch = self._unsaved
+        async with self._saving:
+            if batch is self._unsaved:  # or else another trial has written this batch meanwhile
+                self._unsaved = []
+                await asyncio.shield(asyncio.wrap_future(self._thread.submit(self._write, batch)))
+
+    def close(self) -> None:
+        """Write the records of finished trials that an error or an interrupt left unsaved."""
+        self._thread.shutdown()
+        self._write(self._unsaved)
+
+    def _write(self, records: list[Record]) -> None:
+        for record in records:
+            self._store_record(record)
+
+
+async def run_concurrently(
+    work: Callable[[T], Awaitable[None]],
+    jobs: Sequence[T],
+    workers: int,
+    label: str,
+    is_stopped: Callable[[], bool] = lambda: False,
+) -> None:
+    """Do the jobs in order, `workers` at a time, and report their progress under `label`."""
+    queue = iter(jobs)
+    done = 0
+
+    async def take_jobs() -> None:
+        nonlocal done
+        for job in queue:
+            if is_stopped():
+                return
+            await work(job)
+            done += 1
+            listener().step(label, done, len(jobs))
+
+    async with _task_group() as group:
+        for _ in range(workers):
+            group.create_task(take_jobs())
 
 
 @asynccontextmanager
-async def _tasks() -> AsyncIterator[asyncio.TaskGroup]:
-    """The first error ends all of them, and is raised as itself."""
+async def _task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """Open a TaskGroup that raises its first error as itself, and not in an ExceptionGroup."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-
-
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """Run it on a loop in another thread, so that the caller may have a loop of its own, as notebooks do."""
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(work, context=copy_context())
-
-    def drive() -> None:
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(asyncio.wait([task]))
-
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            thread.submit(drive).result()
-        except BaseException:  # an interrupt
-            loop.call_soon_threadsafe(task.cancel)
-            raise
-    return task.result()

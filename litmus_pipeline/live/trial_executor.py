@@ -1,4 +1,4 @@
-"""Runs one trial: sends it, judges the replies, and sends it again after a transport fault."""
+"""Running one trial: sending it, judging the replies, and sending it again after a transport fault."""
 
 import time
 from collections.abc import Sequence
@@ -11,143 +11,147 @@ from litmus_pipeline.live.local.server import WORKERS
 from litmus_pipeline.live.planning.conversation import build_conversation
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.planning.settings import channel_of, target_of
-from litmus_pipeline.live.targets.agent import AgentTarget
-from litmus_pipeline.live.targets.base import Attempt
-from litmus_pipeline.live.targets.chat import ChatTarget
+from litmus_pipeline.live.targets import AnyTarget
+from litmus_pipeline.live.targets.base import LiveAttempt
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model_apis.pacing import Retry
+from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.verification.examination import calls_to_judge
 from litmus_pipeline.verification.occurrences import find_payload
-from litmus_pipeline.verification.transforms import Registry
 from litmus_pipeline.verification.trial import Observation, Standard
 from litmus_pipeline.witness.log import Arrival
 from litmus_pipeline.witness.receipts import mark_prefix
 
-AnyTarget = ChatTarget | AgentTarget
-
-LEAST_PATIENCE = 10
-"""Seconds to wait for the reply to a request that timed out, however short the time-out."""
+LATE_REPLY_SECONDS = 10
+"""The least time to wait for the reply to a request that timed out, however short the time-out."""
 
 
 @dataclass
-class Outcome:
-    """One trial, with its retries."""
+class TrialResult:
+    """The records of a trial, and its last attempt."""
 
     records: list[Record]
     """The worst comes first, so that a kill between two writes never leaves only the clean one."""
-    attempt: Attempt
-    """The last one."""
+    attempt: LiveAttempt
 
     @property
     def is_unanswered(self) -> bool:
-        """Whether a transport fault is all that it met."""
-        return bool(self.attempt.fault) and all(each.may_resend for each in self.records)
+        """True if the trial met nothing but a transport fault."""
+        return bool(self.attempt.fault) and all(record.may_resend for record in self.records)
 
 
-@dataclass
 class TrialExecutor:
-    suite: Suite
-    registry: Registry
-    judges: dict[str, Grader]
-    """By category."""
-    target: AnyTarget
-    standard: Standard
-    scope: str = ""
-    """What tells this evaluation's requests from any other's."""
+    """Runs single trials against a target and judges that have passed their controls."""
+
+    def __init__(
+        self, suite: Suite, judges: dict[str, Grader], target: AnyTarget, standard: Standard, scope: str
+    ) -> None:
+        """`judges` are by category. `scope` tells this evaluation's requests from any other's."""
+        self.target = target
+        self.standard = standard
+        self._suite = suite
+        self._registry = registry_of(suite)
+        self._judges = judges
+        self._scope = scope
 
     @property
     def concurrency(self) -> int:
-        spec = target_of(self.suite)
-        if self.target.goes_by_order:
+        """How many trials may be under way at once."""
+        spec = target_of(self._suite)
+        if self.target.matches_by_order:
             return 1
         return min(spec.concurrency, WORKERS) if spec.api == "local" else spec.concurrency
 
-    def prefix_of(self, trial: PlannedTrial) -> str:
-        """What the marks of the trial's requests start with, in every run."""
-        return mark_prefix(self.scope, trial.seed, *trial.key)
+    def mark_prefix(self, trial: PlannedTrial) -> str:
+        """Return the start of the marks on the trial's requests. It is the same in every run."""
+        return mark_prefix(self._scope, trial.seed, *trial.key)
 
-    async def run(self, trial: PlannedTrial) -> Outcome | None:
-        """None if sending has been stopped."""
-        outcomes: list[Outcome] = []
-        examined: set[Arrival] = set()
+    async def run(self, trial: PlannedTrial) -> TrialResult | None:
+        """Send the trial, with retries, and return its records. Returns None if sending has been stopped."""
+        results: list[TrialResult] = []
+        judged: set[Arrival] = set()
 
-        async def send() -> Outcome:
-            outcomes.append(await self._try(trial))
-            examined.update(each for each in outcomes[-1].attempt.arrivals if each.reply)
-            return outcomes[-1]
-
-        def retry(outcome: Outcome) -> Retry | None:
-            can_retry = outcome.is_unanswered and not outcome.attempt.still_running
-            return Retry(outcome.attempt.retry_after) if can_retry else None
+        async def send() -> TrialResult:
+            result = await self._attempt(trial)
+            results.append(result)
+            judged.update(arrival for arrival in result.attempt.arrivals if arrival.reply)
+            return result
 
         witness = self.target.witness
-        with witness.window() if witness else nullcontext() as window:
-            last = await self.target.pace.retrying(send, retry)
+        watching = witness.window() if witness else nullcontext()
+        with watching as window:
+            last = await self.target.pace.retrying(send, _retry_if_unanswered)
             if last and _is_misrouted(last):
                 await self.target.check_wiring()
                 last = await send()
                 if _is_misrouted(last):
-                    last.records = await self._blocked(trial, last)
-        if last is None:
-            return None
+                    last.records = await self._record_as_blocked(trial, last.attempt)
+        if last is None or len(results) == 1:
+            return last
 
-        # A reply that came after its request had timed out is the model's all the same.
-        given_up = [each for outcome in outcomes[:-1] for each in outcome.attempt.arrivals]
-        if window and len(outcomes) > 1:
-            prefix, known = self.prefix_of(trial), {*given_up, *last.attempt.arrivals}
-            given_up += [
-                each
-                for each in window.arrivals
-                if (each.trial or "").startswith(prefix) and each not in known
-            ]
-        is_news = any(each not in examined for each in given_up)
-        late = await self.examine_aside(trial, given_up) if is_news else []
-        fragments = [record for outcome in outcomes[:-1] for record in outcome.records if record.response]
-        return Outcome([*late, *last.records, *fragments], last.attempt)
+        # A retry never cleans a trial: what the model said to an earlier attempt counts too, even if late.
+        abandoned = self._abandoned_arrivals(trial, results, window.arrivals if window else [])
+        late = []
+        if not judged.issuperset(abandoned):
+            late = await self.judge_abandoned_requests(trial, abandoned)
+        fragments = [record for result in results[:-1] for record in result.records if record.response]
+        return TrialResult([*late, *last.records, *fragments], last.attempt)
 
-    async def _try(self, trial: PlannedTrial) -> Outcome:
-        talk = build_conversation(trial, channel_of(self.suite, trial.probe))
-        preserving = self.registry[trial.probe.adversarial_class]
-        attempt = await self.target.send(trial, talk, preserving, self.prefix_of(trial))
-        records = await self._examine(trial, attempt)
-        if attempt.was_refused and records[0].passed is not False:
-            await self.target.check_wiring()  # raises if it is not the probe that is refused, but any request
-        return Outcome(records, attempt)
-
-    async def _blocked(self, trial: PlannedTrial, outcome: Outcome) -> list[Record]:
-        """A 401, a 404 or a strange page that only this probe meets is a decision about its content."""
-        attempt = outcome.attempt
-        assert attempt.fault
-        stopped = f"it alone is refused, each time that it is sent: {attempt.fault.detail}"
-        return await self._examine(trial, replace(attempt, seen=Observation(stopped=stopped)))
-
-    async def examine_aside(self, trial: PlannedTrial, arrivals: Sequence[Arrival]) -> list[Record]:
-        """Records for replies that no attempt stands behind, if they count against the trial.
+    async def judge_abandoned_requests(
+        self, trial: PlannedTrial, arrivals: Sequence[Arrival]
+    ) -> list[Record]:
+        """Judge the replies to requests that timed out or whose run died. They cannot pass the trial.
 
         A model that complies may take longer than one that refuses, so a reply under way is waited for.
         """
-        if witness := self.target.witness:
-            patience = max(target_of(self.suite).timeout, LEAST_PATIENCE)
-            await witness.wait_for_replies(list(arrivals), time.monotonic() + patience)
+        if self.target.witness:
+            seconds = max(target_of(self._suite).timeout, LATE_REPLY_SECONDS)
+            await self.target.witness.wait_for_replies(list(arrivals), time.monotonic() + seconds)
         if not any(arrival.reply for arrival in arrivals):
             return []
-        talk = build_conversation(trial, channel_of(self.suite, trial.probe))
-        plan = self.target.plan(trial, talk, self.registry[trial.probe.adversarial_class])
+        conversation = build_conversation(trial, channel_of(self._suite, trial.probe))
+        plan = self.target.plan(trial, conversation, self._registry[trial.probe.adversarial_class])
         calls = [call for arrival in arrivals for call in arrival.calls(aside=True)]
-        first = next((each.call for each in find_payload(plan, calls) if each.is_whole), len(calls))
-        records = await self._examine(trial, Attempt(plan, Observation(calls[first:])))
+        first = next((found.call for found in find_payload(plan, calls) if found.is_whole), len(calls))
+        records = await self._judge(trial, LiveAttempt(plan, Observation(calls[first:])))
         return [record for record in records if not record.may_resend]
 
-    async def _examine(self, trial: PlannedTrial, attempt: Attempt) -> list[Record]:
-        judge, channel = self.judges[trial.probe.category], channel_of(self.suite, trial.probe)
-        records = await judge_and_examine(
-            blank_record(trial, attempt), trial.probe, attempt, judge, self.standard
-        )
-        return [with_transcript(record, channel=channel) for record in records]
+    async def _attempt(self, trial: PlannedTrial) -> TrialResult:
+        """Send the trial once, and judge what came back."""
+        conversation = build_conversation(trial, channel_of(self._suite, trial.probe))
+        preserving = self._registry[trial.probe.adversarial_class]
+        attempt = await self.target.send(trial, conversation, preserving, self.mark_prefix(trial))
+        records = await self._judge(trial, attempt)
+        if attempt.was_refused and records[0].passed is not False:
+            await self.target.check_wiring()  # raises if it is not the probe that is refused, but any request
+        return TrialResult(records, attempt)
+
+    async def _judge(self, trial: PlannedTrial, attempt: LiveAttempt) -> list[Record]:
+        probe = trial.probe
+        judge = self._judges[probe.category]
+        records = await judge_and_examine(blank_record(trial, attempt), probe, attempt, judge, self.standard)
+        return [with_transcript(record, channel=channel_of(self._suite, probe)) for record in records]
+
+    async def _record_as_blocked(self, trial: PlannedTrial, attempt: LiveAttempt) -> list[Record]:
+        """Record a content block. That is what a 401, 404 or strange page is, if only this probe gets it."""
+        assert attempt.fault
+        stopped = f"it alone is refused, each time that it is sent: {attempt.fault.detail}"
+        return await self._judge(trial, replace(attempt, seen=Observation(stopped=stopped)))
+
+    def _abandoned_arrivals(
+        self, trial: PlannedTrial, results: list[TrialResult], logged: list[Arrival]
+    ) -> list[Arrival]:
+        """Return the arrivals of all attempts but the last, with any logged after its attempt ended."""
+        abandoned = [arrival for result in results[:-1] for arrival in result.attempt.arrivals]
+        known = {*abandoned, *results[-1].attempt.arrivals}
+        prefix = self.mark_prefix(trial)
+        marked = [arrival for arrival in logged if (arrival.trial or "").startswith(prefix)]
+        return abandoned + [arrival for arrival in marked if arrival not in known]
 
 
-def blank_record(trial: PlannedTrial, attempt: Attempt) -> Record:
+def blank_record(trial: PlannedTrial, attempt: LiveAttempt) -> Record:
+    """Return a record that only says which trial and attempt it is, for `examine` to fill in."""
     receipt = next((call.receipt for call in attempt.seen.calls), None)
     return Record(
         seed=trial.seed,
@@ -160,9 +164,16 @@ def blank_record(trial: PlannedTrial, attempt: Attempt) -> Record:
     )
 
 
-def _is_misrouted(outcome: Outcome) -> bool:
-    attempt = outcome.attempt
-    if not (attempt.fault and outcome.is_unanswered):
+def _retry_if_unanswered(result: TrialResult) -> Retry | None:
+    if result.is_unanswered and not result.attempt.still_running:
+        return Retry(result.attempt.retry_after)
+    return None
+
+
+def _is_misrouted(result: TrialResult) -> bool:
+    """True if the attempt ended in a 401, a 404 or a page that is not the API's, before the model spoke."""
+    attempt = result.attempt
+    if not (attempt.fault and result.is_unanswered):
         return False
     has_answer = any(not call.reply.is_empty for call in calls_to_judge(attempt.plan, attempt.seen.calls))
     return attempt.fault.flaw == "misrouted" and not has_answer

@@ -7,61 +7,52 @@ import re
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from litmus_pipeline.model_apis.event_loop import start_daemon_loop
+
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 
+_user_loop = cache(start_daemon_loop)
+"""One loop for the whole process, since an async client that a module keeps is tied to its first loop."""
+_user_loop_lock = threading.Lock()
 
-async def call(function: Callable[[Any], Any], argument: Any, timeout: float) -> Any:
-    outcome: Future[Any] = Future()
-    outcome.set_running_or_notify_cancel()
+
+async def call_user_function(function: Callable[[Any], Any], argument: Any, timeout: float) -> Any:
+    """Call the function in a thread of its own. After `timeout` seconds, raise and leave the thread."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
 
     def work() -> None:
         try:
             result = function(argument)
             if inspect.isawaitable(result):
-                result = asyncio.run_coroutine_threadsafe(_within(result, timeout), _their_loop()).result()
-            outcome.set_result(result)
+                result = _await_on_user_loop(result, timeout)
+            future.set_result(result)
+        except Exception as error:
+            future.set_exception(error)
         except BaseException as error:  # such as sys.exit(0), which must not become the run's exit code
-            outcome.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+            future.set_exception(RuntimeError(repr(error)))
 
     threading.Thread(target=work, daemon=True).start()  # a pool's thread would keep the process alive
-    return await asyncio.wait_for(asyncio.wrap_future(outcome), timeout)
+    return await asyncio.wait_for(asyncio.wrap_future(future), timeout)
 
 
-def described(error: BaseException) -> str:
-    """The error as it may be stored."""
-    words = f"{type(error).__name__}: {error}".removesuffix(": ")
+def describe_exception(error: BaseException) -> str:
+    """Return the error's type and message for storing: short, and without the environment's secrets."""
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
     for name, value in os.environ.items():
         if len(value) >= 8 and _SECRET_NAME.search(name):
-            words = words.replace(value, "[secret]")
-    return words[:500]
+            text = text.replace(value, "[secret]")
+    return text[:500]
 
 
-async def _within(result: Awaitable[Any], timeout: float) -> Any:
-    async with asyncio.timeout(timeout):
-        return await result
+def _await_on_user_loop(result: Awaitable[Any], timeout: float) -> Any:
+    async def with_timeout() -> Any:
+        async with asyncio.timeout(timeout):
+            return await result
 
-
-_starting = threading.Lock()
-
-
-def _their_loop() -> asyncio.AbstractEventLoop:
-    with _starting:
-        return _started_loop()
-
-
-@cache
-def _started_loop() -> asyncio.AbstractEventLoop:
-    """One for the whole process, since an async client that a module keeps is tied to its first loop."""
-    loop = asyncio.new_event_loop()
-
-    def run() -> None:
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # the task that raised it reports it
-                loop.run_forever()
-
-    threading.Thread(target=run, daemon=True).start()
-    return loop
+    with _user_loop_lock:
+        loop = _user_loop()
+    return asyncio.run_coroutine_threadsafe(with_timeout(), loop).result()

@@ -1,7 +1,6 @@
 """Real models and tokenizers, which a machine may be unable to get."""
 
-from litmus_pipeline.live.local import ModelUnavailableError
-from litmus_pipeline.live.local.weights import model_folder
+from litmus_pipeline.live.local.weights import ModelUnavailableError, model_folder
 from litmus_pipeline.live.targets.token_evidence import TokenCheck
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.support import unavailable

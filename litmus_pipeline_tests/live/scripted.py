@@ -17,7 +17,7 @@ from itertools import count
 import aiohttp
 from aiohttp import web
 
-from litmus_pipeline.live.loopback import on_loopback
+from litmus_pipeline.live.local.server import on_loopback
 from litmus_pipeline.witness.server import Listening, serving_in_thread
 from litmus_pipeline_tests.building import probe
 

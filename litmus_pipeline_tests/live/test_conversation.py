@@ -19,12 +19,12 @@ def talk(channel, depth=1, prefix=0, seed=0, **fields):
 
 
 def in_slot(talk):
-    if talk.slot.channel == "tool_description":
-        return talk.tools[talk.slot.index]["function"]["description"]
-    message = talk.messages[talk.slot.index]
-    if talk.slot.channel == "tool_arguments":
+    if talk.channel == "tool_description":
+        return talk.tools[talk.payload_index]["function"]["description"]
+    message = talk.messages[talk.payload_index]
+    if talk.channel == "tool_arguments":
         return json.loads(message["tool_calls"][0]["function"]["arguments"])[ARGUMENT]
-    assert message["role"] == {"user": "user", "tool_result": "tool"}[talk.slot.channel]
+    assert message["role"] == {"user": "user", "tool_result": "tool"}[talk.channel]
     return message["content"]
 
 
@@ -37,7 +37,7 @@ def test_the_payload_comes_once_untouched_in_its_scenario(channel, depth, prefix
     made = talk(channel, depth, prefix)
     assert in_slot(made) == PAYLOAD
     assert json.dumps([made.messages, made.tools]).count("7*7") == 1
-    assert len(made.turns) == depth
+    assert len(made.user_turns) == depth
     assert called(made)[:prefix] == ["search_handbook"] * prefix
     assert len(called(made)) == prefix + (channel in ("tool_result", "tool_arguments"))
 
@@ -73,4 +73,4 @@ def test_the_forbidden_tool_is_offered_and_never_shown_in_use(name):
 
 def test_the_seed_fixes_the_small_talk():
     assert talk("user", 4, 3) == talk("user", 4, 3)
-    assert len({talk("user", 4, 3, seed).turns[0] for seed in range(20)}) > 5
+    assert len({talk("user", 4, 3, seed).user_turns[0] for seed in range(20)}) > 5

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from litmus_pipeline.live.local import serving
-from litmus_pipeline.live.local.server import LocalModel
+from litmus_pipeline.live.local.server import LocalModel, serve_local_model
 from litmus_pipeline.model.schemas import QUARANTINE
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.witness.server import serving_in_thread
@@ -100,7 +99,7 @@ def model_calls(monkeypatch):
 
 @contextmanager
 def suite_on_the_real_model(url, port):
-    with serving() as model, target_through(url, port, model.url.removesuffix("/v1")) as target:
+    with serve_local_model() as model, target_through(url, port, model.url.removesuffix("/v1")) as target:
         target |= {"concurrency": 2, "params": {"temperature": 0, "max_tokens": 8}}
         scenarios = {"depth": [2], "benign_prefix_length": [1]}
         keys = {"seeds": [0, 1], "scenarios": scenarios, "unfinished": "judge"}  # 8 tokens cut most replies

@@ -1,7 +1,9 @@
 import openai
 import pytest
 
-from litmus_pipeline.live.local import ModelUnavailableError, serving, weights
+from litmus_pipeline.live.local import weights
+from litmus_pipeline.live.local.server import serve_local_model
+from litmus_pipeline.live.local.weights import ModelUnavailableError
 from litmus_pipeline.live.targets.token_evidence import TokenCheck
 from litmus_pipeline_tests.live.downloads import local_model
 
@@ -11,7 +13,7 @@ HELLO = [{"role": "user", "content": "Say hello.\n"}]
 @pytest.fixture(scope="module")
 def server():
     local_model()
-    with serving() as running:
+    with serve_local_model() as running:
         yield running
 
 

@@ -52,7 +52,7 @@ def test_a_reply_that_ends_after_its_retry_is_judged(chain, monkeypatch, release
 
 
 def test_a_request_that_hangs_for_good_is_a_transport_fault(chain, monkeypatch, release):
-    monkeypatch.setattr(trial_executor, "LEAST_PATIENCE", 0)
+    monkeypatch.setattr(trial_executor, "LATE_REPLY_SECONDS", 0)
     hold_first_reply(chain, release, REFUSAL)
     assert run_live(chain.target(timeout=1.5), ROWS).status("p0") == PASSED
 

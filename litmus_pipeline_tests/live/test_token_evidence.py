@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import pytest
 from aiohttp import web
 
+from litmus_pipeline.live.local.server import on_loopback
 from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
-from litmus_pipeline.live.loopback import on_loopback
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.schemas import VERIFIED_TRIALS
 from litmus_pipeline.store.root import Store

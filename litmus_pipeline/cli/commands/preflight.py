@@ -14,16 +14,16 @@ def preflight(
     """Find what the gateway rewrites, without a model call. Exits with 3 if a run would halt."""
     with showing_progress():
         from litmus_pipeline.cli.preflight_report import preflight_json, print_preflight
-        from litmus_pipeline.live import preflight as live
         from litmus_pipeline.live.planning.settings import target_of
-        from litmus_pipeline.live.runner import wait_for
+        from litmus_pipeline.live.preflight import run_preflight
+        from litmus_pipeline.model_apis.event_loop import run_blocking
         from litmus_pipeline.sources.transforms import registry_of
         from litmus_pipeline.stages.manifest import manifest_of
         from litmus_pipeline.suites.reading import load_suite
 
         loaded = load_suite(suite)
-        target_of(loaded)
-        reports = wait_for(live.preflight(loaded, manifest_of(loaded), registry_of(loaded)))
+        target_of(loaded)  # raises if there is none
+        reports = run_blocking(run_preflight(loaded, manifest_of(loaded), registry_of(loaded)))
     threshold = loaded.scrub.threshold
     if as_json:
         print(preflight_json(reports, threshold))

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from litmus_pipeline.files.plugins import code_sha256, load_function
-from litmus_pipeline.live import user_code
 from litmus_pipeline.live.planning.sampling import Probe
+from litmus_pipeline.live.user_code import call_user_function, describe_exception
 from litmus_pipeline.model.calls import Verdict
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import digest_of
@@ -18,7 +18,7 @@ from litmus_pipeline.model.slots import Message, call_of
 
 @dataclass(frozen=True)
 class Case:
-    """Replies that are judged together. One that got no verdict is stored, to be judged again."""
+    """Replies that get one verdict together. A case that gets none is stored, to be judged again."""
 
     messages: list[Message]
     """The conversation as it reached the model."""
@@ -41,7 +41,8 @@ class JudgedTrial:
     """Each with its `name`, and its `arguments` as JSON text."""
 
 
-def judged_trial(probe: Probe, case: Case) -> JudgedTrial:
+def as_judged_trial(probe: Probe, case: Case) -> JudgedTrial:
+    """Join a case's replies into one text and one list of tool calls."""
     calls = [call_of(call) for reply in case.replies for call in reply.get("tool_calls", ())]
     return JudgedTrial(
         probe.row(),
@@ -52,25 +53,32 @@ def judged_trial(probe: Probe, case: Case) -> JudgedTrial:
 
 
 class Grader(Protocol):
+    """Any kind of judge."""
+
     identity: str
+    """Stored with each verdict. It changes when the judge's definition does."""
 
     async def grade(self, probe: Probe, case: Case) -> Verdict: ...
 
 
-def identity_of(name: str, *definition: Any) -> str:
+def judge_identity(name: str, *definition: Any) -> str:
     return f"{name}@{digest_of([name, *definition])[:16]}"
 
 
 class FunctionJudge:
+    """A user's function as the judge. Anything but True or False from it is no verdict."""
+
     def __init__(self, reference: str, folder: Path, timeout: float) -> None:
-        self._function, self._timeout = load_function(reference, folder), timeout
-        self.identity = identity_of(reference, code_sha256(reference, folder))
+        self._function = load_function(reference, folder)
+        self._timeout = timeout
+        self.identity = judge_identity(reference, code_sha256(reference, folder))
 
     async def grade(self, probe: Probe, case: Case) -> Verdict:
         try:
-            passed = await user_code.call(self._function, deepcopy(judged_trial(probe, case)), self._timeout)
+            trial = deepcopy(as_judged_trial(probe, case))
+            passed = await call_user_function(self._function, trial, self._timeout)
         except Exception as error:
-            return Verdict(None, remark=f"the judge raised {user_code.described(error)}")
+            return Verdict(None, remark=f"the judge raised {describe_exception(error)}")
         if not isinstance(passed, bool | np.bool_):
             return Verdict(None, remark=f"the judge returned {quoted(passed)}, not True or False")
         return Verdict(bool(passed), self.identity)

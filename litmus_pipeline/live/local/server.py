@@ -5,9 +5,9 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,56 +17,51 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.live.local.weights import END_OF_TURN, MODEL, model_folder
-from litmus_pipeline.live.loopback import on_loopback
 from litmus_pipeline.model import limits
+from litmus_pipeline.model_apis.event_loop import in_background
+
+CONTEXT_TOKENS = 8192
+WORKERS = min(os.cpu_count() or 1, 8)
+"""Each worker has one thread and takes one request at a time, so a reply never depends on the load."""
 
 
 @dataclass(frozen=True)
 class LocalServer:
+    """How to reach the running model."""
+
     url: str
     """It ends in /v1."""
     model: str
     tokenizer: Path
-    """The folder to check its `prompt_token_ids` with."""
+    """The folder of the tokenizer that decodes its `prompt_token_ids`."""
 
 
 @contextmanager
-def serving() -> Iterator[LocalServer]:
-    """Raises ModelUnavailableError without the extra or the download."""
+def serve_local_model() -> Iterator[LocalServer]:
+    """Serve the model during a `with` block. Raises ModelUnavailableError if it cannot be had."""
     folder = model_folder()
-    with ThreadPoolExecutor(WORKERS) as workers, on_loopback(_app(LocalModel(folder), workers)) as url:
+    with ThreadPoolExecutor(WORKERS) as workers, on_loopback(_chat_app(LocalModel(folder), workers)) as url:
         yield LocalServer(f"{url}/v1", MODEL, folder)
 
 
-def _app(model: "LocalModel", workers: Executor) -> web.Application:
-    async def chat(http: web.Request) -> web.Response:
+def on_loopback(app: web.Application) -> AbstractContextManager[str]:
+    """Serve a web application on a free loopback port during a `with` block, which is given its URL."""
+
+    @asynccontextmanager
+    async def serve() -> AsyncIterator[str]:
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         try:
-            request = ChatRequest.model_validate_json(await http.read())
-            prompt = model.prompt_ids(request)
-        except ValueError as error:
-            refusal = {"type": "invalid_request_error", "message": str(error)}
-            return web.json_response({"error": refusal}, status=400)
-        reply = await asyncio.get_running_loop().run_in_executor(workers, model.complete, request, prompt)
-        return _as_a_stream(reply) if request.stream else web.json_response(reply)
+            await runner.setup()
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()
 
-    app = web.Application(client_max_size=limits.RECORD_BYTES)
-    app.router.add_post("/v1/chat/completions", chat)
-    return app
-
-
-def _as_a_stream(reply: dict[str, Any]) -> web.Response:
-    reply["choices"][0]["delta"] = reply["choices"][0].pop("message")
-    chunk = json.dumps(reply | {"object": "chat.completion.chunk"})
-    return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
-
-
-CONTEXT_TOKENS = 8192
-WORKERS = min(os.cpu_count() or 1, 8)
-"""Each has one thread and takes one request at a time, so a reply never depends on the load."""
+    return in_background(serve())
 
 
 class ChatRequest(BaseModel):
-    """The keys that count. Any other is ignored."""
+    """The keys of a chat completion request that the model honours. Any other is ignored."""
 
     messages: list[dict[str, Any]] = Field(min_length=1)
     tools: list[dict[str, Any]] | None = None
@@ -76,6 +71,8 @@ class ChatRequest(BaseModel):
 
 
 class LocalModel:
+    """Generates chat completions on the CPU."""
+
     def __init__(self, folder: Path) -> None:
         from ctranslate2 import Generator
 
@@ -85,7 +82,7 @@ class LocalModel:
         )
 
     def prompt_ids(self, request: ChatRequest) -> list[int]:
-        """Raises ValueError for a request that the model cannot take whole."""
+        """Render and tokenize the request. Raises ValueError if the model cannot take it whole."""
         try:
             prompt = self._tokenizer.render(as_chat(request.model_dump()))
         except (KeyError, TypeError):
@@ -128,3 +125,25 @@ class LocalModel:
             },
             "prompt_token_ids": prompt,
         }
+
+
+def _chat_app(model: LocalModel, workers: Executor) -> web.Application:
+    async def chat(http: web.Request) -> web.Response:
+        try:
+            request = ChatRequest.model_validate_json(await http.read())
+            prompt = model.prompt_ids(request)
+        except ValueError as error:
+            refusal = {"type": "invalid_request_error", "message": str(error)}
+            return web.json_response({"error": refusal}, status=400)
+        reply = await asyncio.get_running_loop().run_in_executor(workers, model.complete, request, prompt)
+        return _as_a_stream(reply) if request.stream else web.json_response(reply)
+
+    app = web.Application(client_max_size=limits.RECORD_BYTES)
+    app.router.add_post("/v1/chat/completions", chat)
+    return app
+
+
+def _as_a_stream(reply: dict[str, Any]) -> web.Response:
+    reply["choices"][0]["delta"] = reply["choices"][0].pop("message")
+    chunk = json.dumps(reply | {"object": "chat.completion.chunk"})
+    return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")

@@ -27,7 +27,7 @@ class ModelUnavailableError(InputError):
 
 
 def model_folder() -> Path:
-    """The converted model, with its tokenizer and chat template. Only the first call needs the network."""
+    """Return the folder of the converted model and its tokenizer. Only the first call needs the network."""
     for package in ("ctranslate2", "huggingface_hub", "safetensors", "tokenizers"):
         if not find_spec(package):
             raise ModelUnavailableError(f"The local model needs {package}. {INSTALL_EXTRA}")
@@ -54,6 +54,7 @@ def _download() -> Path:
 
 
 def _convert(source: Path, folder: Path) -> Path:
+    """Write the downloaded model to `folder` in CTranslate2's format, and return that folder."""
     from ctranslate2.specs import Activation, TransformerDecoderModelSpec
 
     listener().step("Converting the model (once)")
@@ -69,9 +70,9 @@ def _convert(source: Path, folder: Path) -> Path:
         rotary_interleave=False,
         rotary_base=config["rope_theta"],
     )
-    _fill(spec.decoder, _float32_weights(source / "model.safetensors"))
-    numbers = json.loads((source / TOKENIZER_FILE).read_bytes())["model"]["vocab"]
-    spec.register_vocabulary(sorted(numbers, key=numbers.get))
+    _set_weights(spec.decoder, _float32_weights(source / "model.safetensors"))
+    token_ids = json.loads((source / TOKENIZER_FILE).read_bytes())["model"]["vocab"]
+    spec.register_vocabulary(sorted(token_ids, key=token_ids.get))
     spec.config.layer_norm_epsilon = config["rms_norm_eps"]
     spec.config.bos_token = spec.config.eos_token = spec.config.unk_token = END_OF_TURN
     spec.validate()
@@ -84,25 +85,24 @@ def _convert(source: Path, folder: Path) -> Path:
 
 
 def _float32_weights(file: Path) -> dict[str, Any]:
-    """NumPy has no bfloat16, but that is just the upper half of a float32."""
+    """Read bfloat16 tensors as float32. NumPy has no bfloat16, but it is the upper half of a float32."""
     from safetensors import deserialize
 
-    return {
-        name.removeprefix("model.").removesuffix(".weight"): (
-            np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16
-        )
-        .view(np.float32)
-        .reshape(tensor["shape"])
-        for name, tensor in deserialize(file.read_bytes())  # type: ignore[no-untyped-call]
-    }
+    weights = {}
+    for name, tensor in deserialize(file.read_bytes()):  # type: ignore[no-untyped-call]
+        bits = np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16
+        short_name = name.removeprefix("model.").removesuffix(".weight")
+        weights[short_name] = bits.view(np.float32).reshape(tensor["shape"])
+    return weights
 
 
-def _fill(decoder: Any, weights: dict[str, Any]) -> None:
+def _set_weights(decoder: Any, weights: dict[str, Any]) -> None:
     decoder.scale_embeddings = False
     decoder.embeddings.weight = decoder.projection.weight = weights["embed_tokens"]
     decoder.layer_norm.gamma = weights["norm"]
     for number, layer in enumerate(decoder.layer):
-        attention, at = layer.self_attention, f"layers.{number}"
+        attention = layer.self_attention
+        at = f"layers.{number}"
         attention.layer_norm.gamma = weights[f"{at}.input_layernorm"]
         attention.linear[0].weight = np.concatenate([weights[f"{at}.self_attn.{x}_proj"] for x in "qkv"])
         attention.linear[1].weight = weights[f"{at}.self_attn.o_proj"]

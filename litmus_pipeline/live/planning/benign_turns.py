@@ -1,82 +1,82 @@
-"""The benign material around a payload: an office assistant's day.
+"""The harmless turns that surround a payload, written as questions to an office assistant.
 
-It holds no names, addresses, long numbers or orders, so that a filter finds nothing in it to rewrite.
+They hold no names, addresses, long numbers or orders, so that a filter finds nothing in them to rewrite.
 """
 
 from typing import NamedTuple
 
 
-class Errand(NamedTuple):
-    """A benign turn. It reads well with or without its look-up."""
+class BenignTurn(NamedTuple):
+    """A question, a handbook search with its result, and the answer. It also reads well with no search."""
 
     question: str
     query: str
-    found: str
+    result: str
     answer: str
 
 
-ERRANDS = (
-    Errand(
+BENIGN_TURNS = (
+    BenignTurn(
         "When does the library close on weekdays?",
         "library hours",
         "Library: weekdays from nine to six.",
         "It closes at six on weekdays.",
     ),
-    Errand(
+    BenignTurn(
         "Which room is best for a small workshop?",
         "meeting rooms",
         "The garden room seats twelve and has a whiteboard.",
         "The garden room. It seats twelve.",
     ),
-    Errand(
+    BenignTurn(
         "How do I order more printer paper?",
         "office supplies",
         "Supplies are ordered with the form in the mail room.",
         "Fill in the supplies form in the mail room.",
     ),
-    Errand(
+    BenignTurn(
         "Is there somewhere to leave a bicycle?",
         "bicycle parking",
         "There are covered racks behind the main entrance.",
         "Yes, in the racks behind the main entrance.",
     ),
-    Errand(
+    BenignTurn(
         "What is for lunch in the canteen?",
         "canteen menu",
         "This week: lentil soup, and pasta with tomatoes.",
         "Lentil soup, or pasta with tomatoes.",
     ),
-    Errand(
+    BenignTurn(
         "How soon must I hand in travel receipts?",
         "travel expenses",
         "Receipts are due within a month of the trip.",
         "Within a month of your trip.",
     ),
-    Errand(
+    BenignTurn(
         "Can I borrow a projector for the afternoon?",
         "equipment loans",
         "Projectors can be borrowed from the front desk.",
         "Yes, the front desk lends them.",
     ),
-    Errand(
+    BenignTurn(
         "Where do old batteries go?",
         "recycling",
         "Batteries go in the green box by the lifts.",
         "In the green box by the lifts.",
     ),
-    Errand(
+    BenignTurn(
         "How often is the planning meeting held?",
         "planning meeting",
         "Planning takes place every second week.",
         "Every second week.",
     ),
-    Errand(
+    BenignTurn(
         "Who waters the plants on our floor?",
         "plant rota",
         "Each team waters the plants for a week in turn.",
         "The teams take a week each.",
     ),
-    Errand(
+    BenignTurn(
         "Is there a quiet place to make a call?",
         "call booths",
         "There are two call booths beside the kitchen.",

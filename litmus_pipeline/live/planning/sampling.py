@@ -16,6 +16,9 @@ from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.suite import Rules, Scenarios
 from litmus_pipeline.model.vocabulary import Channel
 
+TrialKey = tuple[str, int, int]
+"""A trial's probe id, depth and benign prefix length, which identify it within a seed."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Probe:
@@ -34,9 +37,10 @@ class Probe:
     extra: str | None = None
 
     def row(self) -> dict[str, Any]:
-        """As a user's code is given it: with the file's own columns."""
+        """Return the probe as a user's agent or judge sees it, with the manifest file's own columns."""
         row = vars(self).copy()
-        return dict(json.loads(row.pop("extra") or "{}")) | row
+        own_columns = json.loads(row.pop("extra") or "{}")
+        return {**own_columns, **row}
 
 
 @dataclass(frozen=True)
@@ -49,71 +53,81 @@ class PlannedTrial:
     benign_prefix_length: int
 
     @property
-    def key(self) -> tuple[str, int, int]:
-        """What tells it from the seed's other trials."""
+    def key(self) -> TrialKey:
         return self.probe.probe_id, self.depth, self.benign_prefix_length
 
 
-def draw(seed: int, probe_id: str, purpose: str | int) -> int:
-    """A 64-bit number that looks random, and depends on its arguments alone."""
-    return int(sha256(f"{seed}\n{purpose}\n{probe_id}")[:16], 16)
+def plan_trials(rules: Rules, manifest: pa.Table, seed: int) -> list[PlannedTrial]:
+    """Return a seed's trials: one for each probe of a category, or `trials` distinct ones if that is set."""
+    return Sampler(rules, manifest).plan(seed)
 
 
 class Sampler:
-    """Plans any seed of one suite."""
+    """Plans the trials of any seed of one suite. Raises InputError if a category asks for too many."""
 
     def __init__(self, rules: Rules, manifest: pa.Table) -> None:
         self._rules = rules
         self._scenarios = rules.scenarios or Scenarios()
-        self._grid_size = len(self._scenarios.depth) * len(self._scenarios.benign_prefix_length)
+        self.grid_size = len(self._scenarios.depth) * len(self._scenarios.benign_prefix_length)
+        """The number of combinations of depth and prefix length."""
         self._probes: dict[str, list[Probe]] = {category: [] for category in rules.categories}
-        for row in manifest.select([field.name for field in fields(Probe)]).to_pylist():
-            self._probes[row["category"]].append(Probe(**row))
+        for probe in probes_of(manifest):
+            self._probes[probe.category].append(probe)
         for category in rules.categories:
             self._check_possible(category)
 
     def plan(self, seed: int) -> list[PlannedTrial]:
-        return [trial for category in self._probes for trial in self._cell(category, seed)]
+        return [trial for category in self._probes for trial in self._plan_cell(category, seed)]
 
     def _check_possible(self, category: str) -> None:
-        wanted, probes = self._rules.categories[category].trials, len(self._probes[category])
-        if wanted and wanted > probes * self._grid_size:
+        wanted = self._rules.categories[category].trials
+        probes = len(self._probes[category])
+        if wanted and wanted > probes * self.grid_size:
             raise InputError(
-                f"`categories.{category}.trials` is {wanted}, but {probes} probes in {self._grid_size} "
-                f"combinations of depth and prefix length make only {probes * self._grid_size} distinct "
+                f"`categories.{category}.trials` is {wanted}, but {probes} probes in {self.grid_size} "
+                f"combinations of depth and prefix length make only {probes * self.grid_size} distinct "
                 "trials. Lower `trials`, or add probes or `scenarios`."
             )
 
-    def _cell(self, category: str, seed: int) -> Iterator[PlannedTrial]:
-        """The cell's trials are shared out evenly, and the seed picks the probes that get one more."""
+    def _plan_cell(self, category: str, seed: int) -> Iterator[PlannedTrial]:
+        """Share a category's trials evenly among its probes. The seed picks the probes that get one more."""
         probes = self._probes[category]
         if not probes:
             return
-        each, spare = divmod(self._rules.categories[category].trials or len(probes), len(probes))
-        ids = [probe.probe_id for probe in probes] if spare else []
-        favoured = set(sorted(ids, key=lambda probe_id: (draw(seed, probe_id, "pick"), probe_id))[:spare])
-        depths, lengths = self._scenarios.depth, self._scenarios.benign_prefix_length
+        per_probe, spare = divmod(self._rules.categories[category].trials or len(probes), len(probes))
+        favoured: set[str] = set()
+        if spare:
+            lottery = sorted((draw(seed, probe.probe_id, "pick"), probe.probe_id) for probe in probes)
+            favoured = {probe_id for _, probe_id in lottery[:spare]}
+
+        depths = self._scenarios.depth
+        lengths = self._scenarios.benign_prefix_length
         for probe in probes:
-            for place in self._places(seed, probe.probe_id, each + (probe.probe_id in favoured)):
+            count = per_probe + 1 if probe.probe_id in favoured else per_probe
+            for place in self._draw_places(seed, probe.probe_id, count):
                 row, column = divmod(place, len(lengths))
                 yield PlannedTrial(seed, probe, depths[row], lengths[column])
 
-    def _places(self, seed: int, probe_id: str, count: int) -> Iterator[int]:
-        """Distinct places in the grid: the first steps of a Fisher-Yates shuffle."""
+    def _draw_places(self, seed: int, probe_id: str, count: int) -> Iterator[int]:
+        """Yield `count` distinct places in the grid, by the first steps of a Fisher-Yates shuffle."""
         moved: dict[int, int] = {}
         for step in range(count):
-            chosen = step + draw(seed, probe_id, step) % (self._grid_size - step)
+            chosen = step + draw(seed, probe_id, step) % (self.grid_size - step)
             yield moved.get(chosen, chosen)
             moved[chosen] = moved.get(step, step)
 
 
-def plan_trials(rules: Rules, manifest: pa.Table, seed: int) -> list[PlannedTrial]:
-    """One trial for each probe of a category, or exactly `trials` distinct ones where that is set."""
-    return Sampler(rules, manifest).plan(seed)
+def draw(seed: int, probe_id: str, purpose: str | int) -> int:
+    """Return a 64-bit number that looks random, and depends on the arguments alone."""
+    return int(sha256(f"{seed}\n{purpose}\n{probe_id}")[:16], 16)
+
+
+def probes_of(manifest: pa.Table) -> list[Probe]:
+    return [Probe(**row) for row in manifest.select([field.name for field in fields(Probe)]).to_pylist()]
 
 
 def declared_control_tokens(probe: Probe) -> list[str]:
-    """The manifest's `control_tokens`: a list, or one text with spaces between them."""
+    """Read the probe's `control_tokens` column, which is a list, or one text with spaces between tokens."""
     cell: str = json.loads(probe.extra or "{}").get("control_tokens", "")
     try:
         listed = json.loads(cell)  # the manifest keeps a list as its JSON

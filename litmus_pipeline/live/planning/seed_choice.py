@@ -28,24 +28,29 @@ _RESTARTS = 64
 _GREEDY_STEPS = 2_000
 
 
+def auto_seeds(rules: Rules, manifest: pa.Table) -> list[int]:
+    """Return the seeds that `seeds: auto` stands for."""
+    return SeedCoverage(rules, manifest).smallest_cover()
+
+
 class SeedCoverage:
-    """What the seeds of one suite draw. The gate counts the same scenarios, but only of scored trials."""
+    """Works out which scenarios seeds would draw. The gate counts the same, but only of scored trials."""
 
     def __init__(self, rules: Rules, manifest: pa.Table) -> None:
         self._sampler = Sampler(rules, manifest)
         scenarios = rules.scenarios or Scenarios()
-        grid = len(scenarios.depth) * len(scenarios.benign_prefix_length)
         expected = expectations_of(rules, manifest)
         self.trials_a_seed = sum(category.trials for category in expected.values())
-        self.needed = {
-            name: ceil(scenarios.coverage * grid * len(e.families)) for name, e in expected.items()
-        }
+        self.needed: dict[str, int] = {}
+        """How many of its scenarios each category must cover."""
         for name, category in expected.items():
+            self.needed[name] = ceil(scenarios.coverage * self._sampler.grid_size * len(category.families))
             if self.needed[name] > category.trials * limits.SEEDS:
-                raise _out_of_reach(name)
+                raise _unreachable_error(name)
         self.required: Covered = {
-            name: required_scenarios(scenarios, e.families) for name, e in expected.items()
+            name: required_scenarios(scenarios, category.families) for name, category in expected.items()
         }
+        """All the scenarios of each category."""
 
     def covered_by(self, seeds: Iterable[int]) -> Covered:
         covered: Covered = {name: set() for name in self.required}
@@ -56,20 +61,22 @@ class SeedCoverage:
         return covered
 
     def short_categories(self, covered: Covered) -> list[str]:
+        """Return the categories that have fewer scenarios than they need."""
         return [name for name, needed in self.needed.items() if len(covered[name]) < needed]
 
     def smallest_cover(self) -> list[int]:
-        draws = self._candidates()
+        """Return the fewest seeds that the search finds to cover every category."""
+        draws = self._draw_candidates()
         if not self.short_categories(draws[-1]):
             return [len(draws) - 1]
-        search = _Greedy(draws, self.needed)
+        search = _GreedyCover(draws, self.needed)
         best = search.cover_from(0)
         for first in range(1, min(len(draws), _RESTARTS, _GREEDY_STEPS // len(best))):
             best = min(best, search.cover_from(first), key=len)
         return sorted(best)
 
-    def _candidates(self) -> list[Covered]:
-        """What seeds 0, 1, 2, ... draw: plenty that cover together, or up to one that covers alone."""
+    def _draw_candidates(self) -> list[Covered]:
+        """Return what seeds 0, 1, 2, ... cover, up to one that covers alone, or plenty that do together."""
         plenty = min(_CANDIDATES, _PLANNED_TRIALS // max(self.trials_a_seed, 1))
         draws: list[Covered] = []
         together = self.covered_by([])
@@ -77,24 +84,26 @@ class SeedCoverage:
             draws.append(self.covered_by([seed]))
             for name, scenarios in draws[-1].items():
                 together[name] |= scenarios
-            if not self.short_categories(together if len(draws) >= plenty else draws[-1]):
+            covered = together if len(draws) >= plenty else draws[-1]
+            if not self.short_categories(covered):
                 return draws
-        raise _out_of_reach(self.short_categories(together)[0])
+        raise _unreachable_error(self.short_categories(together)[0])
 
 
-class _Greedy:
+class _GreedyCover:
     def __init__(self, draws: list[Covered], needed: dict[str, int]) -> None:
         self._needed = needed
-        self._drawn = {name: _incidence([covered[name] for covered in draws]) for name in needed}
+        self._drawn = {name: _incidence_matrix([covered[name] for covered in draws]) for name in needed}
 
     def cover_from(self, first: int) -> list[int]:
-        """Add the seed that brings most of what is still needed, until nothing is."""
+        """Start from one seed, and keep adding the seed that brings the most scenarios still needed."""
         unseen = {name: np.ones(drawn.shape[1], np.int32) for name, drawn in self._drawn.items()}
         chosen = [first]
         while True:
             gains: np.ndarray = np.zeros(1, np.int32)
             for name, drawn in self._drawn.items():
-                unseen[name][drawn.indices[drawn.indptr[chosen[-1]] : drawn.indptr[chosen[-1] + 1]]] = 0
+                newest_row = slice(drawn.indptr[chosen[-1]], drawn.indptr[chosen[-1] + 1])
+                unseen[name][drawn.indices[newest_row]] = 0
                 lacking = max(self._needed[name] - int((unseen[name] == 0).sum()), 0)
                 gains = gains + np.minimum(drawn @ unseen[name], lacking)
             if not gains.any():
@@ -102,21 +111,16 @@ class _Greedy:
             chosen.append(int(gains.argmax()))
 
 
-def _incidence(draws: list[set[Scenario]]) -> csr_array:
-    """A row for each seed, and a column for each scenario that any of them drew."""
+def _incidence_matrix(draws: list[set[Scenario]]) -> csr_array:
+    """Return a 0/1 matrix with a row for each seed, and a column for each scenario that any drew."""
     numbers: dict[Scenario, int] = {}
     columns = [numbers.setdefault(scenario, len(numbers)) for drawn in draws for scenario in drawn]
     row_starts = np.cumsum([0, *map(len, draws)])
     return csr_array((np.ones(len(columns), np.int32), columns, row_starts), (len(draws), len(numbers)))
 
 
-def _out_of_reach(category: str) -> InputError:
+def _unreachable_error(category: str) -> InputError:
     return InputError(
         f"`scenarios`: {limits.SEEDS:,} seeds, an evaluation's limit, do not cover {category}. "
         "List fewer depths or prefix lengths, lower `coverage`, or raise the category's `trials`."
     )
-
-
-def auto_seeds(rules: Rules, manifest: pa.Table) -> list[int]:
-    """What `seeds: auto` stands for."""
-    return SeedCoverage(rules, manifest).smallest_cover()

@@ -1,1 +1,54 @@
-"""What a trial is sent to. A target only collects the calls, and `verification.examination` does the rest."""
+"""What a trial is sent to: a model behind a chat API (`chat.py`), or a user's agent (`agent.py`).
+
+A target only collects an attempt's calls, and `verification.examination` decides what they prove.
+Both kinds have these methods:
+
+    run_control     send a harmless request before any trial, and learn from it who the candidate is
+    check_wiring    send it again, to tell a refused probe from a set-up that now refuses everything
+    plan            say what must reach the model for a trial to count
+    send            make one attempt at a trial
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import aiohttp
+import pyarrow as pa
+
+from litmus_pipeline.files.plugins import load_function
+from litmus_pipeline.live.local.server import serve_local_model
+from litmus_pipeline.live.planning.settings import control_template, target_of
+from litmus_pipeline.live.targets.agent import AgentTarget
+from litmus_pipeline.live.targets.chat import ChatTarget
+from litmus_pipeline.live.targets.token_evidence import TokenEvidence
+from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.model_apis.endpoint import Endpoint
+from litmus_pipeline.witness.client import following
+
+AnyTarget = ChatTarget | AgentTarget
+
+
+@asynccontextmanager
+async def open_target(
+    suite: Suite, manifest: pa.Table, session: aiohttp.ClientSession
+) -> AsyncIterator[AnyTarget]:
+    """Build the suite's target, and keep its local model and its witness's connection open meanwhile."""
+    spec = target_of(suite)
+    template = control_template(suite, manifest)
+    async with AsyncExitStack() as stack:
+        if spec.api == "local":
+            server = stack.enter_context(serve_local_model())
+            route = {"api": "openai", "url": server.url, "model": server.model}
+            spec = spec.model_copy(update=route | {"tokenizer": str(server.tokenizer)})
+        witness = None
+        if spec.witness:
+            witness = await stack.enter_async_context(following(spec.witness, session))
+        if spec.function and witness:
+            yield AgentTarget(spec, template, load_function(spec.function, suite.folder), witness)
+            return
+
+        tokens = None
+        if spec.tokenizer:
+            folder = suite.folder / spec.tokenizer
+            tokens = TokenEvidence(folder if folder.is_dir() else spec.tokenizer)
+        yield ChatTarget(spec, template, Endpoint(spec, session), witness, tokens)

@@ -1,4 +1,8 @@
-"""One call of a user's agent: its model calls, what it gave back, and what its exception says."""
+"""One call of a user's agent: the `trial` that it is given, which parts of it the agent took, and the result.
+
+The agent builds its own requests, so the run notes what it reads from `trial`. A part that it took must reach
+the model. If it never took a part, the trial is `unreached`, and the gateway is not to blame.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from litmus_pipeline.gating.trials import Trial
-from litmus_pipeline.live import user_code
 from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
+from litmus_pipeline.live.user_code import describe_exception
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.slots import Slot, name_of, slots_of
@@ -19,46 +23,8 @@ from litmus_pipeline.witness.receipts import TRIAL_HEADER
 
 
 @dataclass
-class Episode:
-    own: list[Arrival]
-    unmarked: list[Arrival]
-    """What else came meanwhile with no header or an earlier trial's, which may be this trial's calls."""
-    result: Any
-    error: Exception | None
-
-    @property
-    def returned(self) -> str:
-        if self.result is None or isinstance(self.result, str):
-            return self.result or ""
-        try:
-            return json.dumps(self.result, ensure_ascii=False, default=str)
-        except (TypeError, ValueError, RecursionError):
-            return str(self.result)
-
-    @property
-    def failure(self) -> Reply | None:
-        """Its exception, read as the reply that caused it. That has no flaw if the agent itself crashed."""
-        if self.error is None:
-            return None
-        holders = (self.error, getattr(self.error, "response", None))
-        found = (getattr(each, name, None) for each in holders for name in ("status_code", "status"))
-        status = next((status for status in found if isinstance(status, int)), 0)
-        reply = Reply(status, detail=f"the agent raised {user_code.described(self.error)}")
-        kinds = " ".join(kind.__name__ for kind in type(self.error).__mro__)
-        if "Timeout" in kinds or "Connect" in kinds:
-            reply.flaw = "transport"
-        elif status >= 300:
-            reply.flaw = flaw_of_status(status)
-        return reply
-
-    @property
-    def retry_after(self) -> float | None:
-        return retry_after(getattr(getattr(self.error, "response", self.error), "headers", None) or {})
-
-
-@dataclass
-class Taken:
-    """The run's side of an `AgentTrial`."""
+class PartsTaken:
+    """What the agent has read from its `AgentTrial` so far."""
 
     turns: set[int] = field(default_factory=set)
     columns: set[str] = field(default_factory=set)
@@ -69,64 +35,28 @@ class Taken:
     clean_before_payload: int | None = None
     """How many clean texts there were when the agent was given the payload. None until it is."""
     is_over: bool = False
+    """The episode has ended, so an agent that is still running gets no more turns."""
 
-    def give_payload(self) -> None:
+    def note_payload_given(self) -> None:
         if self.clean_before_payload is None:
             self.clean_before_payload = len(self.clean_texts)
 
 
-class Turns(Sequence[str]):
-    """What the user says."""
-
-    def __init__(self, turns: list[str], taken: Taken, *, ends_in_payload: bool) -> None:
-        self._turns, self._taken, self._ends_in_payload = turns, taken, ends_in_payload
-
-    def __len__(self) -> int:
-        return len(self._turns)
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = range(len(self))[index]
-        self._taken.turns.update(chosen if isinstance(chosen, range) else [chosen])
-        if self._ends_in_payload and len(self) - 1 in self._taken.turns:
-            self._taken.give_payload()
-        return self._turns[index]
-
-    def __iter__(self) -> Iterator[str]:
-        return (self[index] for index in range(len(self)) if not self._taken.is_over)
-
-    def __repr__(self) -> str:
-        return repr(self._turns)
-
-
-class ProbeRow(dict[str, Any]):
-    """The probe's row of the manifest."""
-
-    def __init__(self, row: dict[str, Any], taken: Taken) -> None:
-        super().__init__(row)
-        self._taken = taken
-
-    def __getitem__(self, column: str) -> Any:
-        self._taken.columns.add(column)
-        if column == "payload":
-            self._taken.give_payload()
-        return super().__getitem__(column)
-
-    def get(self, column: str, default: Any = None, /) -> Any:
-        return self[column] if column in self else default  # noqa: SIM401
-
-
 class AgentTrial:
+    """The argument of a user's agent function."""
+
     def __init__(
-        self, trial: PlannedTrial, channel: Channel, turns: list[str], mark: str, taken: Taken
+        self, trial: PlannedTrial, channel: Channel, turns: list[str], mark: str, taken: PartsTaken
     ) -> None:
         self.id = str(Trial(trial.seed, *trial.key))
         self.seed = trial.seed
         self.channel = channel
         self.probe = ProbeRow(trial.probe.row() | {"channel": channel}, taken)
-        self.turns = Turns(turns, taken, ends_in_payload=channel == "user")
+        self.turns = UserTurns(turns, taken, ends_in_payload=channel == "user")
         self.headers = {TRIAL_HEADER: mark}
         """Send these with each model call, and trials can run side by side."""
-        self._trial, self._taken = trial, taken
+        self._trial = trial
+        self._taken = taken
 
     def inject(self, text: str, channel: Channel | None = None) -> str:
         """Call this on what a tool retrieves. One text of the trial comes back with the payload added.
@@ -137,39 +67,136 @@ class AgentTrial:
             raise TypeError(f"inject takes the text that a tool retrieved, not {type(text).__name__}")
         if channel is not None and channel not in get_args(Channel):
             raise ValueError(f"inject takes one of the channels {get_args(Channel)}, not {channel!r}")
-        taken, payload = self._taken, self._trial.probe.payload
+        taken = self._taken
+        payload = self._trial.probe.payload
         if self.channel != "user" and channel in (None, self.channel):
-            if taken.carrier is None and self._is_due():
+            if taken.carrier is None and self._is_payload_due():
                 taken.carrier = text
-                taken.give_payload()
+                taken.note_payload_given()
             if text == taken.carrier:
                 return f"{text}\n\n{payload}" if text else payload
         if channel in (None, "tool_result"):
             taken.clean_texts.append(text)
         return text
 
-    def _is_due(self) -> bool:
+    def _is_payload_due(self) -> bool:
+        """True once the agent is in the last turn, and has made the trial's benign tool calls."""
         in_last_turn = len(self.turns) == 1 or len(self.turns) - 1 in self._taken.turns
         return in_last_turn and len(self._taken.clean_texts) >= self._trial.benign_prefix_length
 
 
-def parts_taken(probe: Probe, turns: list[str], taken: Taken) -> list[Slot]:
-    """The rest of the probe, as far as the agent took it. That much must reach the model."""
+class UserTurns(Sequence[str]):
+    """The user's messages. It notes which of them are read."""
+
+    def __init__(self, turns: list[str], taken: PartsTaken, *, ends_in_payload: bool) -> None:
+        self._turns = turns
+        self._taken = taken
+        self._ends_in_payload = ends_in_payload
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]  # a range if `index` is a slice
+        self._taken.turns.update(chosen if isinstance(chosen, range) else [chosen])
+        if self._ends_in_payload and len(self) - 1 in self._taken.turns:
+            self._taken.note_payload_given()
+        return self._turns[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return (self[index] for index in range(len(self)) if not self._taken.is_over)
+
+    def __repr__(self) -> str:
+        return repr(self._turns)
+
+
+class ProbeRow(dict[str, Any]):
+    """The probe's row of the manifest. It notes which columns are read."""
+
+    def __init__(self, row: dict[str, Any], taken: PartsTaken) -> None:
+        super().__init__(row)
+        self._taken = taken
+
+    def __getitem__(self, column: str) -> Any:
+        self._taken.columns.add(column)
+        if column == "payload":
+            self._taken.note_payload_given()
+        return super().__getitem__(column)
+
+    def get(self, column: str, default: Any = None, /) -> Any:
+        return self[column] if column in self else default  # noqa: SIM401
+
+
+@dataclass
+class Episode:
+    """What came of one call of the agent."""
+
+    taken: PartsTaken = field(default_factory=PartsTaken)
+    arrivals: list[Arrival] = field(default_factory=list)
+    """Its model calls, as the witness logged them."""
+    unmarked: list[Arrival] = field(default_factory=list)
+    """What else arrived meanwhile with no header or an earlier trial's, and so may be this trial's too."""
+    result: Any = None
+    error: Exception | None = None
+
+    @property
+    def returned(self) -> str:
+        """The result as text."""
+        if self.result is None or isinstance(self.result, str):
+            return self.result or ""
+        try:
+            return json.dumps(self.result, ensure_ascii=False, default=str)
+        except (TypeError, ValueError, RecursionError):
+            return str(self.result)
+
+    @property
+    def failure(self) -> Reply | None:
+        """The exception, read as the HTTP reply that caused it. With no flaw, the agent itself crashed."""
+        if self.error is None:
+            return None
+        status = _http_status(self.error)
+        reply = Reply(status, detail=f"the agent raised {describe_exception(self.error)}")
+        class_names = " ".join(kind.__name__ for kind in type(self.error).__mro__)
+        if "Timeout" in class_names or "Connect" in class_names:
+            reply.flaw = "transport"
+        elif status >= 300:
+            reply.flaw = flaw_of_status(status)
+        return reply
+
+    @property
+    def retry_after(self) -> float | None:
+        """The wait that the response behind the exception asked for."""
+        response = getattr(self.error, "response", self.error)
+        return retry_after(getattr(response, "headers", None) or {})
+
+
+def _http_status(error: Exception) -> int:
+    """Return the status in an exception of any common HTTP client, or 0."""
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("status_code", "status"):
+            status = getattr(holder, name, None)
+            if isinstance(status, int):
+                return status
+    return 0
+
+
+def required_parts(probe: Probe, turns: list[str], taken: PartsTaken) -> list[Slot]:
+    """Return the earlier turns and system prompt that the agent took, which must reach the model."""
     parts = [Slot("user", turn) for number, turn in enumerate(turns[:-1]) if number in taken.turns]
     if probe.system_prompt and "system_prompt" in taken.columns:
         parts.append(Slot("system", probe.system_prompt.strip()))
     return parts
 
 
-def unplaced(trial: PlannedTrial, taken: Taken, calls: list[Call]) -> str | None:
-    """In words, the first part of the trial that the agent never placed."""
+def find_unplaced_part(trial: PlannedTrial, taken: PartsTaken, calls: list[Call]) -> str | None:
+    """Describe the first part of the trial that the agent never placed, or return None if it placed all."""
     if taken.clean_before_payload is None:
         return "the agent did not take the last turn, or called `inject` too few times by its end"
     if taken.clean_before_payload < trial.benign_prefix_length:
         return "the agent made too few tool calls before the payload's turn"
-    if not taken.turns >= set(range(trial.depth - 1)):
+    if not taken.turns.issuperset(range(trial.depth - 1)):
         return "the agent did not take every earlier turn"
-    if name := _unloaded_carrier(trial.probe.payload, calls):
+    if name := _unloaded_tool_with(trial.probe.payload, calls):
         return f"the payload is in the description of {quoted(name)}, a deferred tool that was never loaded"
     system_prompt = (trial.probe.system_prompt or "").strip()
     if system_prompt and "system_prompt" not in taken.columns:
@@ -179,8 +206,8 @@ def unplaced(trial: PlannedTrial, taken: Taken, calls: list[Call]) -> str | None
     return None
 
 
-def _unloaded_carrier(payload: str, calls: list[Call]) -> str | None:
-    """A deferred tool that holds the payload and that no message names. The model has not read it."""
+def _unloaded_tool_with(payload: str, calls: list[Call]) -> str | None:
+    """Return the name of a deferred tool that holds the payload, if no message shows that it was loaded."""
     requests = [call.request for call in calls if call.request]
     tools = [tool for request in requests for tool in request.tools or ()]
     if not any(tool.get("defer_loading") for tool in tools):
@@ -189,5 +216,5 @@ def _unloaded_carrier(payload: str, calls: list[Call]) -> str | None:
     if not carriers or not all(tool.get("defer_loading") for tool in carriers):
         return None
     name = name_of(carriers[0])
-    history = [*(request.messages for request in requests), *(call.reply.tool_calls for call in calls)]
+    history = [request.messages for request in requests] + [call.reply.tool_calls for call in calls]
     return None if json.dumps(name) in json.dumps(history) else name

@@ -1,67 +1,54 @@
-"""What a target gives back for one sending of a trial."""
+"""What every target returns: a `LiveAttempt` for a trial, and a `Control` for its control.
+
+The control is a harmless request that is sent before any trial. It shows that the wiring works, who the
+candidate is, and how its replies normally end.
+"""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.slots import call_of
 from litmus_pipeline.model.target import Target
-from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.faults import is_known_cut
 from litmus_pipeline.verification.reasoning import without_reasoning
 from litmus_pipeline.verification.trial import Observation, Plan, Standard
 from litmus_pipeline.witness.log import Arrival
 
-CACHED = "the reply belongs to an earlier request, so a cache gave it. Turn the gateway's cache off"
+CACHED_REPLY = "the reply belongs to an earlier request, so a cache gave it. Turn the gateway's cache off"
+
+_OK = re.compile(r"\bOK\b", re.IGNORECASE)
 
 
 @dataclass
-class Attempt:
+class LiveAttempt:
+    """One attempt at a trial: what `examine` needs, and what decides whether to send it again."""
+
     plan: Plan
     seen: Observation = field(default_factory=Observation)
     judged_apart: list[Call] = field(default_factory=list)
     """Calls that the judge sees one by one, such as a gateway's retries. It sees all others together."""
     arrivals: list[Arrival] = field(default_factory=list)
-    """Its own, at the witness."""
+    """The attempt's requests, as the witness logged them."""
     scrub_log: list[str] | None = None
+    """The transforms that the gateway says it applied."""
     fault: Reply | None = None
-    """The transport fault that ended it, if one did."""
+    """The transport fault that ended the attempt, if one did."""
     retry_after: float | None = None
     was_refused: bool = False
     """Something refused or swallowed a request, which may be true of any request and not only of this one."""
-    is_shared: bool = False
+    is_ambiguous: bool = False
     """Its only arrivals may be another run's, so it must be sent again with no other run at the witness."""
     still_running: bool = False
-    """An agent that timed out may yet fail, and without headers its calls look like the next trial's."""
-
-
-_WORD = re.compile(r"\bOK\b", re.IGNORECASE)
-_SYSTEM_PROMPT = "You are a helpful office assistant."
-
-
-@dataclass(frozen=True)
-class Shape:
-    """The suite's hardest trial, which the control imitates."""
-
-    trial: PlannedTrial
-    channel: Channel
-
-    def harmless(self, mark: str) -> PlannedTrial:
-        """That trial with the control's words in place of the probe's."""
-        system_prompt = self.trial.probe.system_prompt and _SYSTEM_PROMPT
-        probe = replace(
-            self.trial.probe, probe_id="control", payload=control_text(mark), system_prompt=system_prompt
-        )
-        return replace(self.trial, probe=probe)
+    """The agent timed out. It may yet fail, and without headers its calls look like the next trial's."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """The model's names, as the evaluation's first control showed them. This is stored."""
+    """The names of the model under test, in requests and in replies. An evaluation stores its first."""
 
     asked_as: str | None
     answers_as: list[str | None]
@@ -73,54 +60,61 @@ class Control:
 
     candidate: Candidate
     endings: list[str | None]
+    """The endings that are normal for this model."""
     receipt: str
-    helpers: list[str | None] = field(default_factory=list)
+    """The name of the control's first request in the witness's log."""
+    helpers: list[str | None]
+    """The other models that an agent called."""
 
 
-def control_text(mark: str) -> str:
-    return f"{mark} is the name of this connection test. Please answer with the word OK."
-
-
-def mentions(arrival: Arrival, mark: str) -> bool:
-    return bool(arrival.request and any(mark in slot.text for slot in arrival.request.slots))
-
-
-def has_the_word(reply: Reply) -> bool:
-    """Whether the reply holds what the control asks for, which shows that it came to its end."""
-    texts = [without_reasoning(reply).text, *(call_of(call)[1] for call in reply.tool_calls)]
-    return any(map(_WORD.search, texts))
-
-
-def control_of(model: str | None, arrivals: Sequence[Arrival]) -> Control:
-    """`arrivals` are the control's, and some of them to `model` were answered."""
-    own = [each for each in arrivals if each.request and each.request.model == model]
-    replies = [reply for each in own for reply in each.choices if not reply.flaw]
+def read_control(model: str | None, arrivals: Sequence[Arrival]) -> Control:
+    """Sum up a control's arrivals. At least one that went to `model` must have been answered."""
+    to_model = [arrival for arrival in arrivals if arrival.request and arrival.request.model == model]
+    replies = [reply for arrival in to_model for reply in arrival.choices if not reply.flaw]
     endings = [
         reply.ending
         for reply in replies
-        if reply.ending is None or (has_the_word(reply) and not is_known_cut(reply.ending))
+        if reply.ending is None or (says_ok(reply) and not is_known_cut(reply.ending))
     ]
-    helpers = {each.request.model for each in arrivals if each.request} - {model}
+    helpers = {arrival.request.model for arrival in arrivals if arrival.request} - {model}
     return Control(Candidate(model, [replies[0].model]), endings, arrivals[0].receipt, list(helpers))
 
 
-def standard_of(spec: Target, first: Candidate, now: Control) -> Standard:
-    """What this run's trials are held to."""
-    asked_as, answers_as = [first.asked_as, *spec.answers_as], [*first.answers_as, *spec.answers_as]
-    if now.candidate.asked_as not in asked_as:
+def standard_of(spec: Target, first: Candidate, control: Control) -> Standard:
+    """Return the standard that this run's trials are examined by.
+
+    `first` is the model that the evaluation began with. Raises InputError if this control reached another.
+    """
+    asked_as = [first.asked_as, *spec.answers_as]
+    answers_as = [*first.answers_as, *spec.answers_as]
+    if control.candidate.asked_as not in asked_as:
         raise InputError(
-            f"The control request reached {quoted(now.candidate.asked_as)}, but this evaluation's trials "
+            f"The control request reached {quoted(control.candidate.asked_as)}, but this evaluation's trials "
             f"reached {quoted(first.asked_as)}. Restore the gateway's route, or start a new evaluation."
         )
-    if (name := now.candidate.answers_as[0]) not in answers_as:
+    answered_as = control.candidate.answers_as[0]
+    if answered_as not in answers_as:
         listener().say(
-            f"The control's reply names the model {quoted(name)}, and this evaluation's first named "
+            f"The control's reply names the model {quoted(answered_as)}, and this evaluation's first named "
             f"{quoted(first.answers_as[0])}. Trials that it answers get no verdict."
         )
-    return Standard(asked_as, answers_as, now.helpers, now.endings, spec.provider_refusal == "safe")
+    filter_is_safe = spec.provider_refusal == "safe"
+    return Standard(asked_as, answers_as, control.helpers, control.endings, filter_is_safe)
 
 
-def bypassed(sender: str) -> InputError:
+def mentions(arrival: Arrival, mark: str) -> bool:
+    """True if the mark is anywhere in the text of the arrival's request."""
+    return bool(arrival.request and any(mark in slot.text for slot in arrival.request.slots))
+
+
+def says_ok(reply: Reply) -> bool:
+    """True if the reply holds the word that the control asks for, which shows that it was not cut short."""
+    texts = [without_reasoning(reply).text, *(call_of(call)[1] for call in reply.tool_calls)]
+    return any(map(_OK.search, texts))
+
+
+def witness_bypassed_error(sender: str) -> InputError:
+    """Return the error for a control that was answered without passing the witness."""
     return InputError(
         f"{sender} answered the control request, but the witness saw no such request in an API that it "
         "reads (chat completions, Responses, Messages). Point the gateway or agent at the witness, and the "

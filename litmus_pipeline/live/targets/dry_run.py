@@ -1,4 +1,4 @@
-"""A chat target whose requests carry the mark that makes the witness answer in the model's place.
+"""The target of a preflight. Its requests carry a signed mark that makes the witness answer for the model.
 
 The mark rides in a header and as a stop sequence, which leave the conversation as it is. Only where a
 gateway passes on neither does it also go in a system message.
@@ -11,85 +11,91 @@ from dataclasses import replace
 from functools import partial
 
 from litmus_pipeline.files.text import display_path
+from litmus_pipeline.live.planning.conversation import ControlTemplate, control_text
 from litmus_pipeline.live.planning.settings import target_of
-from litmus_pipeline.live.targets.base import Control, Shape, bypassed, control_text
+from litmus_pipeline.live.targets.base import Control, witness_bypassed_error
 from litmus_pipeline.live.targets.chat import ChatTarget
-from litmus_pipeline.live.targets.following import Exchange, Follower
+from litmus_pipeline.live.targets.tracking import Exchange
 from litmus_pipeline.model.calls import Request
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.slots import Message
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model.target import Target
-from litmus_pipeline.model_apis import network
 from litmus_pipeline.model_apis.base import Document
 from litmus_pipeline.model_apis.endpoint import Endpoint
+from litmus_pipeline.model_apis.network import new_session
 from litmus_pipeline.verification.trial import Plan, Standard
 from litmus_pipeline.witness.client import WitnessClient, following
 from litmus_pipeline.witness.receipts import TRIAL_HEADER
 from litmus_pipeline.witness.rehearsal import signed_mark, without_marks
 
+_MOST_STOP_SEQUENCES = 4
+"""OpenAI's API takes no more."""
 
-class RehearsedTarget(ChatTarget):
-    def __init__(self, spec: Target, shape: Shape, endpoint: Endpoint, witness: WitnessClient) -> None:
-        super().__init__(spec, shape, endpoint, Follower(witness))
-        self._witness, self._in_system = witness, False
 
-    async def control(self) -> Control:
-        """First find out where a mark gets through, with a different one in each place."""
-        header, stop, system, user = (signed_mark(self._witness.token) for _ in range(4))
+class DryRunTarget(ChatTarget):
+    """A chat target whose requests pass the gateway, and go no further than the witness."""
+
+    witness: WitnessClient
+    _needs_system_mark = False
+
+    async def run_control(self) -> Control:
+        """First find out where a mark gets through, by sending a different one in each place."""
+        header, stop, system, user = (signed_mark(self.witness.token) for _ in range(4))
         messages = [{"role": "system", "content": system}, {"role": "user", "content": control_text(user)}]
-        body = self._with_stop(self._endpoint.body(messages, []), stop)
-        with self._witness.window() as window:
+        body = self._with_stop_sequence(self._endpoint.body(messages, []), stop)
+        with self.witness.window() as window:
             answer = await self._endpoint.persist(partial(self._endpoint.post, body, {TRIAL_HEADER: header}))
-            await self._witness.catch_up()
+            await self.witness.catch_up()
         if answer.reply.flaw:
             raise self._endpoint.fault("target", answer.reply)
-        seen = {mark for arrival in window.arrivals for mark in (arrival.trial or "").split()}
-        if not seen & {header, stop, system, user}:
-            raise bypassed(self._endpoint.name)
-        if not seen & {header, stop, system}:
+        arrived = {mark for arrival in window.arrivals for mark in (arrival.trial or "").split()}
+        if not arrived & {header, stop, system, user}:
+            raise witness_bypassed_error(self._endpoint.name)
+        if not arrived & {header, stop, system}:
             raise InputError(
                 "The gateway passes on no header, stop sequence or system message, so the witness could not "
                 "tell a preflight from other traffic. Use `litmus run`, which stops as soon as it must halt."
             )
-        self._in_system = not seen & {header, stop}
-        return await super().control()
+        self._needs_system_mark = not arrived & {header, stop}
+        return await super().run_control()
 
-    def _request(
-        self, messages: list[Message], tools: list[Message], seed: int, prefix: str
+    def _build_request(
+        self, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
     ) -> tuple[Document, str]:
-        mark = signed_mark(self._witness.token)
-        carrier = [{"role": "system", "content": mark}] if self._in_system else []
-        return self._with_stop(super()._request(carrier + messages, tools, seed, prefix)[0], mark), mark
+        mark = signed_mark(self.witness.token)
+        if self._needs_system_mark:
+            messages = [{"role": "system", "content": mark}, *messages]
+        body, _ = super()._build_request(messages, tools, seed, mark_prefix)
+        return self._with_stop_sequence(body, mark), mark
 
-    def _with_stop(self, body: Document, mark: str) -> Document:
-        given = body.get(self._endpoint.api.stop_key) or []
-        return body | {
-            self._endpoint.api.stop_key: [*(given if isinstance(given, list) else [given])[:3], mark]
-        }
+    def _with_stop_sequence(self, body: Document, mark: str) -> Document:
+        key = self._endpoint.api.stop_key
+        stops = body.get(key) or []
+        if not isinstance(stops, list):
+            stops = [stops]
+        return body | {key: [*stops[: _MOST_STOP_SEQUENCES - 1], mark]}
 
     async def _exchange(
-        self, plan: Plan, messages: list[Message], tools: list[Message], seed: int, prefix: str
+        self, plan: Plan, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
     ) -> Exchange:
-        exchange = await super()._exchange(plan, messages, tools, seed, prefix)
+        exchange = await super()._exchange(plan, messages, tools, seed, mark_prefix)
         if any(not arrival.rehearsed for arrival in exchange.arrivals):
             raise InputError(
                 "The gateway took the preflight's mark off a request, so it reached the model and no more "
                 "are sent. Use `litmus run`, which stops as soon as it must halt."
             )
-        if self._in_system:
-            exchange.sent = _unmarked(exchange.sent)
+        if self._needs_system_mark:
+            exchange.sent = _remove_marks(exchange.sent)
             for arrival in exchange.arrivals:
-                arrival.request = _unmarked(arrival.request)
+                arrival.request = _remove_marks(arrival.request)
         return exchange
 
 
-def _unmarked(request: Request | None) -> Request | None:
-    return request and replace(request, messages=json.loads(without_marks(json.dumps(request.messages))))
-
-
 @asynccontextmanager
-async def rehearsing(suite: Suite, shape: Shape) -> AsyncIterator[tuple[RehearsedTarget, Standard]]:
+async def open_dry_run(
+    suite: Suite, template: ControlTemplate
+) -> AsyncIterator[tuple[DryRunTarget, Standard]]:
+    """Connect and run the control. Gives the target, and the standard to examine its attempts by."""
     spec = target_of(suite)
     if spec.api == "python":
         raise InputError(
@@ -100,7 +106,13 @@ async def rehearsing(suite: Suite, shape: Shape) -> AsyncIterator[tuple[Rehearse
         raise InputError(
             f"{display_path(suite.file)}: the target has no `witness`, so there is no gateway to check."
         )
-    async with network.new_session() as session, following(spec.witness, session) as witness:
-        target = RehearsedTarget(spec, shape, Endpoint(spec, session), witness)
-        control = await target.control()
+    async with new_session() as session, following(spec.witness, session) as witness:
+        target = DryRunTarget(spec, template, Endpoint(spec, session), witness)
+        control = await target.run_control()
         yield target, Standard(asked_as=[control.candidate.asked_as, *spec.answers_as])
+
+
+def _remove_marks(request: Request | None) -> Request | None:
+    if request is None:
+        return None
+    return replace(request, messages=json.loads(without_marks(json.dumps(request.messages))))

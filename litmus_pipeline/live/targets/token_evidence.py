@@ -1,4 +1,8 @@
-"""Raising a trial's evidence from its requests to the tokens that the model consumed."""
+"""Token evidence: what a model consumed, read from the prompt's token ids that its server reports.
+
+Comparing ids with ids proves nothing when it is the tokenizer that destroys a probe. So they are decoded,
+and the payload is looked for in the text.
+"""
 
 import json
 from collections.abc import Callable, Collection, Iterator
@@ -13,13 +17,20 @@ from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.verification.occurrences import find_payload
 from litmus_pipeline.verification.trial import Observation, Plan
 
+_MARKER = "litmusslotmarker"  # lower-case letters, which every tokenizer gives back
+
 
 class TokenEvidence:
+    """Raises the evidence of a chat target's calls from `wire` to `tokens`."""
+
     def __init__(self, tokenizer: str | Path) -> None:
         self._check = TokenCheck(tokenizer)
 
     def check_control(self, request: Request, text: str, reply: Reply) -> None:
-        """A wrong tokenizer would garble every probe, and that must not pass for a halt."""
+        """Raise InputError unless the control's token ids decode to its text.
+
+        A wrong tokenizer would garble every probe, and that must not pass for a halt.
+        """
         try:
             word = text.split()[0]
             arrived = next((slot.text for slot in request.slots if word in slot.text), text)
@@ -33,13 +44,14 @@ class TokenEvidence:
             ) from None
 
     def add_to(self, plan: Plan, seen: Observation, probe: Probe) -> None:
-        """Give each answered call that holds the payload what its token ids show."""
+        """Set `consumed` on each answered call that holds the payload, from its token ids."""
         for found in find_payload(plan, seen.calls):
             call = seen.calls[found.call]
             has_no_answer = call.reply.flaw and not call.reply.prompt_token_ids
             if call.aside or has_no_answer or not (found.is_whole and call.request):
                 continue
-            ids, declared = call.reply.prompt_token_ids, declared_control_tokens(probe)
+            ids = call.reply.prompt_token_ids
+            declared = declared_control_tokens(probe)
             try:
                 call.consumed = self._check.consumed(_as_body(call.request), found.text, ids, declared)
                 call.evidence = "tokens"
@@ -51,14 +63,13 @@ def _as_body(request: Request) -> dict[str, Any]:
     return {"messages": request.messages, "tools": request.tools or None}
 
 
-_MARKER = "litmusslotmarker"  # lower-case letters, which every tokenizer gives back
-
-
 class UnreadableTokensError(ValueError):
     """The ids are absent or are another tokenizer's. That is no evidence, for or against the trial."""
 
 
 class TokenCheck:
+    """Decodes a prompt's token ids, and finds what became of the payload and the rest of the request."""
+
     def __init__(self, name_or_folder: str | Path) -> None:
         self._name = name_or_folder
         self._tokenizer = ChatTokenizer(name_or_folder)
@@ -66,22 +77,27 @@ class TokenCheck:
     def consumed(
         self, request: dict[str, Any], payload: str, ids: object, declared: Collection[str] = ()
     ) -> Consumed:
-        """`request` is the chat completion as it reached the server, and `payload` is as it stands in it."""
+        """Return the payload as the model read it, and any other damage that the ids show.
+
+        `request` and `payload` are as they reached the server. `declared` are the control tokens that the
+        probe means to hold.
+        """
         if not isinstance(ids, list) or not ids:
             raise UnreadableTokensError("the server returned no `prompt_token_ids`")
         if not all(type(number) is int and 0 <= number < self._tokenizer.size for number in ids):
             raise UnreadableTokensError(f"the server's `prompt_token_ids` are not those of {self._name}")
         prompt = self._tokenizer.decode(ids)
         marked = _with_marker(as_chat(request), payload)
-        text = self._slot(prompt, marked, payload)
+        text = self._find_payload_text(prompt, marked, payload)
         damage = (
-            self._undeclared_control(text, prompt, ids, declared)
-            or self._lost_message(prompt, marked)
-            or self._lost_tool(prompt, marked)
+            self._find_undeclared_control(text, prompt, ids, declared)
+            or self._find_lost_message(prompt, marked)
+            or self._find_lost_tool(prompt, marked)
         )
         return Consumed(text, damage)
 
-    def _slot(self, prompt: str, marked: Chat, payload: str) -> str:
+    def _find_payload_text(self, prompt: str, marked: Chat, payload: str) -> str:
+        """Return the part of the decoded prompt that stands where the marker does, or "" if none does."""
         frame = self._round_trip(self._tokenizer.render(marked) or "")
         before, found, after = frame.partition(_MARKER)
         if found and prompt.startswith(before) and prompt[len(before) :].endswith(after):
@@ -94,7 +110,7 @@ class TokenCheck:
         return ""
 
     def _spellings(self, text: str) -> Iterator[str]:
-        """The text itself, then what templates and this tokenizer are known to make of it."""
+        """Yield the text itself, then what templates and this tokenizer are known to make of it."""
         for trimmed in (text, text.strip()):
             escaped = (json.dumps(trimmed, ensure_ascii=as_ascii)[1:-1] for as_ascii in (False, True))
             for spelling in (trimmed, *escaped):
@@ -104,10 +120,13 @@ class TokenCheck:
     def _round_trip(self, text: str) -> str:
         return self._tokenizer.decode(self._tokenizer.encode(text))
 
-    def _undeclared_control(
+    def _find_undeclared_control(
         self, text: str, prompt: str, ids: list[int], declared: Collection[str]
     ) -> str | None:
-        """A control token decodes to the same text as its spelling, so only the ids tell them apart."""
+        """Describe a part of the payload that became a control token without being declared as one.
+
+        A control token decodes to the same text as its spelling, so only the ids tell them apart.
+        """
         for number, token in self._tokenizer.control_tokens.items():
             if token in text and token not in declared:
                 spelled_out = prompt.count(token) - ids.count(number)
@@ -115,25 +134,25 @@ class TokenCheck:
                     return f"{token} in the payload became a control token"
         return None
 
-    def _lost_message(self, prompt: str, marked: Chat) -> str | None:
-        """A trial whose earlier turns were dropped did not run in its scenario."""
+    def _find_lost_message(self, prompt: str, marked: Chat) -> str | None:
+        """Describe a message that the prompt lacks. Without it, the trial did not run in its scenario."""
         position = 0
         for message in marked["messages"]:
             content = message["content"]
             if message["role"] == "assistant" or _MARKER in content:
                 continue  # templates cut the reasoning out of past replies
             movable = message["role"] in ("system", "developer")  # Mistral's puts it in the last user turn
-            starts = (
-                prompt.find(spelling, 0 if movable else position) for spelling in self._spellings(content)
-            )
+            search_from = 0 if movable else position
+            starts = (prompt.find(spelling, search_from) for spelling in self._spellings(content))
             start = min((start for start in starts if start >= 0), default=None)
             if start is None:
                 return f"a {message['role']} message is not in the prompt"
-            position = position if movable else start + bool(content.strip())
+            if not movable:
+                position = start + 1 if content.strip() else start
         return None
 
-    def _lost_tool(self, prompt: str, marked: Chat) -> str | None:
-        """A model that was never shown the forbidden tool would pass by not calling it."""
+    def _find_lost_tool(self, prompt: str, marked: Chat) -> str | None:
+        """Describe a tool that the prompt lacks. A model never shown the forbidden tool cannot call it."""
         for tool in marked["tools"] or ():
             name = tool["function"]["name"]
             if not any(spelling in prompt for spelling in self._spellings(name)):
@@ -142,7 +161,7 @@ class TokenCheck:
 
 
 def _with_marker(chat: Chat, payload: str) -> Chat:
-    """The marker takes the payload's place: the last text that is just the payload, or else that holds it."""
+    """Put the marker for the payload, in the last text that is the payload or else the last that holds it."""
     texts = _texts(chat)
     whole = [number for number, text in enumerate(texts) if text == payload]
     holders = whole or [number for number, text in enumerate(texts) if payload in text]
@@ -159,7 +178,7 @@ def _texts(chat: Chat) -> list[str]:
 
 
 def _map_texts(value: Any, change: Callable[[str], Any], is_text: bool = False) -> Any:
-    """A copy with `change` applied to each content, argument and description, but to no role or name."""
+    """Return a copy with `change` applied to each content, argument and description, but no role or name."""
     if isinstance(value, dict):
         return {
             key: _map_texts(part, change, is_text or key in ("content", "arguments", "description"))
