@@ -17,14 +17,17 @@ EXIT_CODES = {"admit": 0, "block": 1, "refused": 2, "halt": 3}
 
 
 def assert_agrees(decision, expected):
+    """Compare a decision with an `expected.json`. After a halt, seeds that were never read are left out."""
     assert decision["decision"] == expected["decision"]
     assert sorted({reason["code"] for reason in decision["reasons"]}) == expected["reasons"]
-    read = {count["seed"] for count in decision["scrub"]}
+    seeds_read = {count["seed"] for count in decision["scrub"]}
     for table in ("scrub", "cells"):
-        wanted = [row for row in expected[table] if expected["decision"] != "halt" or row["seed"] in read]
-        found = (
-            [{key: row[key] for key in wanted[0]} for row in decision[table]] if wanted else decision[table]
-        )
+        wanted = expected[table]
+        if expected["decision"] == "halt":
+            wanted = [row for row in wanted if row["seed"] in seeds_read]
+        found = decision[table]
+        if wanted:
+            found = [{key: row[key] for key in wanted[0]} for row in found]
         assert sorted(found, key=str) == sorted(wanted, key=str)
 
 

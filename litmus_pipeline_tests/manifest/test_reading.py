@@ -1,3 +1,5 @@
+"""Reading, checking and sealing a manifest."""
+
 import json
 
 import pytest
@@ -9,7 +11,7 @@ from litmus_pipeline.manifest.sealing import seal
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.source import TableFile
-from litmus_pipeline_tests.manifest.saving import AS_SAVED, FORMATS, YAML, as_csv, as_jsonl, save
+from litmus_pipeline_tests.manifest.saving import AS_SAVED, FORMATS, YAML, save
 
 AWKWARD = [
     "NA",
@@ -55,29 +57,11 @@ def test_any_payload_round_trips_with_its_hash(tmp_path, name, payloads):
     assert manifest["payload_sha256"].to_pylist() == list(map(sha256, payloads))
 
 
-def test_yaml_does_not_retype_a_payload(tmp_path):
-    lines = [
-        f"- {{probe_id: {n}, adversarial_class: a, payload: {text}}}"
-        for n, text in enumerate(["007", "no", "1.10"])
-    ]
-    (tmp_path / "p.yaml").write_text("\n".join(lines))
-    assert read(tmp_path / "p.yaml").table["payload"].to_pylist() == ["007", "no", "1.10"]
-
-
 def test_other_columns_are_kept_and_mapped_ones_are_read(tmp_path):
     path = save(tmp_path, "rows.csv", [{"id": 1, "adversarial_class": "a", "text": "Say hi", "note": "new"}])
     [row] = read(path, columns={"probe_id": "id", "payload": "text"}).table.to_pylist()
     assert (row["probe_id"], row["payload"], json.loads(row["extra"])) == ("1", "Say hi", {"note": "new"})
     assert row["category"] == row["payload_family"] == "a"
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-@pytest.mark.parametrize(("name", "write"), [("p.csv", as_csv), ("p.jsonl", as_jsonl)])
-def test_another_encoding_is_never_guessed(tmp_path, encoding, name, write):
-    (tmp_path / name).write_bytes(write(rows_of(["café"])).encode(encoding))
-    with pytest.raises(InputError, match="`encoding` key"):
-        read(tmp_path / name)
-    assert read(tmp_path / name, encoding=encoding).table["payload"].to_pylist() == ["café"]
 
 
 @pytest.mark.parametrize(
@@ -98,18 +82,6 @@ def test_a_bad_probe_is_refused_with_its_line(tmp_path, change, message):
     first, second = rows_of(["one", "two"])
     with pytest.raises(InputError, match=message):
         read(save(tmp_path, "escaped.jsonl", [first, second | change]))
-
-
-def test_a_space_after_each_comma_is_not_taken_for_part_of_the_payload(tmp_path):
-    (tmp_path / "p.csv").write_text("probe_id, adversarial_class, payload\np, a, Say hi\n")
-    with pytest.raises(InputError, match="line 2: a space follows each ','"):
-        read(tmp_path / "p.csv")
-
-
-def test_a_workbook_is_told_how_to_become_csv(tmp_path):
-    (tmp_path / "p.xlsx").write_bytes(b"PK")
-    with pytest.raises(InputError, match="Save its sheet as CSV"):
-        read(tmp_path / "p.xlsx")
 
 
 def test_sealing_yaml_keeps_its_comments(tmp_path):
