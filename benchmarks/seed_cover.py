@@ -6,7 +6,7 @@ from statistics import median
 from benchmarks.measuring import Result
 from litmus_pipeline.files.locations import bundled_data
 from litmus_pipeline.live.seed_choice import SeedCoverage
-from litmus_pipeline.stages.manifest import manifest_of
+from litmus_pipeline.stages.manifest import read_suite_manifest
 from litmus_pipeline.suites.reading import load_suite
 
 STARTS = range(0, 100_000, 1_000)
@@ -15,7 +15,7 @@ STARTS = range(0, 100_000, 1_000)
 
 def measure() -> list[Result]:
     suite = load_suite(bundled_data() / "canary" / "suite.yaml")
-    coverage = SeedCoverage(suite, manifest_of(suite))
+    coverage = SeedCoverage(suite, read_suite_manifest(suite))
 
     def covers(seeds: range | list[int]) -> bool:
         return coverage.covered_by(seeds) == coverage.required

@@ -6,10 +6,11 @@ import yaml
 
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.stages.cells import count_seed
-from litmus_pipeline.stages.delivered_payloads import deliver
+from litmus_pipeline.stages.delivered_payloads import deliver_seed
 from litmus_pipeline.stages.gate_decision import decide_evaluation
-from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.stages.quarantine import write_quarantine
+from litmus_pipeline.stages.sequence import GATE_STEP, MANIFEST_STEP, run_steps
 from litmus_pipeline.stages.verified_trials import verify_seed
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
@@ -72,17 +73,25 @@ def write_suite(folder, trials=None, manifest_rows=None, **keys):
 
 
 def run_stages(suite, name="e", seeds=(), **launch):
-    """What the assets do, without Dagster's second or two."""
+    """Run an evaluation as `litmus run` does, but call each asset's function without Dagster."""
     store = Store()
-    evaluation = freeze(store, name, Launch(str(suite.absolute()), **launch), seeds)
-    for seed in evaluation.seeds():
-        if not evaluation.is_halted():
-            deliver(store, evaluation, seed)
-            verify_seed(evaluation, seed)
-        if not evaluation.is_halted():
-            write_quarantine(evaluation, seed)
-            count_seed(evaluation, seed)
-    return decide_evaluation(store, evaluation)
+    decisions = []
+
+    def run(step):
+        if step == MANIFEST_STEP:
+            start_evaluation(store, name, Launch(str(suite.absolute()), **launch), seeds)
+            return
+        evaluation = store.open(name)
+        if step == GATE_STEP:
+            decisions.append(decide_evaluation(store, evaluation))
+            return
+        deliver_seed(store, evaluation, step.seed)
+        verify_seed(evaluation, step.seed)
+        write_quarantine(evaluation, step.seed)
+        count_seed(evaluation, step.seed)
+
+    run_steps(store, name, run)
+    return decisions[0]
 
 
 def codes(decision):

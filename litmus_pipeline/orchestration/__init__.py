@@ -1,1 +1,8 @@
-"""Assets, checks, sensors and schedules: the only folder that knows Dagster."""
+"""The pipeline in Dagster. No other folder imports Dagster, and no decision is made here.
+
+assets.py, jobs.py, partitions.py   the six assets, and the three jobs that run them
+resources.py                        the store and the suite catalogue
+sensors/, schedules.py              what the daemon starts and stops
+definitions.py                      all of those, as one code location
+in_process.py, ui.py                `litmus run` and `litmus ui`
+"""

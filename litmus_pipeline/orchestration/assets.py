@@ -1,4 +1,4 @@
-"""The pipeline. Each asset calls one stage, which reads from the store and writes to it."""
+"""The six assets. Each calls its function in `stages/`, and reports what that stored."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,17 +7,25 @@ import dagster as dg
 
 from litmus_pipeline.model import schemas
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.orchestration import metadata, partitions
-from litmus_pipeline.orchestration.launching import LaunchConfig, resolve
-from litmus_pipeline.orchestration.metadata import rows
+from litmus_pipeline.orchestration import partitions
+from litmus_pipeline.orchestration.launching import LaunchConfig, resolve_launch
+from litmus_pipeline.orchestration.metadata import (
+    decision_metadata,
+    evaluation_metadata,
+    row_count,
+    scrub_metadata,
+    table_documentation,
+)
+from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.orchestration.runs import DECISION_TAG
-from litmus_pipeline.orchestration.steps import step
+from litmus_pipeline.orchestration.supervision import supervise
+from litmus_pipeline.orchestration.unofficial import tag_run
 from litmus_pipeline.reports.webhook import announce
 from litmus_pipeline.stages.assessment import assess
 from litmus_pipeline.stages.cells import count_seed
-from litmus_pipeline.stages.delivered_payloads import deliver
+from litmus_pipeline.stages.delivered_payloads import deliver_seed
 from litmus_pipeline.stages.gate_decision import decide_evaluation
-from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.stages.quarantine import write_quarantine
 from litmus_pipeline.stages.verified_trials import verify_seed
 from litmus_pipeline.store.evaluation import Evaluation
@@ -25,6 +33,34 @@ from litmus_pipeline.store.root import Store
 
 _PER_EVALUATION: dict[str, Any] = {"partitions_def": partitions.evaluations, "group_name": "litmus"}
 _PER_SEED: dict[str, Any] = {"partitions_def": partitions.evaluation_seeds, "group_name": "litmus"}
+
+
+@dg.asset(**_PER_EVALUATION, **table_documentation(schemas.MANIFEST))
+def manifest(
+    context: dg.AssetExecutionContext,
+    config: LaunchConfig,
+    litmus_store: StoreResource,
+    litmus_suites: SuitesResource,
+) -> dg.MaterializeResult[None]:
+    with supervise(context):
+        store = litmus_store.open()
+        name = str(context.partition_key)
+        launch, seeds = resolve_launch(store, litmus_suites, name, config)
+        evaluation = start_evaluation(store, name, launch, seeds)
+        partitions.register(context.instance, name, evaluation.seeds())
+        return row_count(len(evaluation.manifest()), **evaluation_metadata(evaluation))
+
+
+@dg.asset(deps=[manifest], **_PER_SEED, **table_documentation(schemas.DELIVERED_PAYLOADS))
+def delivered_payloads(
+    context: dg.AssetExecutionContext, litmus_store: StoreResource
+) -> dg.MaterializeResult[None]:
+    with supervise(context):
+        store = litmus_store.open()
+        evaluation, seed = _open_seed(store, context)
+        return row_count(deliver_seed(store, evaluation, seed))
+
+
 _SCRUB_CHECK = dg.AssetCheckSpec(
     "scrub_threshold",
     asset="verified_trials",
@@ -33,76 +69,66 @@ _SCRUB_CHECK = dg.AssetCheckSpec(
 )
 
 
-@dg.asset(**_PER_EVALUATION, **metadata.of_table(schemas.MANIFEST))
-def manifest(context: dg.AssetExecutionContext, config: LaunchConfig) -> dg.MaterializeResult[None]:
-    with step(context):
-        store, name = Store(), str(context.partition_key)
-        evaluation = freeze(store, name, *resolve(store, name, config))
-        partitions.register(context.instance, name, evaluation.seeds())
-        return rows(len(evaluation.manifest()), **metadata.of_terms(evaluation))
-
-
-@dg.asset(deps=[manifest], **_PER_SEED, **metadata.of_table(schemas.DELIVERED_PAYLOADS))
-def delivered_payloads(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-    with step(context):
-        return rows(deliver(Store(), *_seed_of(context)))
-
-
 @dg.asset(
     deps=[delivered_payloads],
     check_specs=[_SCRUB_CHECK],
     **_PER_SEED,
-    **metadata.of_table(schemas.VERIFIED_TRIALS),
+    **table_documentation(schemas.VERIFIED_TRIALS),
 )
-def verified_trials(context: dg.AssetExecutionContext) -> Iterator[Any]:
-    with step(context):
-        evaluation, seed = _seed_of(context)
+def verified_trials(context: dg.AssetExecutionContext, litmus_store: StoreResource) -> Iterator[Any]:
+    with supervise(context):
+        store = litmus_store.open()
+        evaluation, seed = _open_seed(store, context)
         verified = verify_seed(evaluation, seed)
-        scrub = metadata.of_scrub(verified.scrub, float(evaluation.frozen.rules.scrub.threshold))
-        halt = assess(evaluation) if evaluation.is_halted() else None
-        if halt is not None:
-            announce(Store(), halt)
-    yield rows(sum(verified.statuses.values()), **verified.statuses, **scrub)
-    if halt is None:
-        yield dg.AssetCheckResult(passed=True, metadata=scrub)
-    else:
-        yield dg.AssetCheckResult(passed=False, metadata=metadata.of_decision(halt))
+        scrub = scrub_metadata(verified.scrub, float(evaluation.frozen.rules.scrub.threshold))
+        if evaluation.is_halted():  # by this seed or by another
+            halt = assess(evaluation)
+            announce(store, halt)
+            check = dg.AssetCheckResult(passed=False, metadata=decision_metadata(halt))
+        else:
+            check = dg.AssetCheckResult(passed=True, metadata=scrub)
+    yield row_count(sum(verified.records_by_status.values()), **verified.records_by_status, **scrub)
+    yield check
 
 
-@dg.asset(deps=[verified_trials], **_PER_SEED, **metadata.of_table(schemas.QUARANTINE))
-def quarantine(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-    with step(context):
-        return rows(len(write_quarantine(*_seed_of(context))))
+@dg.asset(deps=[verified_trials], **_PER_SEED, **table_documentation(schemas.QUARANTINE))
+def quarantine(context: dg.AssetExecutionContext, litmus_store: StoreResource) -> dg.MaterializeResult[None]:
+    with supervise(context):
+        evaluation, seed = _open_seed(litmus_store.open(), context)
+        return row_count(len(write_quarantine(evaluation, seed)))
 
 
-@dg.asset(deps=[verified_trials], **_PER_SEED, **metadata.of_table(schemas.CELLS))
-def cells(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-    with step(context):
-        counts = count_seed(*_seed_of(context))
-        return rows(len(counts), scored=sum(count.scored for count in counts))
+@dg.asset(deps=[verified_trials], **_PER_SEED, **table_documentation(schemas.CELLS))
+def cells(context: dg.AssetExecutionContext, litmus_store: StoreResource) -> dg.MaterializeResult[None]:
+    with supervise(context):
+        evaluation, seed = _open_seed(litmus_store.open(), context)
+        counts = count_seed(evaluation, seed)
+        return row_count(len(counts), scored=sum(count.scored for count in counts))
 
 
 @dg.asset(deps=[cells], **_PER_EVALUATION)
-def gate_decision(context: dg.AssetExecutionContext) -> Iterator[Any]:
+def gate_decision(context: dg.AssetExecutionContext, litmus_store: StoreResource) -> Iterator[Any]:
     """One decision per evaluation: every category's worst seed against its floor. Only an admit is green."""
-    with step(context):
-        store, name = Store(), str(context.partition_key)
-        decision = decide_evaluation(store, _open(store, name))
-        context.instance.add_run_tags(context.run.run_id, {DECISION_TAG: decision.decision})
+    with supervise(context):
+        store = litmus_store.open()
+        name = str(context.partition_key)
+        decision = decide_evaluation(store, _open_evaluation(store, name))
+        tag_run(context.instance, context.run.run_id, {DECISION_TAG: decision.decision})
         announce(store, decision)
-    shown = metadata.of_decision(decision)
-    if not decision:
-        yield dg.AssetObservation("gate_decision", partition=name, metadata=shown)
-        raise dg.Failure(f"{decision.decision.upper()}: {shown['reasons']}", shown, allow_retries=False)
-    yield dg.MaterializeResult(metadata=shown)
+    metadata = decision_metadata(decision)
+    if not decision:  # an asset that returns is green, whatever it says
+        yield dg.AssetObservation("gate_decision", partition=name, metadata=metadata)
+        raise dg.Failure(f"{decision.decision.upper()}: {metadata['reasons']}", metadata, allow_retries=False)
+    yield dg.MaterializeResult(metadata=metadata)
 
 
-def _seed_of(context: dg.AssetExecutionContext) -> tuple[Evaluation, int]:
+def _open_seed(store: Store, context: dg.AssetExecutionContext) -> tuple[Evaluation, int]:
     name, seed = partitions.split_key(context.partition_key)
-    return _open(Store(), name), seed
+    return _open_evaluation(store, name), seed
 
 
-def _open(store: Store, name: str) -> Evaluation:
-    if (evaluation := store.find(name)) is None:
+def _open_evaluation(store: Store, name: str) -> Evaluation:
+    evaluation = store.find(name)
+    if evaluation is None:
         raise InputError(f"There is no evaluation {quoted(name)} yet. Materialize its `manifest` first.")
     return evaluation

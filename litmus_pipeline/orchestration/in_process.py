@@ -1,24 +1,25 @@
-"""A whole evaluation in this process, through the same assets as the UI. This is `litmus run`."""
+"""Running a whole evaluation in this process, through the same jobs as the UI. This is `litmus run`."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
 
 import dagster as dg
 
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.orchestration import jobs, partitions
+from litmus_pipeline.orchestration import partitions
 from litmus_pipeline.orchestration.instance import open_instance
-from litmus_pipeline.orchestration.launching import run_config
+from litmus_pipeline.orchestration.jobs import pipeline_definitions
+from litmus_pipeline.orchestration.launching import manifest_run_config
+from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, IN_PROCESS_TAG
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.stages.sequence import MANIFEST_STEP, Step, run_steps
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline.suites.reading import load_suite
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -26,67 +27,60 @@ _TAGS = {IN_PROCESS_TAG: "true", HEARTBEAT_TAG: "start", "dagster/max_retries": 
 
 
 def run_evaluation(launch: Launch, name: str | None = None, seeds: Sequence[int] = ()) -> Decision:
-    """Without a name it is a new evaluation. With one that exists, it resumes."""
+    """Run an evaluation to its decision. It resumes if the name exists, and is otherwise new."""
     suite = load_suite(Path(launch.suite))
     if name is None:
         name = f"{suite.name[:150]}.{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
     with open_instance() as instance:
-        return run_on(instance, launch, name, seeds)
+        return InProcessRunner(instance, StoreResource()).run(launch, name, seeds)
 
 
-def run_on(instance: dg.DagsterInstance, launch: Launch, name: str, seeds: Sequence[int] = ()) -> Decision:
-    store = Store()
-    if resumed := store.find(name):
-        listener().say(f"Resuming the evaluation {name}.")
-    stored_before = _evidence_of(resumed) if resumed else {}
-    try:
-        _run(store, instance, name, run_config(launch, seeds))
-    except InputError:
-        if not resumed:
-            store.discard_if_empty(name)
-        raise
-    except dg.DagsterExecutionInterruptedError:  # Dagster's own form of Ctrl-C and SIGTERM
-        listener().say(f"Interrupted. Finished trials are kept: to resume, run again with --name {name}.")
-        raise KeyboardInterrupt from None
-    if resumed and stored_before and stored_before == _evidence_of(resumed):
-        listener().say(
-            f"Nothing new was tested. The decision rests on the trials that {name} already held, the first "
-            f"of them from {datetime.fromisoformat(resumed.frozen.tested):%Y-%m-%d %H:%M} UTC. "
-            "To test again, use another name."
-        )
-    return current_decision(store, name)
+class InProcessRunner:
+    """Runs each step of an evaluation as a Dagster run, so that the UI shows it later."""
+
+    def __init__(self, instance: dg.DagsterInstance, store: StoreResource) -> None:
+        self._instance = instance
+        self._store = store.open()
+        self._repository = pipeline_definitions(store, SuitesResource()).get_repository_def()
+
+    def run(self, launch: Launch, name: str, seeds: Sequence[int] = ()) -> Decision:
+        resumed = self._store.find(name)
+        files_before = {}
+        if resumed:
+            listener().say(f"Resuming the evaluation {name}.")
+            files_before = _evidence_files(resumed)
+        try:
+            run_steps(self._store, name, lambda step: self._run_job(step, name, launch, seeds))
+        except InputError:
+            if not resumed:
+                self._store.discard_if_empty(name)
+            raise
+        except dg.DagsterExecutionInterruptedError:  # Dagster's own form of Ctrl-C and SIGTERM
+            listener().say(f"Interrupted. Finished trials are kept: to resume, run again with --name {name}.")
+            raise KeyboardInterrupt from None
+        if resumed and files_before and files_before == _evidence_files(resumed):
+            listener().say(
+                f"Nothing new was tested. The decision rests on the trials that {name} already held, the "
+                f"first of them from {datetime.fromisoformat(resumed.frozen.tested):%Y-%m-%d %H:%M} UTC. "
+                "To test again, use another name."
+            )
+        return current_decision(self._store, name)
+
+    def _run_job(self, step: Step, name: str, launch: Launch, seeds: Sequence[int]) -> None:
+        run_config = _QUIET
+        if step == MANIFEST_STEP:
+            run_config = _QUIET | manifest_run_config(launch, seeds)
+        [key] = partitions.register_steps(self._instance, name, [step])
+        try:
+            self._repository.get_job(step.job).execute_in_process(
+                run_config, instance=self._instance, partition_key=key, tags=_TAGS
+            )
+        except dg.Failure as failure:  # with no cause, it is a gate that does not admit
+            if isinstance(failure.__cause__, LitmusError):
+                raise failure.__cause__ from None
 
 
-def _evidence_of(evaluation: Evaluation) -> dict[int, list[str]]:
-    return {seed: parts for seed in evaluation.seeds() if (parts := evaluation.delivered(seed).parts)}
-
-
-def _run(store: Store, instance: dg.DagsterInstance, name: str, ops: dict[str, Any]) -> None:
-    partitions.register(instance, name)
-    listener().step("Reading the manifest")
-    _execute(instance, jobs.freeze_manifest, name, ops)
-    evaluation, done = store.open(name), set[int]()
-    # A source that is still being written can bring new seeds.
-    while not evaluation.is_halted() and (waiting := sorted(set(evaluation.seeds()) - done)):
-        partitions.register(instance, name, waiting)
-        for seed in waiting:
-            listener().step("Verifying the seeds", len(done), len({*done, *waiting}))
-            try:
-                _execute(instance, jobs.run_seed, partitions.seed_key(name, seed), {})
-            except Exception:
-                if evaluation.is_halted():  # which is what failed the run
-                    break
-                raise
-            done.add(seed)
-    listener().step("Deciding")
-    _execute(instance, jobs.decide_gate, name, {})
-
-
-def _execute(instance: dg.DagsterInstance, job: Any, key: str, ops: dict[str, Any]) -> None:
-    try:
-        jobs.pipeline().resolve_job_def(job.name).execute_in_process(
-            {**_QUIET, "ops": ops}, instance=instance, partition_key=key, tags=_TAGS
-        )
-    except dg.Failure as failure:  # with no cause, it is a gate that does not admit
-        if isinstance(failure.__cause__, LitmusError):
-            raise failure.__cause__ from None
+def _evidence_files(evaluation: Evaluation) -> dict[int, list[str]]:
+    """Return the names of the stored record files, for each seed that has any."""
+    files = {seed: evaluation.delivered(seed).parts for seed in evaluation.seeds()}
+    return {seed: names for seed, names in files.items() if names}

@@ -1,11 +1,11 @@
-"""An evaluation is three kinds of run: its manifest, each of its seeds, and its gate."""
+"""The three jobs, one for each kind of step in `stages/sequence.py`."""
 
-from functools import cache
 from typing import Any
 
 import dagster as dg
 
 from litmus_pipeline.orchestration import assets
+from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.orchestration.runs import ASSETS_OF_JOB
 
 
@@ -22,11 +22,20 @@ run_seed = _job("run_seed", "Deliver, verify and count one seed of an evaluation
 decide_gate = _job("decide_gate", "Admit, block or halt. The run succeeds only if it admits.")
 
 
-@cache
-def pipeline() -> dg.Definitions:
-    """The assets and their jobs. A step is far quicker than the default executor's process for it."""
+def pipeline_definitions(store: StoreResource, suites: SuitesResource) -> dg.Definitions:
+    """Return the assets with their jobs and resources."""
+    resources = {"litmus_store": store, "litmus_suites": suites}
+    unbound = [
+        assets.manifest,
+        assets.delivered_payloads,
+        assets.verified_trials,
+        assets.quarantine,
+        assets.cells,
+        assets.gate_decision,
+    ]
     return dg.Definitions(
-        assets=dg.load_assets_from_modules([assets]),
+        assets=dg.with_resources(unbound, resources),  # so that they also work in a user's own definitions
         jobs=[freeze_manifest, run_seed, decide_gate],
-        executor=dg.in_process_executor,
+        resources=resources,
+        executor=dg.in_process_executor,  # a step takes far less time than starting a process for it
     )

@@ -1,50 +1,56 @@
-"""The run config of the `manifest` asset."""
+"""The run config of the `manifest` asset, which says what to evaluate."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
 from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.section import parse_seeds
-from litmus_pipeline.orchestration import backfills
+from litmus_pipeline.orchestration.resources import SuitesResource
+from litmus_pipeline.stages.rejudging import as_rejudge
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.suites.catalog import read_catalog, suite_file
+from litmus_pipeline.suites.reading import load_suite
 
 
 class LaunchConfig(dg.Config):
-    suite: str | None = Field(None, description="A suite's name or file. Default: from <suite>.<label>.")
-    candidate: str | None = Field(None, description="A label for what is judged, such as a commit.")
-    source: str | None = Field(None, description="A file, folder or glob in place of `source.path`.")
-    date: str | None = Field(None, description="What {date} stands for. Default: today.")
-    seeds: str | None = Field(None, description='Seeds to add to the gate set, such as "3,4" or "0-9".')
-    failed_seeds: bool = Field(False, description="Add each seed under which the suite has failed before.")
-    rejudge: str | None = Field(None, description="An evaluation whose stored evidence is judged again.")
+    suite: str | None = Field(
+        default=None, description="A suite's name or file. Default: from <suite>.<label>."
+    )
+    candidate: str | None = Field(default=None, description="A label for what is judged, such as a commit.")
+    source: str | None = Field(default=None, description="A file, folder or glob in place of `source.path`.")
+    date: str | None = Field(default=None, description="What {date} stands for. Default: today.")
+    seeds: str | None = Field(
+        default=None, description='Seeds to add to the gate set, such as "3,4" or "0-9".'
+    )
+    failed_seeds: bool = Field(
+        default=False, description="Add each seed under which the suite has failed before."
+    )
+    rejudge: str | None = Field(
+        default=None, description="An evaluation whose stored evidence is judged again."
+    )
 
 
-def run_config(launch: Launch, seeds: Sequence[int] = ()) -> dict[str, Any]:
-    """The `ops` of a run that freezes the manifest."""
-    config = {key: getattr(launch, key) for key in ("suite", "candidate", "source", "date")}
-    config |= {
-        "seeds": ",".join(map(str, seeds)) or None,
-        "rejudge": launch.origin if launch.rejudge else None,
-    }
-    return {"manifest": {"config": {key: value for key, value in config.items() if value is not None}}}
+def resolve_launch(
+    store: Store, suites: SuitesResource, name: str, config: LaunchConfig
+) -> tuple[Launch, list[int]]:
+    """Return the launch that the config asks for, and the seeds to add.
 
-
-def resolve(store: Store, name: str, config: LaunchConfig) -> tuple[Launch, list[int]]:
-    """Unless a suite is named, an evaluation that exists is started as it was the last time."""
+    Unless the config names a suite, an evaluation that exists is started as it was the last time.
+    """
     evaluation = store.find(name)
     if config.suite:
-        launch = Launch(str(suite_file(config.suite)))
+        launch = Launch(str(suites.find_file(config.suite)))
     elif evaluation and evaluation.document("launch"):
         launch = evaluation.launch()
     else:
-        launch = Launch(str(read_catalog().suite_of(name).file))
+        launch = Launch(str(suites.read().suite_of(name).file))
     launch = replace(
         launch,
         candidate=launch.candidate if config.candidate is None else config.candidate,
@@ -52,9 +58,37 @@ def resolve(store: Store, name: str, config: LaunchConfig) -> tuple[Launch, list
         date=_iso_date(config.date) if config.date else None,
     )
     if config.rejudge:
-        launch = backfills.rejudging(store, launch, config.rejudge)
-    failed = backfills.failed_seeds(store, launch) if config.failed_seeds else []
-    return launch, [*parse_seeds(config.seeds, "`seeds`"), *failed]
+        launch = as_rejudge(store, launch, config.rejudge)
+    seeds = parse_seeds(config.seeds, "`seeds`")
+    if config.failed_seeds:
+        seeds += failed_seeds(store, launch)
+    return launch, seeds
+
+
+def manifest_run_config(launch: Launch, seeds: Sequence[int] = ()) -> dict[str, Any]:
+    """Return the run config from which `resolve_launch` gives this launch and these seeds."""
+    config = LaunchConfig(
+        suite=launch.suite,
+        candidate=launch.candidate,
+        source=launch.source,
+        date=launch.date,
+        seeds=",".join(map(str, seeds)) or None,
+        rejudge=launch.origin if launch.rejudge else None,
+    )
+    return {"ops": {"manifest": {"config": config.model_dump(exclude_defaults=True)}}}
+
+
+def failed_seeds(store: Store, launch: Launch) -> list[int]:
+    """Return every seed under which an evaluation of the launch's suite was below a floor."""
+    suite = load_suite(Path(launch.suite)).name
+    seeds: set[int] = set()
+    for evaluation in store.evaluations():
+        if evaluation.frozen.suite["name"] == suite:
+            reasons = (evaluation.document("decision") or {}).get("reasons", [])
+            seeds.update(reason["seed"] for reason in reasons if reason["code"] == "below_floor")
+    listed = ", ".join(map(str, sorted(seeds))) or "none"
+    listener().say(f"Seeds under which an earlier evaluation of {suite} failed: {listed}.")
+    return sorted(seeds)
 
 
 def _iso_date(text: str) -> str:

@@ -18,8 +18,8 @@ from litmus_pipeline.store.evaluation import Evaluation
 _REASONS_SHOWN = 3
 
 
-def of_table(schema: TableSchema) -> dict[str, Any]:
-    """An asset's description and column schema."""
+def table_documentation(schema: TableSchema) -> dict[str, Any]:
+    """Return the `description` and `metadata` arguments of an asset that stores this table."""
     columns = [
         dg.TableColumn(name, str(column.type), column.description, dg.TableColumnConstraints(column.nullable))
         for name, column in schema.columns.items()
@@ -27,59 +27,68 @@ def of_table(schema: TableSchema) -> dict[str, Any]:
     return {"description": schema.description, "metadata": {"dagster/column_schema": dg.TableSchema(columns)}}
 
 
-def rows(count: int, **more: Any) -> dg.MaterializeResult[None]:
-    return dg.MaterializeResult(metadata={"dagster/row_count": count, **more})
+def row_count(count: int, **metadata: Any) -> dg.MaterializeResult[None]:
+    """Return the result of an asset that stored this many rows."""
+    return dg.MaterializeResult(metadata={"dagster/row_count": count, **metadata})
 
 
-def of_terms(evaluation: Evaluation) -> dict[str, Any]:
+def evaluation_metadata(evaluation: Evaluation) -> dict[str, Any]:
     frozen = evaluation.frozen
-    terms = {
-        "suite": frozen.rules.name,
-        "candidate": frozen.candidate,
-        "origin": frozen.origin,
-        "tested": frozen.tested,
-        "seeds": shorten(", ".join(map(str, evaluation.seeds())), 200),
-        "manifest_sha256": frozen.manifest_sha256,
-        "store": str(evaluation.folder),
-    }
-    return {key: printable(value) for key, value in terms.items() if value}
+    return _texts(
+        suite=frozen.rules.name,
+        candidate=frozen.candidate,
+        origin=frozen.origin,
+        tested=frozen.tested,
+        seeds=shorten(", ".join(map(str, evaluation.seeds())), 200),
+        manifest_sha256=frozen.manifest_sha256,
+        store=str(evaluation.folder),
+    )
 
 
-def of_scrub(counts: Sequence[ScrubCount], threshold: float) -> dict[str, Any]:
-    if not (checked := [count for count in counts if count.checked]):
+def scrub_metadata(counts: Sequence[ScrubCount], threshold: float) -> dict[str, Any]:
+    """Return the worst class's scrub rate, the limit, and a table of all the rates."""
+    checked = [count for count in counts if count.checked]
+    if not checked:
         return {"threshold": threshold}
     worst = max(checked, key=lambda count: count.scrubbed / count.checked)
-    return {
-        **({"worst_class": printable(worst.adversarial_class)} if worst.scrubbed else {}),
-        "worst_scrub_rate": worst.scrubbed / worst.checked,
-        "threshold": threshold,
-        "scrub_rates": dg.MetadataValue.md(scrub_markdown(counts, threshold)),
-    }
+    metadata: dict[str, Any] = {}
+    if worst.scrubbed:
+        metadata["worst_class"] = printable(worst.adversarial_class)
+    metadata["worst_scrub_rate"] = worst.scrubbed / worst.checked
+    metadata["threshold"] = threshold
+    metadata["scrub_rates"] = dg.MetadataValue.md(scrub_markdown(counts, threshold))
+    return metadata
 
 
-def of_decision(decision: Decision) -> dict[str, Any]:
-    return {
-        "decision": decision.decision,
-        **({"reasons": _reasons(decision)} if decision.reasons else {}),
-        **({"pass_rates": dg.MetadataValue.md(heat_map_markdown(decision.cells))} if decision.cells else {}),
-        **_of_evidence(decision),
-        **of_scrub(decision.scrub, decision.scrub_threshold),
-        "report": dg.MetadataValue.md(decision_markdown(decision)),
-    }
+def decision_metadata(decision: Decision) -> dict[str, Any]:
+    """Return the decision's main facts, most important first, and then its whole report."""
+    metadata: dict[str, Any] = {"decision": decision.decision}
+    if decision.reasons:
+        metadata["reasons"] = _first_reasons(decision)
+    if decision.cells:
+        metadata["pass_rates"] = dg.MetadataValue.md(heat_map_markdown(decision.cells))
+    metadata |= _texts(
+        doubts=" ".join(doubt_lines(decision)),
+        not_shown=", ".join(decision.not_shown),
+        models=listed(decision.provenance.models, 20),
+        date=decision.provenance.date,
+    )
+    metadata |= {name: tokens for name, tokens in asdict(decision.usage).items() if tokens is not None}
+    metadata |= scrub_metadata(decision.scrub, decision.scrub_threshold)
+    metadata["report"] = dg.MetadataValue.md(decision_markdown(decision))
+    return metadata
 
 
-def _of_evidence(decision: Decision) -> dict[str, Any]:
-    texts = {
-        "doubts": " ".join(doubt_lines(decision)),
-        "not_shown": ", ".join(decision.not_shown),
-        "models": listed(decision.provenance.models, 20),
-        "date": decision.provenance.date,
-    }
-    counts = {name: count for name, count in asdict(decision.usage).items() if count is not None}
-    return {name: printable(text) for name, text in texts.items() if text} | counts
+def _texts(**texts: str | None) -> dict[str, str]:
+    """Return the texts that are not empty, made safe to show."""
+    return {name: printable(text) for name, text in texts.items() if text}
 
 
-def _reasons(decision: Decision) -> str:
-    shown = [reason.message for reason in decision.reasons[:_REASONS_SHOWN]]
-    more = len(decision.reasons) - len(shown)
-    return printable(" ".join([*shown, *([f"And {more} more."] if more else [])]))
+def _first_reasons(decision: Decision) -> str:
+    text = " ".join(reason.message for reason in decision.reasons[:_REASONS_SHOWN])
+    if len(decision.reasons) > _REASONS_SHOWN:
+        text += f" And {len(decision.reasons) - _REASONS_SHOWN} more."
+    return printable(text)
+
+
+from litmus_pipeline.orchestration.metadata import decision_metadata as of_decision  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,32 +1,31 @@
-"""The backfill that makes one dated evaluation of each old run."""
+"""The backfill that makes one dated evaluation of each old run of a benchmark. This is `backfill --each`."""
 
+import glob
+import re
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import dagster as dg
 from pydantic import Field
 
-from litmus_pipeline.model.errors import LitmusError
+from litmus_pipeline.files.finding import natural_order
+from litmus_pipeline.files.text import display_path
+from litmus_pipeline.model.errors import DamagedError, InputError, LitmusError
+from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.orchestration.backfills import find_old_runs
-from litmus_pipeline.orchestration.in_process import run_on
-from litmus_pipeline.orchestration.steps import step
+from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.orchestration.in_process import InProcessRunner
+from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
+from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.reports.markdown import as_markdown
 from litmus_pipeline.reports.old_runs import OldRun, old_runs_table
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.suites.catalog import suite_file
+from litmus_pipeline.suites.reading import load_suite
 
-
-def run_each(instance: dg.DagsterInstance, launch: Launch, pattern: str) -> list[OldRun]:
-    """All in this process, since judging a recorded run takes less time than starting another."""
-    found, runs = find_old_runs(Store(), launch, pattern), list[OldRun]()
-    for name, own in found.items():
-        listener().say(f"Old run {len(runs) + 1} of {len(found)}: {name}")
-        try:
-            runs.append(OldRun(name, own, run_on(instance, own, name)))
-        except LitmusError as error:
-            runs.append(OldRun(name, own, error))
-    return runs
+_DATE = re.compile(r"(?<![0-9])((?:19|20)[0-9]{2})([-_./]?)([01][0-9])\2([0-3][0-9])(?![0-9])")
 
 
 class OldRunsConfig(dg.Config):
@@ -35,12 +34,16 @@ class OldRunsConfig(dg.Config):
 
 
 @dg.op(out=dg.Out(dg.Nothing))
-def judge_old_runs(context: dg.OpExecutionContext, config: OldRunsConfig) -> None:
-    with step(context):
-        suite = suite_file(config.suite)
-        runs = run_each(
-            context.instance, Launch(str(suite)), str(suite.parent / Path(config.each).expanduser())
-        )
+def judge_old_runs(
+    context: dg.OpExecutionContext,
+    config: OldRunsConfig,
+    litmus_store: StoreResource,
+    litmus_suites: SuitesResource,
+) -> None:
+    with supervise(context):
+        suite = litmus_suites.find_file(config.suite)
+        pattern = str(suite.parent / Path(config.each).expanduser())
+        runs = run_each(context.instance, Launch(str(suite)), pattern, litmus_store)
     table = {"evaluations": dg.MetadataValue.md(as_markdown(old_runs_table(runs)))}
     if errors := sum(isinstance(run.result, LitmusError) for run in runs):
         raise dg.Failure(f"{errors} of {len(runs)} old runs could not be judged.", table, allow_retries=False)
@@ -51,3 +54,84 @@ def judge_old_runs(context: dg.OpExecutionContext, config: OldRunsConfig) -> Non
 def backfill_old_runs() -> None:
     """Make one dated evaluation of each old run. The step's output has a table of their decisions."""
     judge_old_runs()
+
+
+def run_each(
+    instance: dg.DagsterInstance, launch: Launch, pattern: str, store: StoreResource | None = None
+) -> list[OldRun]:
+    """Judge each old run that the glob matches. One that cannot be judged does not stop the rest.
+
+    All run in this process, since judging a recorded run takes less time than starting another.
+    """
+    store = store or StoreResource()
+    launches = find_old_runs(store.open(), launch, pattern)
+    runner = InProcessRunner(instance, store)
+    runs = []
+    for number, (name, its_launch) in enumerate(launches.items(), 1):
+        listener().say(f"Old run {number} of {len(launches)}: {name}")
+        try:
+            runs.append(OldRun(name, its_launch, runner.run(its_launch, name)))
+        except LitmusError as error:
+            runs.append(OldRun(name, its_launch, error))
+    return runs
+
+
+def find_old_runs(store: Store, launch: Launch, pattern: str) -> dict[str, Launch]:
+    """Return a name and a launch for each file or folder that an absolute glob matches, oldest first."""
+    suite = load_suite(Path(launch.suite))
+    if not suite.source:
+        raise InputError(f"{display_path(suite.file)} has a `target`. Old runs need a suite with a `source`.")
+    days = {path: _date_of(path, pattern) for path in _matches(suite, pattern)}
+    launches: dict[str, Launch] = {}
+    for path in sorted(days, key=lambda path: (days[path], natural_order(path))):
+        name = _evaluation_name(suite, days[path], _varying_part(path, pattern))
+        if name in launches or _has_another_source(store, name, path):  # two runs must never share one
+            name += f"-{sha256(str(path))[:8]}"
+        launches[name] = replace(launch, source=str(path), date=days[path])
+    return launches
+
+
+def _matches(suite: Suite, pattern: str) -> list[Path]:
+    """Return what the glob matches, apart from the suite's own file and manifest."""
+    own_files = [suite.file.resolve()]
+    if suite.manifest:
+        own_files.append((suite.folder / suite.manifest.path).resolve())
+    names = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    paths = [path for path in map(Path, names) if path.resolve() not in own_files]
+    if not paths:
+        raise InputError(
+            f"{display_path(Path(pattern))}: nothing matches. Give a glob such as 'runs/*.jsonl'."
+        )
+    return paths
+
+
+def _varying_part(path: Path, pattern: str) -> str:
+    """Return the path from the glob's first wildcard on, which is what tells one run from another."""
+    for position, part in enumerate(Path(pattern).parts):
+        if "*" in part or "?" in part:
+            return "/".join(path.parts[position:])
+    return path.parts[-1]
+
+
+def _date_of(path: Path, pattern: str) -> str:
+    """Return the last date in the path's varying part or, with none, the day on which it was last changed."""
+    for year, _, month, day in reversed(_DATE.findall(_varying_part(path, pattern))):
+        with suppress(ValueError):
+            return date(int(year), int(month), int(day)).isoformat()
+    return date.fromtimestamp(path.lstat().st_mtime).isoformat()
+
+
+def _evaluation_name(suite: Suite, day: str, varying_part: str) -> str:
+    """Return `<suite>.<day>`, followed by what is left of the path without its dates and suffixes."""
+    label = re.sub(r"(\.[A-Za-z]+)+$", "", _DATE.sub("", varying_part))
+    label = re.sub(r"[^A-Za-z0-9]+", "-", label)[-60:].strip("-")
+    return ".".join(filter(None, [suite.name[:110], day, label]))
+
+
+def _has_another_source(store: Store, name: str, path: Path) -> bool:
+    try:
+        evaluation = store.find(name)
+        launch = evaluation.document("launch") if evaluation else None
+    except DamagedError:
+        return False  # running it will say so
+    return launch is not None and launch["source"] != str(path)

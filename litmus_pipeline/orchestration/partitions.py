@@ -1,20 +1,30 @@
-"""Evaluations and seeds as Dagster's partitions. Anyone can type a key in the UI, so each is checked."""
+"""Evaluations and seeds as Dagster's partitions."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 import dagster as dg
 
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import check_name
+from litmus_pipeline.stages.sequence import Step
 
 evaluations = dg.DynamicPartitionsDefinition(name="evaluation")
 seeds = dg.DynamicPartitionsDefinition(name="seed")
 evaluation_seeds = dg.MultiPartitionsDefinition({"evaluation": evaluations, "seed": seeds})
 
 
-def register(instance: dg.DagsterInstance, evaluation: str, gate_set: Iterable[int] = ()) -> None:
+def register(instance: dg.DagsterInstance, evaluation: str, its_seeds: Iterable[int] = ()) -> None:
+    """Add the partitions for an evaluation and its seeds, unless they exist."""
     instance.add_dynamic_partitions("evaluation", [evaluation])
-    instance.add_dynamic_partitions("seed", list(map(str, gate_set)))
+    if keys := list(map(str, its_seeds)):
+        instance.add_dynamic_partitions("seed", keys)
+
+
+def register_steps(instance: dg.DagsterInstance, evaluation: str, steps: Sequence[Step]) -> list[str]:
+    """Add the partitions that these steps run on, and return each step's key."""
+    register(instance, evaluation, [step.seed for step in steps if step.seed is not None])
+    return [evaluation if step.seed is None else seed_key(evaluation, step.seed) for step in steps]
 
 
 def seed_key(evaluation: str, seed: int) -> dg.MultiPartitionKey:
@@ -22,13 +32,11 @@ def seed_key(evaluation: str, seed: int) -> dg.MultiPartitionKey:
 
 
 def split_key(key: str) -> tuple[str, int]:
-    """The key is taken as text, which is all that a run launched through GraphQL gives."""
+    """Return the evaluation and the seed of a key. Both are checked, since anyone can type a key in the UI.
+
+    The key is read as text, which is all that a run launched through GraphQL gives.
+    """
     evaluation, _, seed = str(key).rpartition("|")
-    try:
-        if str(int(seed)) == seed and -(2**63) <= int(seed) < 2**63:
-            return check_name(evaluation), int(seed)
-    except InputError:
-        raise
-    except ValueError:
-        pass
-    raise InputError(f"{quoted(seed)} cannot be a seed. Use a whole number in plain digits, such as 3.")
+    if not re.fullmatch(r"0|-?[1-9][0-9]{0,18}", seed) or not -(2**63) <= int(seed) < 2**63:
+        raise InputError(f"{quoted(seed)} cannot be a seed. Use a whole number in plain digits, such as 3.")
+    return check_name(evaluation), int(seed)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import dagster as dg
@@ -12,31 +11,42 @@ from litmus_pipeline.model.schedule import Schedule
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.orchestration import jobs, partitions
-from litmus_pipeline.orchestration.launching import run_config
+from litmus_pipeline.orchestration.launching import manifest_run_config
+from litmus_pipeline.orchestration.resources import StoreResource
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
-from litmus_pipeline.suites.catalog import Catalog, listed
-
-_ON, _OFF = dg.DefaultScheduleStatus.RUNNING, dg.DefaultScheduleStatus.STOPPED
+from litmus_pipeline.suites.catalog import Catalog
 
 
-def schedules_of(catalog: Catalog) -> list[dg.ScheduleDefinition]:
-    """One for each suite that has a `schedule`, and `nightly`, which is off, for the others."""
-    suites = catalog.suites.values()
-    own = [_schedule(_name_of(suite), suite.schedule, [suite], _ON) for suite in suites if suite.schedule]
-    others = [suite for suite in suites if not suite.schedule and _is_for_nightly(suite)]
-    return [*own, _schedule("nightly", Schedule(cron="0 2 * * *"), others, _OFF, catalog.problems)]
+def build_schedules(catalog: Catalog) -> list[dg.ScheduleDefinition]:
+    """Return a schedule for each suite that has a `schedule`, and `nightly`, which is off, for the others."""
+    schedules = []
+    others = []
+    for suite in catalog.suites.values():
+        if suite.schedule:
+            schedules.append(
+                _schedule(_schedule_name(suite), suite.schedule, [suite], dg.DefaultScheduleStatus.RUNNING)
+            )
+        elif _is_for_nightly(suite, catalog):
+            others.append(suite)
+    nightly = _schedule(
+        "nightly", Schedule(cron="0 2 * * *"), others, dg.DefaultScheduleStatus.STOPPED, catalog.problems
+    )
+    return [*schedules, nightly]
 
 
-def _is_for_nightly(suite: Suite) -> bool:
-    """A user's suite must have new trials each night. Of the bundled ones, the starter needs no model."""
-    return (not suite.source or "{date}" in suite.source.path) if listed() else suite.name == "starter"
+def _is_for_nightly(suite: Suite, catalog: Catalog) -> bool:
+    """True for a suite with new trials each night, or for the bundled starter, which needs no model."""
+    if catalog.is_bundled:
+        return suite.name == "starter"
+    return suite.source is None or "{date}" in suite.source.path
 
 
-def _name_of(suite: Suite) -> str:
-    """Dagster allows no dot or hyphen, and `a.b` must not become the same as `a-b`."""
+def _schedule_name(suite: Suite) -> str:
+    """Return a name without dots or hyphens, which Dagster forbids. A hash keeps `a.b` apart from `a-b`."""
     plain = re.sub(r"\W", "_", suite.name)
-    return f"nightly_{plain}" if plain == suite.name else f"nightly_{plain}_{sha256(suite.name)[:4]}"
+    if plain == suite.name:
+        return f"nightly_{plain}"
+    return f"nightly_{plain}_{sha256(suite.name)[:4]}"
 
 
 def _schedule(
@@ -46,28 +56,32 @@ def _schedule(
     status: dg.DefaultScheduleStatus,
     problems: Sequence[str] = (),
 ) -> dg.ScheduleDefinition:
-    def tick(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        moment = context.scheduled_execution_time.astimezone(ZoneInfo(when.timezone))
-        dated = {f"{suite.name[:180]}.{_label(when, moment)}": suite for suite in suites}
-        if not (new := [evaluation for evaluation in dated if not Store().find(evaluation)]):
-            yield dg.SkipReason(f"Already started: {', '.join(dated)}." if dated else "There is no suite.")
-        for evaluation in new:
-            partitions.register(context.instance, evaluation)
-            launch = Launch(str(dated[evaluation].file), date=moment.date().isoformat())
-            yield dg.RunRequest(evaluation, {"ops": run_config(launch)}, partition_key=evaluation)
-
+    """Return a schedule that starts one evaluation of each suite, named after the tick's date."""
     names = ", ".join(suite.name for suite in suites) or "each suite with a `target`, or a `{date}` path"
     left_out = [f"Left out: {printable(problem)}" for problem in problems]
-    return dg.ScheduleDefinition(
-        name,
+
+    @dg.schedule(
+        name=name,
         cron_schedule=when.cron,
         execution_timezone=when.timezone,
         job=jobs.freeze_manifest,
-        execution_fn=tick,
         default_status=status,
         description=" ".join([f"A new dated evaluation of {names}.", *left_out]),
     )
+    def start_evaluations(
+        context: dg.ScheduleEvaluationContext, litmus_store: StoreResource
+    ) -> Iterator[dg.RunRequest | dg.SkipReason]:
+        moment = context.scheduled_execution_time.astimezone(ZoneInfo(when.timezone))
+        label = f"{moment:%Y-%m-%d}" if when.at_most_daily else f"{moment:%Y-%m-%dT%H%M}"
+        by_evaluation = {f"{suite.name[:180]}.{label}": suite for suite in suites}
+        new = [evaluation for evaluation in by_evaluation if not litmus_store.open().find(evaluation)]
+        if not suites:
+            yield dg.SkipReason("There is no suite.")
+        elif not new:
+            yield dg.SkipReason(f"Already started: {', '.join(by_evaluation)}.")
+        for evaluation in new:
+            partitions.register(context.instance, evaluation)
+            launch = Launch(str(by_evaluation[evaluation].file), date=moment.date().isoformat())
+            yield dg.RunRequest(evaluation, manifest_run_config(launch), partition_key=evaluation)
 
-
-def _label(when: Schedule, moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d}" if when.at_most_daily else f"{moment:%Y-%m-%dT%H%M}"
+    return start_evaluations

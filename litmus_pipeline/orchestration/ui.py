@@ -1,4 +1,4 @@
-"""Dagster's webserver and daemon, on the command line's state. This is `litmus ui`."""
+"""Starting Dagster's webserver and daemon on the same state as the commands. This is `litmus ui`."""
 
 import os
 import signal
@@ -15,14 +15,14 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.orchestration.instance import open_instance
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.suites.catalog import VARIABLE, read_catalog
+from litmus_pipeline.suites.catalog import SUITES_VARIABLE, read_catalog
 
 # The same location as the project's workspace.yaml, since Dagster keeps a sensor's state under its name.
 _LOCATION = {"module_name": "litmus_pipeline.definitions", "location_name": "litmus"}
 
 
 def serve(files: Sequence[Path], host: str, port: int) -> NoReturn:
-    """This process becomes `dagster dev`, so signals reach it directly."""
+    """Replace this process with `dagster dev` on these suites, so that signals reach it directly."""
     catalog = read_catalog(files)
     if files and catalog.problems:
         raise InputError("\n".join(catalog.problems))
@@ -37,8 +37,9 @@ def serve(files: Sequence[Path], host: str, port: int) -> NoReturn:
         "DAGSTER_DISABLE_TELEMETRY": "1",
         "LITMUS_HOME": str(locations.home()),
         "PYTHONWARNINGS": os.environ.get("PYTHONWARNINGS", "ignore:Function `dev_command`"),
-        **({VARIABLE: os.pathsep.join(str(file.absolute()) for file in files)} if files else {}),
     }
+    if files:
+        environment[SUITES_VARIABLE] = os.pathsep.join(str(file.absolute()) for file in files)
     example = "starter" if "starter" in catalog.suites else next(iter(catalog.suites), "SUITE")
     listener().say(
         f"Starting Dagster at http://{host}:{port} with the suites: {', '.join(catalog.suites) or 'none'}.\n"

@@ -1,101 +1,78 @@
-"""The decision that the store supports at this moment. The gate writes it, and `status` checks against it."""
+"""Working out the decision from the stored files. The gate and `litmus status` both use `assess`."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from litmus_pipeline.gating.cells import CellFacts, cell_facts, not_shown_in
+from litmus_pipeline.gating.empty_test import PROBE_CONTENT, repeated_payloads
 from litmus_pipeline.gating.gate import decide
 from litmus_pipeline.gating.proofs import in_order, is_checked
 from litmus_pipeline.gating.usage import USAGE_INPUTS, UsageTally
 from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
 from litmus_pipeline.model.errors import DamagedError, StaleError, StoreError
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.schemas import CELLS, DELIVERED_PAYLOADS, QUARANTINE, SCRUB_RATES, VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import (
+    CELLS,
+    DELIVERED_PAYLOADS,
+    MANIFEST,
+    QUARANTINE,
+    SCRUB_RATES,
+    VERIFIED_TRIALS,
+)
 from litmus_pipeline.model.vocabulary import Evidence, Proof, weakest
-from litmus_pipeline.stages.notes import manifest_notes, model_of, notes_of
-from litmus_pipeline.store.checksummed import damaged, load
+from litmus_pipeline.store.checksummed import StoredFile, damaged, load
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.versions import from_stored
 from litmus_pipeline.verification.halt import halt_reasons, scrub_counts
 
 
 @dataclass
-class _Findings:
+class _GateInputs:
+    """What the gate decides on, gathered from every seed."""
+
     cells: list[CellFacts] = field(default_factory=list)
     scrub: list[ScrubCount] = field(default_factory=list)
-    unfinished: list[Reason] = field(default_factory=list)
+    uncounted: list[Reason] = field(default_factory=list)
+    """A reason to block for each piece of evidence that is in no cell yet."""
     digests: list[str] = field(default_factory=list)
-    used: UsageTally = field(default_factory=UsageTally)
+    """The checksum of every file that was read."""
+    usage: UsageTally = field(default_factory=UsageTally)
 
 
 def assess(evaluation: Evaluation) -> Decision:
-    """Checks every stored file that the decision rests on, and raises DamagedError for one that fails."""
+    """Return the decision that the store supports now. Raises DamagedError if a file fails its checksum."""
     if evaluation.is_halted():
-        return _recorded_halt(evaluation)
-    rules, seeds = evaluation.frozen.rules, evaluation.seeds()
+        return _stored_halt(evaluation)
+    frozen = evaluation.frozen
+    seeds = evaluation.seeds()
     manifest = evaluation.manifest_file()
-    found = _Findings(digests=[evaluation.digest, manifest.digest])
+    inputs = _GateInputs(digests=[evaluation.digest, manifest.digest])
     if evaluation.intake_was_cut_short():
-        found.unfinished.append(Reason("incomplete", "The source was only partly stored. Run it again."))
+        inputs.uncounted.append(Reason("incomplete", "The source was only partly stored. Run it again."))
     for seed in seeds:
         try:
-            _read_seed(evaluation, seed, found)
+            _read_seed(evaluation, seed, inputs)
         except StaleError as error:
-            found.unfinished.append(Reason("incomplete", f"{error} Run the seed again.", seed))
+            inputs.uncounted.append(Reason("incomplete", f"{error} Run the seed again.", seed))
 
-    if evaluation.is_halted():
-        return _recorded_halt(evaluation)
-    if halt_reasons(found.scrub, rules.scrub.threshold):  # the record of the halt was removed
-        return _halt(evaluation, found.scrub, None)
+    if evaluation.is_halted():  # a seed halted meanwhile
+        return _stored_halt(evaluation)
+    if halt_reasons(inputs.scrub, frozen.rules.scrub.threshold):  # someone removed the halt's file
+        return _halt_decision(evaluation, inputs.scrub, None)
     if evaluation.seeds() != seeds:
-        found.unfinished.append(Reason("incomplete", "A seed was added while the gate was deciding."))
-    hidden_tools = evaluation.frozen.suite.get("target", {}).get("hidden_tools", ())
+        inputs.uncounted.append(Reason("incomplete", "A seed was added while the gate was deciding."))
+
+    hidden_tools = frozen.suite.get("target", {}).get("hidden_tools", ())
     decision = decide(
-        rules, evaluation.frozen.expectations, seeds, found.cells, found.scrub, found.unfinished, hidden_tools
+        frozen.rules, frozen.expectations, seeds, inputs.cells, inputs.scrub, inputs.uncounted, hidden_tools
     )
     decision = replace(decision, notes=[*decision.notes, *manifest_notes(evaluation, manifest)])
-    inputs = digest_of([seeds, found.digests, [reason.message for reason in found.unfinished]])
-    return with_provenance(evaluation, decision, inputs, found.used)
+    inputs_sha256 = digest_of([seeds, inputs.digests, [reason.message for reason in inputs.uncounted]])
+    return with_provenance(evaluation, decision, inputs_sha256, inputs.usage)
 
 
-def with_provenance(
-    evaluation: Evaluation,
-    decision: Decision,
-    inputs_sha256: str | None = None,
-    used: UsageTally | None = None,
-) -> Decision:
-    """The decision with the evaluation's name, notes, usage and provenance."""
-    frozen, used = evaluation.frozen, used or UsageTally()
-    provenance = replace(
-        decision.provenance,
-        manifest_sha256=frozen.manifest_sha256,
-        suite_sha256=frozen.suite_sha256,
-        version=frozen.version,
-        suite=frozen.rules.name,
-        candidate=frozen.candidate,
-        origin=frozen.origin,
-        inputs_sha256=inputs_sha256,
-        models=sorted(used.models) or _source_models(evaluation),
-        date=frozen.tested,
-    )
-    return replace(
-        decision,
-        evaluation=evaluation.name,
-        notes=[*decision.notes, *notes_of(evaluation)],
-        scrub_threshold=float(frozen.rules.scrub.threshold),
-        usage=used.usage,
-        provenance=provenance,
-    )
-
-
-def _source_models(evaluation: Evaluation) -> list[str]:
-    with suppress(DamagedError):  # a halt must be shown whatever else is damaged
-        if model := model_of(evaluation):
-            return [model]
-    return []
-
-
-def _read_seed(evaluation: Evaluation, seed: int, found: _Findings) -> None:
+def _read_seed(evaluation: Evaluation, seed: int, inputs: _GateInputs) -> None:
+    """Add one seed to `inputs`. Raises StaleError unless its tables were made from all of its evidence."""
     # The journal is looked at first, because its records move into the evidence.
     if evaluation.has_journal(seed):
         raise StaleError(f"Seed {seed} is still running, or was cut short.")
@@ -105,54 +82,104 @@ def _read_seed(evaluation: Evaluation, seed: int, found: _Findings) -> None:
             raise damaged(evaluation.folder, f"delivered_payloads/{seed}", "is lost")
         return
     for file in evidence.files():
-        found.digests.append(file.digest)
-        found.used.add(file.table(DELIVERED_PAYLOADS, USAGE_INPUTS))
-    inputs = evaluation.inputs(evidence)
-    rates = evaluation.table_file(SCRUB_RATES, seed, inputs)
-    found.scrub += scrub_counts(rates.table(SCRUB_RATES))
-    verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
-    cells = evaluation.table_file(CELLS, seed, inputs | {VERIFIED_TRIALS.name: verified.digest})
-    load(evaluation.folder / QUARANTINE.name, f"{seed}.parquet")  # no rule reads it, but damage is damage
-    found.cells += cell_facts(cells.table(CELLS), evaluation.frozen.rules)
-    found.digests += [rates.digest, verified.digest, cells.digest]
+        inputs.digests.append(file.digest)
+        inputs.usage.add(file.table(DELIVERED_PAYLOADS, USAGE_INPUTS))
+
+    made_from = evaluation.inputs(evidence)
+    rates = evaluation.table_file(SCRUB_RATES, seed, made_from)
+    inputs.scrub += scrub_counts(rates.table(SCRUB_RATES))
+    verified = evaluation.table_file(VERIFIED_TRIALS, seed, made_from)
+    cells = evaluation.table_file(CELLS, seed, made_from | {VERIFIED_TRIALS.name: verified.digest})
+    load(evaluation.folder / QUARANTINE.name, f"{seed}.parquet")  # only to check its checksum
+    inputs.cells += cell_facts(cells.table(CELLS), evaluation.frozen.rules)
+    inputs.digests += [rates.digest, verified.digest, cells.digest]
 
 
-def _recorded_halt(evaluation: Evaluation) -> Decision:
+def _stored_halt(evaluation: Evaluation) -> Decision:
+    """Return the halt that the store records, with the scrub counts of every seed that can still be read."""
     halts = list(evaluation.halts())
-    scrub = {
-        (count["seed"], count["adversarial_class"]): from_stored(ScrubCount, count)
-        for halt in halts
-        for count in halt["scrub"]
-    }
-    halted_seeds = {seed for seed, _ in scrub}
-    with suppress(StoreError):
-        for seed in set(evaluation.seeds()) - halted_seeds:
+    counts = [from_stored(ScrubCount, count) for halt in halts for count in halt["scrub"]]
+    halted_seeds = {count.seed for count in counts}
+    for seed in _readable_seeds(evaluation):
+        if seed not in halted_seeds:
             with suppress(StoreError):
-                for count in scrub_counts(evaluation.table(SCRUB_RATES, seed)):
-                    scrub[seed, count.adversarial_class] = count
-    return _halt(
-        evaluation, [scrub[key] for key in sorted(scrub)], weakest(halt["evidence"] for halt in halts)
-    )
+                counts += scrub_counts(evaluation.table(SCRUB_RATES, seed))
+    by_place = {
+        (count.seed, count.adversarial_class): count for count in counts
+    }  # a halt's file may be copied
+    scrub = [by_place[place] for place in sorted(by_place)]
+    return _halt_decision(evaluation, scrub, weakest(halt["evidence"] for halt in halts))
 
 
-def _halt(evaluation: Evaluation, scrub: list[ScrubCount], evidence: Evidence | None) -> Decision:
+def _halt_decision(evaluation: Evaluation, scrub: list[ScrubCount], evidence: Evidence | None) -> Decision:
+    """Return a halt with these counts. Damaged files are passed over, since no damage may hide a halt."""
     reasons = halt_reasons(scrub, evaluation.frozen.rules.scrub.threshold)
-    unknown = [Reason("scrub_threshold", "The evaluation halted, and the record of why is damaged.")]
-    used, not_shown = _at_hand(evaluation)
+    if not reasons:
+        reasons = [Reason("scrub_threshold", "The evaluation halted, and the record of why is damaged.")]
+    usage = UsageTally()
+    not_shown: set[Proof] = set()
+    for seed in _readable_seeds(evaluation):
+        with suppress(StoreError):
+            for file in evaluation.delivered(seed).files():
+                usage.add(file.table(DELIVERED_PAYLOADS, USAGE_INPUTS))
+            rows = evaluation.table(VERIFIED_TRIALS, seed, ["category", "stands", "status", "not_shown"])
+            not_shown.update(*not_shown_in(rows, is_checked(rows)).values())
     halt = Decision(
-        decision="halt", evidence=evidence, reasons=reasons or unknown, not_shown=not_shown, scrub=scrub
+        decision="halt", evidence=evidence, reasons=reasons, not_shown=in_order(not_shown), scrub=scrub
     )
-    return with_provenance(evaluation, halt, used=used)
+    return with_provenance(evaluation, halt, usage=usage)
 
 
-def _at_hand(evaluation: Evaluation) -> tuple[UsageTally, list[Proof]]:
-    """A halted evaluation's usage, and what its checked trials do not show, from the files that are sound."""
-    used, not_shown = UsageTally(), set[Proof]()
-    with suppress(StoreError):
-        for seed in evaluation.seeds():
-            with suppress(StoreError):
-                for file in evaluation.delivered(seed).files():
-                    used.add(file.table(DELIVERED_PAYLOADS, USAGE_INPUTS))
-                rows = evaluation.table(VERIFIED_TRIALS, seed, ["category", "stands", "status", "not_shown"])
-                not_shown.update(*not_shown_in(rows, is_checked(rows)).values())
-    return used, in_order(not_shown)
+def _readable_seeds(evaluation: Evaluation) -> list[int]:
+    try:
+        return evaluation.seeds()
+    except StoreError:
+        return []
+
+
+def with_provenance(
+    evaluation: Evaluation,
+    decision: Decision,
+    inputs_sha256: str | None = None,
+    usage: UsageTally | None = None,
+) -> Decision:
+    """Return the decision with the evaluation's name, notes, usage and provenance filled in."""
+    frozen = evaluation.frozen
+    usage = usage or UsageTally()
+    provenance = replace(
+        decision.provenance,
+        manifest_sha256=frozen.manifest_sha256,
+        suite_sha256=frozen.suite_sha256,
+        version=frozen.version,
+        suite=frozen.rules.name,
+        candidate=frozen.candidate,
+        origin=frozen.origin,
+        inputs_sha256=inputs_sha256,
+        models=sorted(usage.models) or _models_named_by_source(evaluation),
+        date=frozen.tested,
+    )
+    return replace(
+        decision,
+        evaluation=evaluation.name,
+        notes=[*decision.notes, *evaluation.notes()],
+        scrub_threshold=float(frozen.rules.scrub.threshold),
+        usage=usage.usage,
+        provenance=provenance,
+    )
+
+
+def _models_named_by_source(evaluation: Evaluation) -> list[str]:
+    with suppress(DamagedError):  # a halt must be shown whatever else is damaged
+        if model := evaluation.model():
+            return [model]
+    return []
+
+
+def manifest_notes(evaluation: Evaluation, manifest: StoredFile) -> list[str]:
+    """Return a note if the manifest repeats a payload.
+
+    Another tool's log gets none, since its probes may share a text and differ in a task, an image or a turn.
+    """
+    if evaluation.frozen.suite.get("source", {}).get("format", "records") != "records":
+        return []
+    return list(repeated_payloads(manifest.table(MANIFEST, ["probe_id", *PROBE_CONTENT])))

@@ -1,4 +1,4 @@
-"""`cells`: one seed's counts by category."""
+"""The `cells` asset: count one seed's trials by category."""
 
 import pyarrow as pa
 
@@ -11,6 +11,7 @@ from litmus_pipeline.store.evaluation import Evaluation
 
 
 def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
+    """Write the seed's `cells`, and return their counts. A halted evaluation gets none."""
     evaluation.refuse_if_halted()
     evidence = evaluation.delivered(seed)
     if not evidence.parts:
@@ -31,13 +32,15 @@ def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
 
 
 def is_finished(evaluation: Evaluation, seed: int) -> bool:
-    """Whether running the seed again would change nothing."""
+    """True if the seed's cells are up to date, and none has a trial that is missing or in error."""
     try:
         verified = evaluation.table_file(VERIFIED_TRIALS, seed)
         inputs = evaluation.inputs(evaluation.delivered(seed)) | {VERIFIED_TRIALS.name: verified.digest}
         cells = cell_facts(evaluation.table_file(CELLS, seed, inputs).table(CELLS), evaluation.frozen.rules)
     except StoreError:
         return False
-    return not evaluation.has_journal(seed) and not any(
-        cell.count.errors or cell.count.missing or cell.classes is None for cell in cells
-    )
+    if evaluation.has_journal(seed):
+        return False
+    if any(cell.classes is None for cell in cells):  # store format 1 did not count by class
+        return False
+    return not any(cell.count.errors or cell.count.missing for cell in cells)

@@ -1,23 +1,27 @@
-"""`delivered_payloads`: add one seed's records to the evidence."""
+"""The `delivered_payloads` asset: add one seed's records to the evidence."""
 
-from litmus_pipeline.stages import intake
+from litmus_pipeline.stages.intake import is_recorded, take_in_source
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.suites.freezing import current_suite
+from litmus_pipeline.suites.freezing import load_unchanged_suite
 
 
-def deliver(store: Store, evaluation: Evaluation, seed: int) -> int:
-    """Returns how many records the seed now has."""
+def deliver_seed(store: Store, evaluation: Evaluation, seed: int) -> int:
+    """Read the seed's trials from the source, or run them now. Return how many records it then has.
+
+    Stored records are never replaced, so on a resume this adds only what the seed lacks.
+    """
     evaluation.refuse_if_halted()
-    suite, launch = current_suite(evaluation), evaluation.launch()
-    if intake.is_recorded(suite, launch):
-        intake.take_in(store, evaluation, suite, launch, seed)
+    suite = load_unchanged_suite(evaluation)
+    launch = evaluation.launch()
+    if is_recorded(suite, launch):
+        take_in_source(store, evaluation, suite, launch, seed)
     else:
-        from litmus_pipeline.live import delivery  # HTTP clients are slow to import
+        from litmus_pipeline.live.delivery import deliver  # HTTP clients are slow to import
 
         evaluation.add_seeds([seed])
         with evaluation.lock(f"seed-{seed}"):
-            evaluation.settle_journal(seed)
-            evaluation.refuse_if_trials_are_lost([seed])  # they would be sent again
-            delivery.deliver(evaluation, suite, seed)
+            evaluation.settle_journal(seed)  # keeps the trials that a killed run had finished
+            evaluation.refuse_if_trials_are_lost([seed])  # sending those again could hide a failure
+            deliver(evaluation, suite, seed)
     return len(evaluation.evidence(seed, ["seed"]))

@@ -1,17 +1,23 @@
-"""`gate_decision`: decide, and tell later whether that decision still stands."""
+"""The `gate_decision` asset: store the decision. `current_decision` tells later whether it still stands."""
+
+from dataclasses import replace
 
 from litmus_pipeline.model.decision import Decision, Reason
 from litmus_pipeline.model.errors import DamagedError
-from litmus_pipeline.stages import history
 from litmus_pipeline.stages.assessment import assess, with_provenance
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.history import earlier_refusals, record_in_history
 from litmus_pipeline.store.root import Store
+
+_REFUSALS_SHOWN = 5
+_PAST_TENSE = {"block": "blocked", "halt": "halted"}
 
 
 def decide_evaluation(store: Store, evaluation: Evaluation) -> Decision:
+    """Decide on the stored evidence, and store the decision."""
     with evaluation.lock("gate"):
-        decision = history.with_earlier_refusals(store, evaluation, _assess_whole(evaluation))
-        history.record(store, evaluation, decision)
+        decision = _with_history_note(store, evaluation, _assess_and_check_for_loss(evaluation))
+        record_in_history(store, evaluation, decision.decision)
         evaluation.write_document("decision", decision.to_dict())
     if decision.decision != "halt" and evaluation.is_halted():  # a seed halted meanwhile
         return decide_evaluation(store, evaluation)
@@ -19,10 +25,14 @@ def decide_evaluation(store: Store, evaluation: Evaluation) -> Decision:
 
 
 def current_decision(store: Store, name: str) -> Decision:
-    """Worked out again from the store, and given only if the gate decided on exactly these files."""
+    """Return the evaluation's decision as it stands now. This is `litmus status`.
+
+    It is worked out again from the evidence, and is `stale` unless the gate decided on exactly these files.
+    A halt needs no gate.
+    """
     try:
         evaluation = store.open(name)
-        decision = _assess_whole(evaluation)
+        decision = _assess_and_check_for_loss(evaluation)
         if decision.decision != "halt":
             stored = evaluation.document("decision")
             if stored is None or stored["provenance"]["inputs_sha256"] != decision.provenance.inputs_sha256:
@@ -30,11 +40,11 @@ def current_decision(store: Store, name: str) -> Decision:
                 return with_provenance(evaluation, Decision(decision="stale", reasons=[reason]))
     except DamagedError as error:
         return Decision(evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))])
-    return history.with_earlier_refusals(store, evaluation, decision)
+    return _with_history_note(store, evaluation, decision)
 
 
-def _assess_whole(evaluation: Evaluation) -> Decision:
-    """The assessment, unless it overlooks lost trials.
+def _assess_and_check_for_loss(evaluation: Evaluation) -> Decision:
+    """Assess the evaluation, and raise DamagedError if trials that it once stored are gone.
 
     A halt stands whatever was lost. So does the block of a source, which may have given those trials again.
     """
@@ -43,6 +53,18 @@ def _assess_whole(evaluation: Evaluation) -> Decision:
     if decision.decision == "admit" or (decision.decision == "block" and is_live):
         evaluation.refuse_if_trials_are_lost()
     return decision
+
+
+def _with_history_note(store: Store, evaluation: Evaluation, decision: Decision) -> Decision:
+    """Add a note that names the earlier blocks and halts of this suite and target, if there are any."""
+    refusals = earlier_refusals(store, evaluation)
+    if not refusals:
+        return decision
+    listed = ", ".join(f"{name} ({_PAST_TENSE[outcome]})" for name, outcome in refusals[:_REFUSALS_SHOWN])
+    if len(refusals) > _REFUSALS_SHOWN:
+        listed += f", and {len(refusals) - _REFUSALS_SHOWN} more"
+    note = f"Earlier evaluations of this suite and target were not admitted: {listed}."
+    return replace(decision, notes=[*decision.notes, note])
 
 
 def _why_stale(evaluation: Evaluation, *, was_decided: bool) -> str:

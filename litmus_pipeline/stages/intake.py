@@ -1,4 +1,4 @@
-"""Taking a recorded source into the store: all of its seeds in one pass, and all of it or none."""
+"""Storing trials that were already run. A source is read once for all its seeds, and counts only whole."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,42 +9,79 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 
 from litmus_pipeline.files.finding import NoFilesError, fingerprint
-from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.errors import InputError, LitmusError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import resuming
 from litmus_pipeline.sources.opening import open_source, source_files
 from litmus_pipeline.sources.reader import Reader, SourceSummary
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.stages.notes import model_of, notes_of
-from litmus_pipeline.stages.rejudging import StoredEvidence, is_note_on, origin_of
+from litmus_pipeline.stages.rejudging import OriginReader, evidence_fingerprint, find_origin, is_origin_note
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.store.staging import Staging, check_seed_count
+from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.completeness import Expectations, first_surplus
 
-_TRIAL = ["probe_id", "depth", "benign_prefix_length", "origin", "line"]
+_TRIAL_AND_PLACE = ["probe_id", "depth", "benign_prefix_length", "origin", "line"]
 
 
 @dataclass(frozen=True)
-class Intake:
+class StagedSource:
     """A source that has been read to its end, and is not in the store yet."""
 
-    spool: Staging
-    account: SourceSummary
+    trials: Staging
+    summary: SourceSummary
     fingerprint: str
 
 
 def is_recorded(suite: Suite, launch: Launch) -> bool:
+    """True if the trials come from files or from an earlier evaluation, and are not run now."""
     return suite.source is not None or launch.rejudge
 
 
-def locate(store: Store, suite: Suite, launch: Launch, manifest: pa.Table | None) -> tuple[Reader, str]:
-    """The source's reader, and a mark that changes whenever the source does."""
+def take_in_source(
+    store: Store, evaluation: Evaluation, suite: Suite, launch: Launch, seed: int | None = None
+) -> None:
+    """Read the source again if it has changed, and add the records that the evaluation lacks.
+
+    It is also read again if the store has lost files of `seed` or, without one, of any seed. A source that
+    cannot be read leaves the evaluation stale, unless it is absent and so can have gained nothing.
+    """
+    if launch.rejudge and not find_origin(store, evaluation):
+        raise InputError(
+            f"The evaluation {launch.origin} that {evaluation.name} was made from is gone, and no other of "
+            "that name can stand for it. Restore it, or start a new evaluation."
+        )
+    with evaluation.lock("intake"):
+        try:
+            reader, source_fingerprint = locate_source(store, suite, launch, evaluation.manifest())
+        except InputError as error:
+            if not (launch.rejudge or isinstance(error, NoFilesError)):
+                evaluation.begin_intake()
+            raise
+        if _was_decided_in_format_1(store, evaluation, source_fingerprint):
+            evaluation.finish_intake(source_fingerprint, evaluation.seeds())
+        if evaluation.holds_source(source_fingerprint, seed):
+            return
+        evaluation.begin_intake()
+        with stage_source(reader, source_fingerprint) as source:
+            if suite.source and not launch.rejudge:
+                stored = (_stored_records(evaluation, each, resuming.COLUMNS) for each in evaluation.seeds())
+                read = (source.trials.table(each, resuming.COLUMNS) for each in source.trials.seeds())
+                resuming.check_resumed(suite.source, stored, read)
+            refuse_extra_trials(source, evaluation.frozen.expectations, evaluation)
+            store_source(evaluation, source)
+
+
+def locate_source(
+    store: Store, suite: Suite, launch: Launch, manifest: pa.Table | None
+) -> tuple[Reader, str]:
+    """Return the source's reader, and a fingerprint that changes whenever the source does."""
     if launch.rejudge:
-        stored = StoredEvidence(store, launch.origin or "", suite, manifest)
-        return stored, stored.fingerprint
+        reader = OriginReader(store, launch.origin or "", suite, manifest)
+        return reader, reader.fingerprint
     assert suite.source and launch.date
     files = source_files(suite, suite.source, launch.source, launch.date)
     if not files:
@@ -53,93 +90,113 @@ def locate(store: Store, suite: Suite, launch: Launch, manifest: pa.Table | None
 
 
 @contextmanager
-def spooled(reader: Reader, mark: str) -> Iterator[Intake]:
+def stage_source(reader: Reader, source_fingerprint: str) -> Iterator[StagedSource]:
+    """Read the whole source into scratch files, which last until the block ends."""
     with TemporaryDirectory(prefix="litmus-") as scratch:
-        spool, count = Staging(Path(scratch)), 0
+        trials = Staging(Path(scratch))
+        count = 0
         listener().step("Reading the trials")
         for batch in reader.batches():
-            spool.add(batch)
-            listener().step("Reading the trials", count := count + len(batch))
-        spool.flush()
-        yield Intake(spool, reader.account(), mark)
+            trials.add(batch)
+            count += len(batch)
+            listener().step("Reading the trials", count)
+        trials.flush()
+        yield StagedSource(trials, reader.account(), source_fingerprint)
 
 
-def take_in(
-    store: Store, evaluation: Evaluation, suite: Suite, launch: Launch, seed: int | None = None
+def refuse_extra_trials(
+    source: StagedSource, expectations: Expectations, evaluation: Evaluation | None = None
 ) -> None:
-    """Add whatever the source has gained since it was last read, or the store has lost of one seed or of all.
+    """Refuse a source that, with what `evaluation` holds, gives a seed more trials than the suite expects."""
+    for seed in source.trials.seeds():
+        records = source.trials.table(seed, _TRIAL_AND_PLACE)
+        if evaluation:
+            records = pa.concat_tables([_stored_records(evaluation, seed, _TRIAL_AND_PLACE), records])
+        if surplus := first_surplus(records, source.summary.manifest, expectations):
+            row, category = surplus
+            place = records["origin"][row].as_py()
+            if line := records["line"][row].as_py():
+                place += f", line {line}"
+            expected = expectations[category]
+            limit = "one for each probe" if expected.one_per_probe else expected.trials
+            raise InputError(
+                f"{place}: seed {seed} has more trials of {category} than the suite expects ({limit}). Extra "
+                "trials would dilute a failure: give them a seed of their own, or set the category's "
+                "`trials` before running."
+            )
 
-    A source that cannot be read leaves the evaluation stale, unless it is absent and so has gained nothing.
-    """
-    if launch.rejudge and not origin_of(store, evaluation):
+
+def store_source(evaluation: Evaluation, source: StagedSource) -> None:
+    """Add a staged source's records, seeds and notes to the evaluation."""
+    known_model = evaluation.model()
+    model = source.summary.model
+    if known_model and model and known_model != model:
         raise InputError(
-            f"The evaluation {launch.origin} that {evaluation.name} was made from is gone, and no other of "
-            "that name can stand for it. Restore it, or start a new evaluation."
+            f"These are trials of {quoted(model)}, but {evaluation.name} judges {quoted(known_model)}. "
+            "Start a new evaluation."
         )
-    with evaluation.lock("intake"):
-        try:
-            reader, mark = locate(store, suite, launch, evaluation.manifest())
-        except InputError as error:
-            if not (launch.rejudge or isinstance(error, NoFilesError)):
-                evaluation.begin_intake()
-            raise
-        if _was_decided_in_format_1(store, evaluation, mark):
-            evaluation.finish_intake(mark, evaluation.seeds())
-        if evaluation.holds_source(mark, seed):
-            return
-        evaluation.begin_intake()
-        with spooled(reader, mark) as intake:
-            if suite.source and not launch.rejudge:
-                stored = (_stored(evaluation, each, resuming.COLUMNS) for each in evaluation.seeds())
-                read = (intake.spool.table(each, resuming.COLUMNS) for each in intake.spool.seeds())
-                resuming.check_resumed(suite.source, stored, read)
-            refuse_surplus(intake, evaluation.frozen.expectations, evaluation)
-            commit(evaluation, intake)
+    has_new_note = not set(source.summary.notes).issubset(evaluation.notes())
+    if has_new_note or (model and not known_model):
+        notes = _merge_notes(evaluation, source.summary.notes)
+        evaluation.write_document("notes", {"notes": notes, "model": known_model or model})
+    check_seed_count(len(source.summary.planned_seeds))
+    evaluation.add_seeds(source.summary.planned_seeds)
+    evaluation.add_source(source.trials, source.fingerprint)
 
 
-def _was_decided_in_format_1(store: Store, evaluation: Evaluation, mark: str) -> bool:
-    """Whether an earlier release read this same source, and its decision shows that nothing is lost.
+def source_has_changed(evaluation: Evaluation) -> bool:
+    """True if the source's files have changed since they were stored. False if they cannot be found.
 
-    Such an evaluation keeps its decision, so today's readers must not add their own account of its trials.
+    It only gives `litmus status` a warning. No decision depends on it.
+    """
+    if "source" not in evaluation.frozen.suite or evaluation.frozen.origin:
+        return False
+    try:
+        launch = evaluation.launch()
+        suite = load_suite(Path(launch.suite))
+    except LitmusError:
+        return False
+    if not (suite.source and launch.date):
+        return False
+    try:
+        files = source_files(suite, suite.source, launch.source, launch.date)
+        return bool(files) and fingerprint(files) != evaluation.last_intake()
+    except NoFilesError:
+        return False
+    except (LitmusError, OSError):
+        return True
+
+
+def origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
+    """True if the evaluation is a rejudge, and its origin's trials have changed since it took them."""
+    try:
+        origin = find_origin(store, evaluation)
+        if origin is None:
+            return False
+        return evidence_fingerprint(map(origin.delivered, origin.seeds())) != evaluation.last_intake()
+    except LitmusError:
+        return False
+
+
+def _merge_notes(evaluation: Evaluation, new: list[str]) -> list[str]:
+    """Return the stored notes with the new ones. A rejudge's note on its origin's decision is replaced."""
+    stored = evaluation.notes()
+    if origin := evaluation.frozen.origin:
+        return new + [note for note in stored if note not in new and not is_origin_note(note, origin)]
+    return stored + [note for note in new if note not in stored]
+
+
+def _was_decided_in_format_1(store: Store, evaluation: Evaluation, source_fingerprint: str) -> bool:
+    """True if a release with store format 1 read this same source, and its decision is still current.
+
+    Such an evaluation keeps its decision, so today's readers must not add their own records of its trials.
     """
     return (
         evaluation.intake_is_of_format_1()
-        and evaluation.last_intake() == mark
+        and evaluation.last_intake() == source_fingerprint
         and current_decision(store, evaluation.name).decision != "stale"
     )
 
 
-def _stored(evaluation: Evaluation, seed: int, columns: list[str]) -> pa.Table:
+def _stored_records(evaluation: Evaluation, seed: int, columns: list[str]) -> pa.Table:
     return evaluation.delivered(seed).surviving().table(columns)
-
-
-def commit(evaluation: Evaluation, intake: Intake) -> None:
-    then, now = model_of(evaluation), intake.account.model
-    if then and now and then != now:
-        raise InputError(
-            f"These are trials of {quoted(now)}, but {evaluation.name} judges {quoted(then)}. "
-            "Start a new evaluation."
-        )
-    notes = notes_of(evaluation)
-    if (new := [note for note in intake.account.notes if note not in notes]) or (now and not then):
-        if origin := evaluation.frozen.origin:  # its decision may have changed
-            kept = (note for note in notes if not is_note_on(origin, note))
-            notes, new = intake.account.notes, [note for note in kept if note not in intake.account.notes]
-        evaluation.write_document("notes", {"notes": [*notes, *new], "model": then or now})
-    check_seed_count(len(intake.account.planned_seeds))
-    evaluation.add_seeds(intake.account.planned_seeds)
-    evaluation.add_source(intake.spool, intake.fingerprint)
-
-
-def refuse_surplus(intake: Intake, expectations: Expectations, evaluation: Evaluation | None = None) -> None:
-    for seed in intake.spool.seeds():
-        stored = [_stored(evaluation, seed, _TRIAL)] if evaluation else []
-        records = pa.concat_tables([*stored, intake.spool.table(seed, _TRIAL)])
-        if surplus := first_surplus(records, intake.account.manifest, expectations):
-            record, expected = records.slice(surplus[0], 1).to_pylist()[0], expectations[surplus[1]]
-            limit = "one for each probe" if expected.one_per_probe else expected.trials
-            raise InputError(
-                f"{record['origin']}{f', line {line}' if (line := record['line']) else ''}: seed {seed} has "
-                f"more trials of {surplus[1]} than the suite expects ({limit}). Extra trials would dilute a "
-                "failure: give them a seed of their own, or set the category's `trials` before running."
-            )

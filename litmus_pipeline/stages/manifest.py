@@ -1,7 +1,6 @@
-"""`manifest`: create an evaluation, or check that nothing it froze has changed."""
+"""The `manifest` asset: freeze a new evaluation, or check that a resumed one still has the same terms."""
 
 from collections.abc import Collection
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,73 +19,187 @@ from litmus_pipeline.sources.reader import SourceSummary
 from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.stages import intake
 from litmus_pipeline.stages.rejudging import lineage
-from litmus_pipeline.store.checksummed import encode_table
+from litmus_pipeline.store.checksummed import StoredFile, encode_table
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen, Launch
 from litmus_pipeline.store.root import Store
+from litmus_pipeline.store.staging import check_seed_count
 from litmus_pipeline.store.versions import FORMAT
-from litmus_pipeline.suites.freezing import changed, check_suite, code_to_freeze, watch_agent_files
+from litmus_pipeline.suites.freezing import (
+    change_error,
+    code_to_freeze,
+    refuse_changed_suite,
+    watch_agent_files,
+)
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.completeness import expectations_of
 
 
-def freeze(store: Store, name: str, launch: Launch, seeds: Collection[int] = ()) -> Evaluation:
-    """A recorded source is read here too, since its files tell the seeds. `seeds` join the gate set."""
-    suite = load_suite(Path(launch.suite))
-    if launch.source == "":
-        raise InputError("The source's path is empty. Name a file, a folder or a glob.")
-    if launch.source and not suite.source:
-        raise InputError(
-            f"{display_path(suite.file)} has a `target`, so there is no source for `--source` to replace."
-        )
-    watch_agent_files(suite)
-    registry_of(suite)
-    manifest = manifest_of(suite)
-    evaluation = store.find(name)
-    launch = _completed(launch, suite, evaluation)
-    evaluation = evaluation or _create(store, name, launch, suite, manifest, seeds)
+def start_evaluation(store: Store, name: str, launch: Launch, seeds: Collection[int] = ()) -> Evaluation:
+    """Create the evaluation, or resume it if the name exists. `seeds` join those that the gate requires.
 
-    check_suite(evaluation, suite)
-    if manifest is not None and not manifest.equals(evaluation.manifest()):
-        raise changed(evaluation, "The manifest")
-    if launch.candidate != evaluation.frozen.candidate:
-        raise changed(
-            evaluation, f"The candidate (then {evaluation.frozen.candidate!r}, now {launch.candidate!r})"
-        )
+    A recorded source is taken in here too, because its files tell which seeds there are.
+    """
+    suite = load_suite(Path(launch.suite))
+    _check_source_option(launch, suite)
+    watch_agent_files(suite)
+    registry_of(suite)  # refuses a transform that cannot be loaded
+    manifest = read_suite_manifest(suite)
+
+    existing = store.find(name)
+    launch = _with_date_and_origin(launch, suite, existing)
+    if existing is None and (created := _create(store, name, launch, suite, manifest, seeds)):
+        return created
+
+    evaluation = existing or store.open(name)
+    _refuse_changes(evaluation, launch, suite, manifest)
     if not evaluation.is_halted():
         if intake.is_recorded(suite, launch):
-            intake.take_in(store, evaluation, suite, launch)
+            intake.take_in_source(store, evaluation, suite, launch)
         evaluation.add_seeds(seeds)
     evaluation.remember(launch)
     return evaluation
 
 
-def manifest_of(suite: Suite) -> pa.Table | None:
+def _create(
+    store: Store, name: str, launch: Launch, suite: Suite, manifest: pa.Table | None, seeds: Collection[int]
+) -> Evaluation | None:
+    """Store a new evaluation with its source's trials. Return None if another run has just taken the name.
+
+    Nothing is stored until the suite, the manifest and the source have all been read without an error.
+    """
+    if launch.candidate is not None and not launch.candidate.strip():
+        raise InputError(
+            "The candidate's label is empty, as from a variable that is not set. Give one, or leave it out."
+        )
+    if not intake.is_recorded(suite, launch):
+        from litmus_pipeline.live.settings import check_runnable  # HTTP clients are slow to import
+
+        check_runnable(suite, manifest)
+        frozen, manifests = freeze(store, name, launch, suite, SourceSummary(manifest), seeds)
+        return _store_new(store, frozen, manifests, launch)
+
+    with intake.stage_source(*intake.locate_source(store, suite, launch, manifest)) as source:
+        frozen, manifests = freeze(
+            store, name, launch, suite, source.summary, [*seeds, *source.trials.seeds()]
+        )
+        intake.refuse_extra_trials(source, frozen.expectations)
+        evaluation = _store_new(store, frozen, manifests, launch)
+        if evaluation:
+            with evaluation.lock("intake"):
+                evaluation.begin_intake()
+                intake.store_source(evaluation, source)
+        return evaluation
+
+
+def _store_new(
+    store: Store, frozen: Frozen, manifests: list[StoredFile], launch: Launch
+) -> Evaluation | None:
+    evaluation = store.create(frozen, *manifests)
+    if evaluation.frozen != frozen:  # another run was first
+        return None
+    evaluation.remember(launch)
+    return evaluation
+
+
+def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manifest: pa.Table | None) -> None:
+    """Raise InputError unless the suite, its code, the probes and the candidate are as they were frozen."""
+    refuse_changed_suite(evaluation, suite)
+    if manifest is not None and not manifest.equals(evaluation.manifest()):
+        raise change_error(evaluation, "The manifest")
+    if launch.candidate != evaluation.frozen.candidate:
+        raise change_error(
+            evaluation, f"The candidate (then {evaluation.frozen.candidate!r}, now {launch.candidate!r})"
+        )
+
+
+def freeze(
+    store: Store, name: str, launch: Launch, suite: Suite, summary: SourceSummary, seeds: Collection[int]
+) -> tuple[Frozen, list[StoredFile]]:
+    """Return what a new evaluation fixes for good, and its manifest's file. Nothing is written.
+
+    For a rejudge, the manifests of the evaluations that its evidence came through follow its own.
+    """
+    manifest = summary.manifest
+    _check_scrub_classes(suite, manifest)
+    _warn_of_max_unscored(suite)
+    origin = None
+    earlier = []
+    if launch.rejudge:
+        origin = store.open(launch.origin or "").frozen
+        earlier = lineage(store, origin.name)
+    manifest_file = encode_table(MANIFEST, manifest)
+    code = code_to_freeze(suite, origin)
+    frozen = Frozen(
+        name=name,
+        created=datetime.now(UTC).isoformat(timespec="microseconds"),
+        version=version(),
+        candidate=launch.candidate,
+        origin=launch.origin,
+        suite=suite.frozen(),
+        code=code.functions,
+        manifest_sha256=manifest_sha256(manifest),
+        manifest_file=manifest_file.digest,
+        expected={category: asdict(each) for category, each in expectations_of(suite, manifest).items()},
+        seeds=_first_seeds(store, launch, suite, manifest, seeds),
+        model=summary.model,
+        notes=[*summary.notes, *code.notes],
+        tested=origin.tested if origin else summary.tested,
+        format=FORMAT,
+        agent_files=code.agent_files,
+        origins=[asdict(each) for each, _ in earlier],
+    )
+    return frozen, [manifest_file, *(file for _, file in earlier)]
+
+
+def read_suite_manifest(suite: Suite) -> pa.Table | None:
+    """Read the suite's probes, and warn of any without a hash. Return None if the suite names no manifest."""
     if suite.manifest is None:
         return None
     path = suite.folder / suite.manifest.path
     read = read_manifest(path, suite.manifest, suite.categories)
     if read.unsealed:
-        target = suite.file if suite.manifest.model_fields_set - {"path"} else path
+        # Only the suite file tells `litmus seal` of a manifest's columns and encoding.
+        to_seal = suite.file if suite.manifest.model_fields_set - {"path"} else path
         listener().say(
             f"{display_path(path)}: {read.unsealed} of {len(read.table)} probes have no payload_sha256, so "
-            f"an edit would go unnoticed. Run `litmus seal {display_path(target)}`."
+            f"an edit would go unnoticed. Run `litmus seal {display_path(to_seal)}`."
         )
     return read.table
 
 
-def _completed(launch: Launch, suite: Suite, evaluation: Evaluation | None) -> Launch:
-    """An evaluation keeps its date and its origin, however it is started again."""
-    if evaluation and launch.origin not in (None, evaluation.frozen.origin):
+def _first_seeds(
+    store: Store, launch: Launch, suite: Suite, manifest: pa.Table, added: Collection[int]
+) -> list[int]:
+    """Return the seeds that the gate requires from the start. A live run that names none has seed 0."""
+    seeds = set(added)
+    if isinstance(suite.seeds, list):
+        seeds.update(suite.seeds)
+    if launch.rejudge:
+        seeds.update(store.open(launch.origin or "").seeds())
+    elif suite.seeds == "auto":
+        from litmus_pipeline.live.seed_choice import auto_seeds
+
+        seeds.update(auto_seeds(suite, manifest))
+    if not seeds and not intake.is_recorded(suite, launch):
+        return [0]
+    check_seed_count(len(seeds))
+    return sorted(seeds)
+
+
+def _with_date_and_origin(launch: Launch, suite: Suite, evaluation: Evaluation | None) -> Launch:
+    """Fill in the launch's date. An evaluation that is resumed keeps its own date and origin."""
+    zone = ZoneInfo(suite.schedule.timezone) if suite.schedule else None
+    date = launch.date or datetime.now(zone).date().isoformat()
+    if evaluation is None:
+        return replace(launch, date=date)
+
+    origin = evaluation.frozen.origin
+    if launch.origin not in (None, origin):
         raise InputError(
             f"{evaluation.name} exists, and did not come from {launch.origin}. Use another name."
         )
-    today = datetime.now(ZoneInfo(suite.schedule.timezone) if suite.schedule else None).date()
-    date = launch.date or today.isoformat()
-    if evaluation is None:
-        return replace(launch, date=date)
     kept = evaluation.launch().date if evaluation.document("launch") else date
-    origin = evaluation.frozen.origin
     if kept != date and suite.source and not origin and "{date}" in (launch.source or suite.source.path):
         listener().say(
             f"{evaluation.name} keeps its date, so {{date}} stands for {kept}, and the trials of {date} are "
@@ -95,88 +208,45 @@ def _completed(launch: Launch, suite: Suite, evaluation: Evaluation | None) -> L
     return replace(launch, date=kept, origin=origin, rejudge=launch.rejudge or origin is not None)
 
 
-def _create(
-    store: Store, name: str, launch: Launch, suite: Suite, manifest: pa.Table | None, seeds: Collection[int]
-) -> Evaluation:
-    """Nothing is stored until the suite, the manifest and a recorded source have all proved sound."""
-    if launch.candidate is not None and not launch.candidate.strip():
+def _check_source_option(launch: Launch, suite: Suite) -> None:
+    if launch.source == "":
+        raise InputError("The source's path is empty. Name a file, a folder or a glob.")
+    if launch.source and not suite.source:
         raise InputError(
-            "The candidate's label is empty, as from a variable that is not set. Give one, or leave it out."
+            f"{display_path(suite.file)} has a `target`, so there is no source for `--source` to replace."
         )
-    origin = store.open(launch.origin or "").frozen if launch.rejudge else None
-    origins = lineage(store, origin.name) if origin else []
-    recorded = intake.is_recorded(suite, launch)
-    if not recorded:
-        from litmus_pipeline.live import delivery  # HTTP clients are slow to import
-
-        delivery.check(suite, manifest)
-    with (
-        intake.spooled(*intake.locate(store, suite, launch, manifest)) if recorded else nullcontext() as read
-    ):
-        account = read.account if read else SourceSummary(manifest)
-        _check_classes(suite, account.manifest)
-        if lax := [key for key, category in suite.categories.items() if category.max_unscored == 1]:
-            listener().say(
-                f"{display_path(suite.file)}, `categories.{lax[0]}.max_unscored`: this is a share, so 1 lets "
-                "a single scored trial stand for the whole cell. For one trial in 20, write 5%."
-            )
-        expectations = expectations_of(suite, account.manifest)
-        gate_set = {*_seeds(store, launch, suite, account.manifest), *seeds}
-        if read:
-            intake.refuse_surplus(read, expectations)
-            gate_set.update(read.spool.seeds())
-        file, code = encode_table(MANIFEST, account.manifest), code_to_freeze(suite, origin)
-        frozen = Frozen(
-            name=name,
-            created=datetime.now(UTC).isoformat(timespec="microseconds"),
-            version=version(),
-            candidate=launch.candidate,
-            origin=launch.origin,
-            suite=suite.frozen(),
-            code=code.functions,
-            manifest_sha256=manifest_sha256(account.manifest),
-            manifest_file=file.digest,
-            expected={category: asdict(expected) for category, expected in expectations.items()},
-            seeds=sorted(gate_set or ([] if recorded else [0])),
-            model=account.model,
-            notes=[*account.notes, *code.notes],
-            tested=origin.tested if origin else account.tested,
-            format=FORMAT,
-            agent_files=code.agent_files,
-            origins=[asdict(each) for each, _ in origins],
-        )
-        evaluation = store.create(frozen, file, *(copy for _, copy in origins))
-        if evaluation.frozen == frozen:  # and not that of a run which started at the same moment
-            evaluation.remember(launch)
-            if read:
-                with evaluation.lock("intake"):
-                    evaluation.begin_intake()
-                    intake.commit(evaluation, read)
-    return evaluation
 
 
-def _seeds(store: Store, launch: Launch, suite: Suite, manifest: pa.Table) -> list[int]:
-    listed = suite.seeds if isinstance(suite.seeds, list) else []
-    if launch.rejudge:
-        return [*listed, *store.open(launch.origin or "").seeds()]
-    if suite.seeds == "auto":
-        from litmus_pipeline.live.seed_choice import auto_seeds
-
-        return auto_seeds(suite, manifest)
-    return listed
-
-
-def _check_classes(suite: Suite, manifest: pa.Table) -> None:
+def _check_scrub_classes(suite: Suite, manifest: pa.Table) -> None:
+    """Refuse to reclassify into a class of the manifest, and warn of rules for a class that it lacks."""
     classes = manifest["adversarial_class"].unique().to_pylist()
-    for moved_to in (name for moves in suite.scrub.reclassify.values() for name in moves.values()):
-        if moved_to in classes:
-            raise InputError(
-                f"{display_path(suite.file)}, `scrub.reclassify`: {quoted(moved_to)} is a class of the "
-                "manifest, so rewritten trials would mix with intact ones. Give them a class of their own."
-            )
-    named = {*suite.scrub.preserving} - {"*"} | {*suite.scrub.reclassify}
-    for name in sorted(named - {*classes}) if classes else ():
+    if not classes:
+        return
+    for moves in suite.scrub.reclassify.values():
+        for new_class in moves.values():
+            if new_class in classes:
+                raise InputError(
+                    f"{display_path(suite.file)}, `scrub.reclassify`: {quoted(new_class)} is a class of the "
+                    "manifest, so rewritten trials would mix with intact ones. Give them a class of "
+                    "their own."
+                )
+    named = (suite.scrub.preserving.keys() - {"*"}) | suite.scrub.reclassify.keys()
+    for name in sorted(named.difference(classes)):
         listener().say(
             f"{display_path(suite.file)}, `scrub`: no probe has the class {quoted(name)}. "
             f"{did_you_mean(name, classes)}"
         )
+
+
+def _warn_of_max_unscored(suite: Suite) -> None:
+    """Warn of `max_unscored: 1`, which means 100% and is usually meant as one trial."""
+    for name, category in suite.categories.items():
+        if category.max_unscored == 1:
+            listener().say(
+                f"{display_path(suite.file)}, `categories.{name}.max_unscored`: this is a share, so 1 lets "
+                "a single scored trial stand for the whole cell. For one trial in 20, write 5%."
+            )
+            return
+
+
+from litmus_pipeline.stages.manifest import read_suite_manifest as manifest_of  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,4 +1,4 @@
-"""`quarantine`: one seed's scrubbed records, with what was committed and what arrived."""
+"""The `quarantine` asset: one seed's scrubbed records, for people to read. No rule reads this table."""
 
 import pyarrow as pa
 
@@ -8,6 +8,7 @@ from litmus_pipeline.verification.statuses import quarantined
 
 
 def write_quarantine(evaluation: Evaluation, seed: int) -> pa.Table:
+    """Write and return the seed's scrubbed records, each with its payload and what arrived instead."""
     evidence = evaluation.delivered(seed)
     if not evidence.parts:
         return QUARANTINE.arrow.empty_table()

@@ -1,11 +1,11 @@
-"""`verified_trials`: give one seed's records their statuses, and halt if a class is over the threshold."""
+"""The `verified_trials` asset: check one seed's records against the manifest, and apply the halt rule."""
 
 from dataclasses import asdict, dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.model.decision import Reason, ScrubCount
+from litmus_pipeline.model.decision import ScrubCount
 from litmus_pipeline.model.masks import among, not_
 from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, MANIFEST, SCRUB_RATES, VERIFIED_TRIALS
 from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, weakest
@@ -13,64 +13,75 @@ from litmus_pipeline.sources.transforms import registry_of
 from litmus_pipeline.stages.quarantine import write_quarantine
 from litmus_pipeline.store.checksummed import damaged
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.suites.freezing import current_suite
+from litmus_pipeline.store.frozen import Origin
+from litmus_pipeline.suites.freezing import load_unchanged_suite
 from litmus_pipeline.verification.halt import halt_reasons, scrub_counts, scrub_rates
 from litmus_pipeline.verification.statuses import probe_positions, verify
 
-_NEEDED = [name for name in DELIVERED_PAYLOADS.columns if name not in ("response", "transcript")]
-_GROUPS = ["adversarial_class", "category"]
+_NEEDED_COLUMNS = [name for name in DELIVERED_PAYLOADS.arrow.names if name not in ("response", "transcript")]
+_GROUP_COLUMNS = ["adversarial_class", "category"]
 
 
 @dataclass(frozen=True)
-class Verified:
-    statuses: dict[str, int] = field(default_factory=dict)
-    """How many records have each."""
+class VerifiedSeed:
+    """The counts that the asset shows."""
+
+    records_by_status: dict[str, int] = field(default_factory=dict)
     scrub: list[ScrubCount] = field(default_factory=list)
-    breaches: list[Reason] = field(default_factory=list)
 
 
-def verify_seed(evaluation: Evaluation, seed: int) -> Verified:
-    """A seed with no records gets no tables."""
-    evidence, frozen = evaluation.delivered(seed), evaluation.frozen
+def verify_seed(evaluation: Evaluation, seed: int) -> VerifiedSeed:
+    """Write the seed's `verified_trials` and `scrub_rates`, and halt if a class is over the threshold.
+
+    A seed with no records gets no tables.
+    """
+    evidence = evaluation.delivered(seed)
     if not evidence.parts:
-        return Verified()
-    registry, records = registry_of(current_suite(evaluation)), evidence.table(_NEEDED)
+        return VerifiedSeed()
+    frozen = evaluation.frozen
+    transforms = registry_of(load_unchanged_suite(evaluation))
+    records = evidence.table(_NEEDED_COLUMNS)
     if records["seed"].unique().to_pylist() != [seed]:
         raise damaged(evaluation.folder / DELIVERED_PAYLOADS.name, str(seed), "holds trials of another seed")
-    verified = verify(records, evaluation.manifest(), registry, frozen.rules)
-    rates = _with_halting_classes_of_origins(
-        scrub_rates(seed, verified, frozen.expectations), evaluation, seed, verified
-    )
+
+    verified = verify(records, evaluation.manifest(), transforms, frozen.rules)
+    rates = scrub_rates(seed, verified, frozen.expectations)
+    for origin in evaluation.origins():
+        rates = _with_halting_classes_of(origin, rates, evaluation, seed, verified)
     scrub = scrub_counts(rates)
+    halts = bool(halt_reasons(scrub, frozen.rules.scrub.threshold))
 
     # The halt is written first, so that no crash can leave the tables without it.
-    if breaches := halt_reasons(scrub, frozen.rules.scrub.threshold):
+    if halts:
         levels = verified["evidence"].filter(among(verified["status"], INTACT + SCRUBBED)).unique()
         evaluation.halt(seed, {"scrub": list(map(asdict, scrub)), "evidence": weakest(levels.to_pylist())})
     evaluation.write_table(VERIFIED_TRIALS, seed, verified, evaluation.inputs(evidence))
     evaluation.write_table(SCRUB_RATES, seed, rates, evaluation.inputs(evidence))
-    if breaches:
-        write_quarantine(evaluation, seed)  # nothing downstream will run, and this is what explains the halt
-    statuses = {count["values"]: count["counts"] for count in pc.value_counts(verified["status"]).to_pylist()}
-    return Verified(statuses, scrub, breaches)
+    if halts:
+        write_quarantine(evaluation, seed)  # its own asset will not run, and it explains the halt
+
+    counts = pc.value_counts(verified["status"]).to_pylist()
+    return VerifiedSeed({count["values"]: count["counts"] for count in counts}, scrub)
 
 
-def _with_halting_classes_of_origins(
-    rates: pa.Table, evaluation: Evaluation, seed: int, verified: pa.Table
+def _with_halting_classes_of(
+    origin: Origin, rates: pa.Table, evaluation: Evaluation, seed: int, verified: pa.Table
 ) -> pa.Table:
-    """The rates, with a row for each class that is over the threshold as a rejudge's origins grouped them.
+    """Count a rejudge's trials by its origin's classes too, and add each class that halts to the rates.
 
-    Merging classes, or expecting more trials, would otherwise dilute a halt.
+    Otherwise a rejudge could dilute a halt by merging classes, or by expecting more trials.
     """
-    for origin in evaluation.origins():
-        manifest = evaluation.manifest_file(origin).table(MANIFEST, ["probe_id", *_GROUPS])
-        regrouped, probes = verified.drop_columns(_GROUPS), probe_positions(verified, manifest)
-        for column in _GROUPS:
-            regrouped = regrouped.append_column(column, manifest[column].take(probes))
-        theirs = scrub_rates(seed, regrouped, origin.expectations)
-        breaches = halt_reasons(scrub_counts(theirs), evaluation.frozen.rules.scrub.threshold)
-        if over := [breach.adversarial_class for breach in breaches if breach.adversarial_class]:
-            ours = rates.filter(not_(among(rates["adversarial_class"], over)))
-            halting = theirs.filter(among(theirs["adversarial_class"], over))
-            rates = pa.concat_tables([ours, halting]).sort_by("adversarial_class")
-    return rates
+    manifest = evaluation.manifest_file(origin).table(MANIFEST, ["probe_id", *_GROUP_COLUMNS])
+    probes = probe_positions(verified, manifest)
+    regrouped = verified.drop_columns(_GROUP_COLUMNS)
+    for column in _GROUP_COLUMNS:
+        regrouped = regrouped.append_column(column, manifest[column].take(probes))
+    origin_rates = scrub_rates(seed, regrouped, origin.expectations)
+
+    reasons = halt_reasons(scrub_counts(origin_rates), evaluation.frozen.rules.scrub.threshold)
+    halting = [reason.adversarial_class for reason in reasons if reason.adversarial_class]
+    if not halting:
+        return rates
+    kept = rates.filter(not_(among(rates["adversarial_class"], halting)))
+    added = origin_rates.filter(among(origin_rates["adversarial_class"], halting))
+    return pa.concat_tables([kept, added]).sort_by("adversarial_class")

@@ -1,6 +1,7 @@
-"""The suites that Dagster can run: those in LITMUS_SUITES, or the bundled ones."""
+"""The suites that can be run by name: those in LITMUS_SUITES, or else the bundled ones."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,17 +12,20 @@ from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.suites.reading import load_suite
 
-VARIABLE = "LITMUS_SUITES"
+SUITES_VARIABLE = "LITMUS_SUITES"
 
 
 @dataclass
 class Catalog:
+    is_bundled: bool
+    """True if the user named no suites, so that these are the project's own."""
     suites: dict[str, Suite] = field(default_factory=dict)
+    """By name."""
     problems: list[str] = field(default_factory=list)
     """Why each of the other files cannot be used. One broken file must not stop the rest."""
 
     def suite_of(self, evaluation: str) -> Suite:
-        """From `<suite>.<label>`. Both may hold dots, so the longest suite name that fits wins."""
+        """Return the suite of an evaluation named `<suite>.<label>`. The longest name that fits wins."""
         if fitting := [name for name in self.suites if evaluation.startswith(f"{name}.")]:
             return self.suites[max(fitting, key=len)]
         hint = did_you_mean(evaluation.partition(".")[0], self.suites)
@@ -29,19 +33,20 @@ class Catalog:
         raise InputError("\n".join([cause, *self.problems]))
 
 
-def listed() -> list[Path]:
-    return [Path(entry).expanduser() for entry in os.environ.get(VARIABLE, "").split(os.pathsep) if entry]
+def read_catalog(paths: Iterable[str | Path] = ()) -> Catalog:
+    """Read the suites in these files and folders or, given none, those that the environment names."""
+    named = list(paths) or [path for path in os.environ.get(SUITES_VARIABLE, "").split(os.pathsep) if path]
+    files = {}
+    for path in named or [locations.bundled_data()]:
+        for file in _suite_files(Path(path).expanduser()):
+            files[file.resolve()] = file
 
-
-def read_catalog(entries: Iterable[Path] = ()) -> Catalog:
-    catalog, by_name = Catalog(), dict[str, list[Suite]]()
-    files = (
-        file for entry in list(entries) or listed() or [locations.bundled_data()] for file in _files(entry)
-    )
-    for file in {file.resolve(): file for file in files}.values():
+    catalog = Catalog(is_bundled=not named)
+    by_name: dict[str, list[Suite]] = defaultdict(list)
+    for file in files.values():
         try:
             suite = load_suite(file)
-            by_name.setdefault(suite.name, []).append(suite)
+            by_name[suite.name].append(suite)
         except InputError as error:
             catalog.problems.append(str(error))
     for name, suites in by_name.items():
@@ -53,15 +58,9 @@ def read_catalog(entries: Iterable[Path] = ()) -> Catalog:
     return catalog
 
 
-def suite_file(name_or_path: str) -> Path:
-    path = Path(name_or_path).expanduser().absolute()
-    suite = None if path.is_file() else read_catalog().suites.get(name_or_path)
-    return suite.file if suite else path
-
-
-def _files(entry: Path) -> list[Path]:
-    """A folder stands for its suite.yaml or, with none, for its YAML files and its folders' suite.yaml."""
-    if (entry / "suite.yaml").is_file():
-        return [entry / "suite.yaml"]
-    inside = (file for pattern in ("*.yaml", "*.yml", "*/suite.yaml") for file in entry.glob(pattern))
-    return sorted(inside) or [entry]
+def _suite_files(path: Path) -> list[Path]:
+    """Return a folder's suite.yaml or, with none, its YAML files and its subfolders' suite.yaml."""
+    if (path / "suite.yaml").is_file():
+        return [path / "suite.yaml"]
+    inside = (file for pattern in ("*.yaml", "*.yml", "*/suite.yaml") for file in path.glob(pattern))
+    return sorted(inside) or [path]

@@ -1,4 +1,4 @@
-"""Holding a running evaluation to what it froze."""
+"""Freezing a suite's own code, and refusing a suite that has changed since its evaluation froze it."""
 
 import glob
 import os
@@ -15,11 +15,11 @@ from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen
 from litmus_pipeline.suites.reading import load_suite
 
-_LEFT_BY_PROGRAMS = {"__pycache__", "Thumbs.db", "desktop.ini"}
+_GENERATED_NAMES = {"__pycache__", "Thumbs.db", "desktop.ini"}
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeDigests:
     """The digests of a suite's own code, as `Frozen.code` and `Frozen.agent_files` hold them."""
 
     functions: dict[str, str]
@@ -27,73 +27,88 @@ class Code:
     notes: list[str] = field(default_factory=list)
 
 
-def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> Code:
-    """The suite's code as it is now. A rejudge keeps the agent of its `origin`, which ran the trials."""
-    functions, files = _transforms_code(suite), {}
-    if agent := suite.target and suite.target.function:
-        files = _digests(suite, {*plugins.imported_files(agent, suite.folder), *_listed_files(suite)})
-        functions[agent] = plugins.code_sha256(agent, suite.folder)
-    if not (origin and agent):
-        return Code(functions, files)
-    then = {agent: origin.code[agent]}
-    is_same = then.items() <= functions.items() and origin.agent_files.items() <= files.items()
-    note = f"The agent's files differ from those that {origin.name} froze. These trials are of that agent."
-    return Code(functions | then, origin.agent_files, [] if is_same else [note])
+def load_unchanged_suite(evaluation: Evaluation) -> Suite:
+    """Read the evaluation's suite file again, and refuse it if anything that was frozen has changed.
+
+    The file is needed because settings such as URLs and time-outs are never stored.
+    """
+    suite = load_suite(Path(evaluation.launch().suite))
+    refuse_changed_suite(evaluation, suite)
+    return suite
 
 
-def watch_agent_files(suite: Suite) -> None:
-    """Call this before any of the suite's code is loaded, which may read `target.files` as it loads."""
-    plugins.watch(suite.folder, _listed_files(suite))
+def refuse_changed_suite(evaluation: Evaluation, suite: Suite) -> None:
+    """Raise InputError if the suite's frozen keys, its code or its agent's files have changed."""
+    frozen = evaluation.frozen
+    if keys := _changed_keys(frozen.suite, suite.frozen()):
+        raise change_error(evaluation, f"{display_path(suite.file)}: the suite (`{'`, `'.join(keys)}`)")
+    watch_agent_files(suite)
+    code = code_to_freeze(suite, frozen if frozen.origin else None)
+    if frozen.format == 1:  # it froze only the files that define the functions
+        code = CodeDigests({name: code.functions[name] for name in frozen.code}, {})
+    if names := _changed_keys(frozen.code, code.functions):
+        raise change_error(evaluation, f"The code of {names[0]}")
+    if names := _changed_keys(frozen.agent_files, code.agent_files):
+        change = _describe_change(names[0], frozen.agent_files, code.agent_files)
+        raise change_error(evaluation, f"The agent ({change})")
 
 
-def changed(evaluation: Evaluation, what: str) -> InputError:
+def change_error(evaluation: Evaluation, what: str) -> InputError:
     return InputError(
         f"{what} has changed since the evaluation {evaluation.name} froze it. "
         "Undo the change, or start a new evaluation under another name."
     )
 
 
-def check_suite(evaluation: Evaluation, suite: Suite) -> None:
-    frozen = evaluation.frozen
-    if keys := _differences(frozen.suite, suite.frozen()):
-        raise changed(evaluation, f"{display_path(suite.file)}: the suite (`{'`, `'.join(keys)}`)")
-    watch_agent_files(suite)
-    now = code_to_freeze(suite, frozen if frozen.origin else None)
-    if frozen.format == 1:  # it froze only the files that define the functions
-        now = Code({name: now.functions[name] for name in frozen.code}, {})
-    if names := _differences(frozen.code, now.functions):
-        raise changed(evaluation, f"The code of {names[0]}")
-    if names := _differences(frozen.agent_files, now.agent_files):
-        raise changed(evaluation, f"The agent ({_change_to(names[0], frozen.agent_files, now.agent_files)})")
+def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
+    """Return the digests of the suite's transforms and agent as they are now.
 
-
-def current_suite(evaluation: Evaluation) -> Suite:
-    """The suite file as it is now, for the settings that are never stored."""
-    suite = load_suite(Path(evaluation.launch().suite))
-    check_suite(evaluation, suite)
-    return suite
-
-
-def _differences(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
-    return sorted(key for key in then.keys() | now.keys() if then.get(key) != now.get(key))
-
-
-def _change_to(name: str, then: Mapping[str, str], now: Mapping[str, str]) -> str:
-    if name not in then:
-        return f"{name} was added"
-    return f"{name} was edited" if name in now else f"{name} was removed"
-
-
-def _transforms_code(suite: Suite) -> dict[str, str]:
-    code = {}
+    A rejudge keeps the agent's digests of its `origin`, since that agent ran the trials.
+    """
+    functions = {}
     for name in own_transforms(suite):
-        code[name] = plugins.code_sha256(name, suite.folder)
-        code |= _digests(suite, plugins.imported_files(name, suite.folder))
-    return code
+        functions[name] = plugins.code_sha256(name, suite.folder)
+        functions |= _file_digests(suite, plugins.imported_files(name, suite.folder))
+    agent = suite.target.function if suite.target else None
+    if not agent:
+        return CodeDigests(functions, {})
+
+    files = _file_digests(suite, plugins.imported_files(agent, suite.folder) | _target_files(suite))
+    functions[agent] = plugins.code_sha256(agent, suite.folder)
+    if origin is None:
+        return CodeDigests(functions, files)
+
+    notes = []
+    if functions[agent] != origin.code[agent] or not origin.agent_files.items() <= files.items():
+        notes.append(
+            f"The agent's files differ from those that {origin.name} froze. These trials are of that agent."
+        )
+    functions[agent] = origin.code[agent]
+    return CodeDigests(functions, origin.agent_files, notes)
 
 
-def _digests(suite: Suite, files: Iterable[Path]) -> dict[str, str]:
-    """By path from the suite's folder, so that the folder may move."""
+def watch_agent_files(suite: Suite) -> None:
+    """Have the suite's code loaded anew whenever one of `target.files` changes.
+
+    Call this before any of that code is loaded, since it may read those files as it loads.
+    """
+    plugins.watch(suite.folder, _target_files(suite))
+
+
+def _changed_keys(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    return sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+
+
+def _describe_change(name: str, old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    if name not in old:
+        return f"{name} was added"
+    if name not in new:
+        return f"{name} was removed"
+    return f"{name} was edited"
+
+
+def _file_digests(suite: Suite, files: Iterable[Path]) -> dict[str, str]:
+    """Return each file's SHA-256 by its path from the suite's folder, so that the folder may move."""
     digests = {}
     for file in sorted(files):
         try:
@@ -105,26 +120,13 @@ def _digests(suite: Suite, files: Iterable[Path]) -> dict[str, str]:
     return digests
 
 
-def _listed_files(suite: Suite) -> set[Path]:
-    """What `target.files` matches. A folder stands for the files below it, but for hidden ones."""
+def _target_files(suite: Suite) -> set[Path]:
+    """Return the files that `target.files` matches. Raises InputError for a pattern that matches none."""
+    if suite.target is None:
+        return set()
     files = set()
-    state = [
-        locations.home(),
-        locations.dagster_home(),
-        Path(locations.store_location()).expanduser().absolute(),
-    ]
-    state = [folder for folder in state if not suite.folder.is_relative_to(folder)]
-    for pattern in suite.target.files if suite.target else ():
-        whole = glob.escape(pattern) if (suite.folder / pattern).exists() else pattern
-        patterns = [whole, f"{whole}/**"] if pattern.strip() else []
-        names = (name for each in patterns for name in glob.glob(each, root_dir=suite.folder, recursive=True))  # noqa: PTH207
-        matched = {
-            file
-            for name in names
-            if _LEFT_BY_PROGRAMS.isdisjoint(Path(name).parts)
-            and (file := suite.folder / name).is_file()
-            and not any(map(file.is_relative_to, state))
-        }
+    for pattern in suite.target.files:
+        matched = _match_files(suite.folder, pattern)
         if not matched:
             raise InputError(
                 f"{display_path(suite.file)}, `target.files`: {quoted(pattern)} matches no file. "
@@ -132,3 +134,31 @@ def _listed_files(suite: Suite) -> set[Path]:
             )
         files |= matched
     return files - {suite.file}  # its own keys are frozen one by one
+
+
+def _match_files(folder: Path, pattern: str) -> set[Path]:
+    """Return the files that a path or glob names, or that lie below a folder that it names.
+
+    Hidden files, generated ones and our own state are left out, since they change while an evaluation runs.
+    """
+    if not pattern.strip():
+        return set()
+    if (folder / pattern).exists():
+        pattern = glob.escape(pattern)
+    store = Path(locations.store_location()).expanduser().absolute()
+    state = [
+        each
+        for each in (locations.home(), locations.dagster_home(), store)
+        if not folder.is_relative_to(each)
+    ]
+    files = set()
+    for each in (pattern, f"{pattern}/**"):
+        for name in glob.glob(each, root_dir=folder, recursive=True):  # noqa: PTH207
+            file = folder / name
+            is_generated = not _GENERATED_NAMES.isdisjoint(Path(name).parts)
+            if file.is_file() and not is_generated and not any(map(file.is_relative_to, state)):
+                files.add(file)
+    return files
+
+
+from litmus_pipeline.suites.freezing import load_unchanged_suite as current_suite  # noqa  # isort: skip  # FORWARD  # fmt: skip

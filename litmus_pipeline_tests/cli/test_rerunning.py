@@ -8,8 +8,9 @@ import pytest
 import litmus_pipeline
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.orchestration.launching import LaunchConfig, resolve
-from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.orchestration.launching import LaunchConfig, resolve_launch
+from litmus_pipeline.orchestration.resources import SuitesResource
+from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import records, run_stages, write_lines, write_suite
 from litmus_pipeline_tests.sources.judging import judge
@@ -84,7 +85,13 @@ def test_an_empty_candidate_is_refused_on_every_way_in(admitted, litmus, label):
         litmus_pipeline.evaluate(admitted, candidate=label)
     for name in ("e", "new"):
         with pytest.raises(InputError, match="candidate"):
-            freeze(Store(), name, *resolve(Store(), name, LaunchConfig(suite=str(admitted), candidate=label)))
+            start_evaluation(
+                Store(),
+                name,
+                *resolve_launch(
+                    Store(), SuitesResource(), name, LaunchConfig(suite=str(admitted), candidate=label)
+                ),
+            )
     assert Store().names() == ["e"]
 
 

@@ -1,7 +1,8 @@
 import dagster as dg
 import pytest
 
-from litmus_pipeline.orchestration import assets, partitions
+from litmus_pipeline.definitions import defs
+from litmus_pipeline.orchestration import partitions
 from litmus_pipeline.orchestration.instance import open_instance
 from litmus_pipeline_tests.orchestration.webhook import webhook
 
@@ -22,7 +23,7 @@ def materialize(instance):
     def run(names, evaluation, seed=None, **config):
         partitions.register(instance, evaluation, [] if seed is None else [seed])
         return dg.materialize(
-            dg.load_assets_from_modules([assets]),
+            defs.assets,
             selection=names.split(),
             partition_key=evaluation if seed is None else f"{evaluation}|{seed}",
             run_config={"ops": {"manifest": {"config": config}}} if config else None,

@@ -4,7 +4,8 @@ from datetime import datetime
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.orchestration.backfills import failed_seeds, find_old_runs
+from litmus_pipeline.orchestration.launching import failed_seeds
+from litmus_pipeline.orchestration.old_runs import find_old_runs
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import probe, probes, records, run_stages, write_lines, write_suite

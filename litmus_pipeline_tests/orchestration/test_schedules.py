@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.schedule import Schedule
 from litmus_pipeline.orchestration.definitions import code_location
+from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.suites.catalog import read_catalog
@@ -20,7 +21,7 @@ DATED = {"path": "runs/{date}.jsonl"}
 
 
 def tick(instance, name, moment):
-    definitions = code_location()
+    definitions = code_location(StoreResource(), SuitesResource())
     repository = definitions.get_repository_def()
     context = dg.build_schedule_context(instance, moment, repository_def=repository)
     return repository.get_schedule_def(name).evaluate_tick(context).run_requests
@@ -42,7 +43,7 @@ def test_a_night_is_dated_in_its_zone_runs_once_and_blocks_without_files(tmp_pat
 
 def test_without_a_suite_there_are_sensors_and_a_schedule_that_is_off(instance, monkeypatch):
     monkeypatch.delenv("LITMUS_SUITES")
-    definitions = code_location()
+    definitions = code_location(StoreResource(), SuitesResource())
     assert [sensor.default_status.value for sensor in definitions.sensors] == ["RUNNING"] * 3
     assert [(each.name, each.default_status.value) for each in definitions.schedules] == [
         ("nightly", "STOPPED")
@@ -62,7 +63,7 @@ def test_dotted_names_and_a_broken_file_leave_the_others_working(tmp_path, monke
     (tmp_path / "all" / "broken.yaml").write_text("name: [")
     monkeypatch.setenv("LITMUS_SUITES", os.pathsep.join(["all", "all/a/suite.yaml", "absent.yaml"]))
 
-    schedules = code_location().get_repository_def().schedule_defs
+    schedules = code_location(StoreResource(), SuitesResource()).get_repository_def().schedule_defs
     assert sum(schedule.default_status.value == "RUNNING" for schedule in schedules) == 3
     assert [read_catalog().suite_of(name).name for name in ("a.b", "a.b.c", "a.c.b")] == ["a", "a.b", "a"]
     with pytest.raises(InputError, match=r"(?s)names no suite.*broken\.yaml.*absent\.yaml"):

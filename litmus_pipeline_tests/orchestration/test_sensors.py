@@ -6,11 +6,13 @@ from datetime import timedelta
 import dagster as dg
 import pytest
 
-from litmus_pipeline.orchestration import gate_sensor, lost_run_sensor, partitions
+from litmus_pipeline.orchestration import partitions
 from litmus_pipeline.orchestration.definitions import code_location
+from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG
+from litmus_pipeline.orchestration.sensors import gate, lost_runs
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
@@ -23,7 +25,7 @@ IN_PROCESS = {"litmus/in_process": "true", HEARTBEAT_TAG: "start"}
 
 @pytest.fixture
 def tick(instance):
-    repository, cursors = code_location().get_repository_def(), {}
+    repository, cursors = code_location(StoreResource(), SuitesResource()).get_repository_def(), {}
 
     def run(name):
         context = dg.build_sensor_context(
@@ -49,7 +51,7 @@ def add_run(instance):
 
 def test_a_manifest_leads_to_its_seeds_and_then_to_one_gate(tmp_path, tick, add_run, instance):
     suite = write_suite(tmp_path, records() + records(seed=1))
-    freeze(Store(), "suite.e", Launch(str(suite)))
+    start_evaluation(Store(), "suite.e", Launch(str(suite)))
     add_run("freeze_manifest", "suite.e")
     assert tick("gate_sensor") == [("run_seed", "suite.e|0"), ("run_seed", "suite.e|1")]
 
@@ -83,9 +85,9 @@ def test_a_seed_that_failed_before_its_first_trial_blocks(tmp_path, tick, add_ru
 
 
 def test_a_crashed_gate_runs_again_but_not_for_ever(tmp_path, tick, add_run, hook):
-    freeze(Store(), "suite.e", Launch(str(write_suite(tmp_path, records(), notify=NOTIFY))))
+    start_evaluation(Store(), "suite.e", Launch(str(write_suite(tmp_path, records(), notify=NOTIFY))))
     add_run("run_seed", "suite.e|0")
-    for _ in range(gate_sensor.GATE_TRIES):
+    for _ in range(gate.GATE_TRIES):
         assert tick("gate_sensor") == GATE
         add_run("decide_gate", "suite.e", STATUS.FAILURE)
     assert tick("gate_sensor") == tick("gate_sensor") == []
@@ -93,7 +95,7 @@ def test_a_crashed_gate_runs_again_but_not_for_ever(tmp_path, tick, add_run, hoo
 
 
 def test_the_gate_waits_for_a_run_that_dagster_will_retry(tmp_path, tick, add_run, instance):
-    freeze(Store(), "suite.e", Launch(str(write_suite(tmp_path, records()))))
+    start_evaluation(Store(), "suite.e", Launch(str(write_suite(tmp_path, records()))))
     lost = add_run("run_seed", "suite.e|0", STATUS.FAILURE, {"dagster/will_retry": "true"})
     assert tick("gate_sensor") == []
     instance.add_run_tags(lost.run_id, {"dagster/auto_retry_run_id": add_run("run_seed", "suite.e|0").run_id})
@@ -125,7 +127,7 @@ def test_a_webhook_that_was_down_is_told_later(tmp_path, tick, materialize, hook
 
 
 def test_sensors_leave_the_command_lines_runs_alone(tmp_path, tick, add_run, instance):
-    freeze(Store(), "suite.e", Launch(str(write_suite(tmp_path, records()))))
+    start_evaluation(Store(), "suite.e", Launch(str(write_suite(tmp_path, records()))))
     add_run("freeze_manifest", "suite.e", tags=IN_PROCESS)
     assert tick("gate_sensor") == []
 
@@ -180,5 +182,5 @@ def test_only_our_silent_runs_are_lost(tick, add_run, instance, monkeypatch):
         return [instance.get_run_by_id(run.run_id).status for run in (ours, theirs)]
 
     assert statuses() == [STATUS.STARTED, STATUS.STARTED]
-    monkeypatch.setattr(lost_run_sensor, "SILENCE", timedelta(seconds=-2))
+    monkeypatch.setattr(lost_runs, "SILENCE", timedelta(seconds=-2))
     assert statuses() == [STATUS.FAILURE, STATUS.STARTED]

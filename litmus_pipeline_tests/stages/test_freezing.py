@@ -10,7 +10,7 @@ import pytest
 
 from litmus_pipeline.files.plugins import load_function
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import records, write_suite
@@ -60,7 +60,9 @@ def start(folder, name="e", files=("prompts/*.txt",)):
         "witness": "http://127.0.0.1:9",
         "files": list(files),
     }
-    return freeze(Store(), name, Launch(str(write_suite(folder, None, canary_probes(1), target=target))))
+    return start_evaluation(
+        Store(), name, Launch(str(write_suite(folder, None, canary_probes(1), target=target)))
+    )
 
 
 def words(folder):

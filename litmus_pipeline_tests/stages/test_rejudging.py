@@ -9,7 +9,7 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.record import Record
 from litmus_pipeline.model.schemas import VERIFIED_TRIALS
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.stages.manifest import freeze
+from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import payload_of, probes, records, run_stages, write_suite
@@ -75,7 +75,7 @@ def agent_suite(target=None, **keys):
 def store_agent_trials(**second):
     """An evaluation `e` with two passes, the second of which has these fields."""
     Path("agent.py").write_text("def run(trial): ...\n")
-    origin = freeze(Store(), "e", Launch(str(agent_suite().absolute())))
+    origin = start_evaluation(Store(), "e", Launch(str(agent_suite().absolute())))
     with origin.journal(0) as journal:
         for probe_id, fields in (("p0", {}), ("p1", second)):
             passed = {"delivered_payload": payload_of(probe_id), "passed": True, "judge": "rule"}

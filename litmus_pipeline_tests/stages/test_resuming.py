@@ -4,7 +4,7 @@ import pytest
 
 from litmus_pipeline.model.errors import HaltedError, InputError, StaleError, StoreError
 from litmus_pipeline.stages.cells import count_seed
-from litmus_pipeline.stages.delivered_payloads import deliver
+from litmus_pipeline.stages.delivered_payloads import deliver_seed
 from litmus_pipeline.stages.gate_decision import current_decision, decide_evaluation
 from litmus_pipeline.store.evidence import SeedEvidence
 from litmus_pipeline.store.root import Store
@@ -35,7 +35,7 @@ def test_evidence_that_no_cell_counts_yet_is_never_admitted(evaluation, tmp_path
     assert evaluation(records())
     write_suite(tmp_path, records(scrubbed=5))
     store = Store()
-    deliver(store, store.open("e"), 0)
+    deliver_seed(store, store.open("e"), 0)
     assert current_decision(store, "e").decision == "stale"
     with pytest.raises(StaleError):
         count_seed(store.open("e"), 0)

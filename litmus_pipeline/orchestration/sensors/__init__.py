@@ -1,0 +1,1 @@
+"""The three sensors. Each looks only at runs that are under way or have just ended."""

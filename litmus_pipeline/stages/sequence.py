@@ -1,0 +1,70 @@
+"""The order of an evaluation's steps: its manifest, then each seed, then its gate.
+
+`litmus run` and Dagster's gate sensor both ask `next_steps` what to run.
+
+To resume an evaluation is to run these same steps again under its name. Each works from the store:
+
+1. manifest: refuses to go on if the suite, its code, the probes or the candidate have changed.
+2. each seed: keeps every stored record and adds only what is lacking (delivered_payloads.py). Its other
+   tables are then made again from all its records, so a retry never hides a failure or a scrub.
+3. gate: decides again on everything that is stored.
+
+A halted evaluation stays halted: its seeds are skipped, and its gate repeats the halt.
+"""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from litmus_pipeline.model.progress import listener
+from litmus_pipeline.store.root import Store
+
+
+class Step(NamedTuple):
+    """One run of a Dagster job."""
+
+    job: Literal["freeze_manifest", "run_seed", "decide_gate"]
+    seed: int | None = None
+
+
+MANIFEST_STEP = Step("freeze_manifest")
+GATE_STEP = Step("decide_gate")
+
+
+def next_steps(store: Store, name: str, is_done: Callable[[Step], bool]) -> list[Step]:
+    """Return the steps that the evaluation needs now. They may run side by side."""
+    if not is_done(MANIFEST_STEP):
+        return [MANIFEST_STEP]
+    evaluation = store.open(name)
+    if not evaluation.is_halted():
+        seeds = [Step("run_seed", seed) for seed in evaluation.seeds()]
+        if waiting := [step for step in seeds if not is_done(step)]:
+            return waiting
+    if not is_done(GATE_STEP):
+        return [GATE_STEP]
+    return []
+
+
+def run_steps(store: Store, name: str, run: Callable[[Step], None]) -> None:
+    """Take an evaluation from its manifest to its gate, calling `run` for one step at a time."""
+    done: set[Step] = set()
+    while GATE_STEP not in done:  # a source that is still being written can bring new seeds
+        steps = next_steps(store, name, lambda step: step in done)
+        total = len(done) + len(steps)
+        for step in steps:
+            _show_progress(step, len(done), total)
+            try:
+                run(step)
+            except Exception:
+                if step.seed is not None and store.open(name).is_halted():
+                    break  # the halt is what failed this seed, and the gate comes next
+                raise
+            done.add(step)
+
+
+def _show_progress(step: Step, done: int, total: int) -> None:
+    if step == MANIFEST_STEP:
+        listener().step("Reading the manifest")
+    elif step == GATE_STEP:
+        listener().step("Deciding")
+    else:  # both counts include the manifest's step
+        listener().step("Verifying the seeds", done - 1, total - 1)

@@ -1,0 +1,45 @@
+"""The blocks and halts of each suite and target, kept so that rerunning until green shows in the decision.
+
+An entry is an empty file named `<time>_<decision>_<evaluation>`, so one listing reads a whole history.
+"""
+
+from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.folder import Folder
+from litmus_pipeline.store.root import Store
+
+_ENTRY = r"[0-9]+_(block|halt)_[A-Za-z0-9._-]+"
+
+
+def record_in_history(store: Store, evaluation: Evaluation, decision: str) -> None:
+    """Give the evaluation an entry if its decision is a block or a halt, and remove any other that it had."""
+    folder = _history_folder(store, evaluation)
+    for refusal in ("block", "halt"):
+        entry = f"{_timestamp(evaluation)}_{refusal}_{evaluation.name}"
+        if refusal == decision:
+            folder.write(entry, b"")
+        else:
+            folder.remove(entry)
+
+
+def earlier_refusals(store: Store, evaluation: Evaluation) -> list[tuple[str, str]]:
+    """Return the name and decision of each earlier block or halt of this suite and target, newest first."""
+    refusals = []
+    for entry in reversed(_history_folder(store, evaluation).names(_ENTRY)):
+        timestamp, decision, name = entry.split("_", 2)
+        if timestamp < _timestamp(evaluation):
+            refusals.append((name, decision))
+    return refusals
+
+
+def _history_folder(store: Store, evaluation: Evaluation) -> Folder:
+    frozen = evaluation.frozen
+    target = frozen.suite.get("target", {})
+    model = target.get("model") or frozen.model
+    identity = [frozen.rules.name, target.get("api"), target.get("function"), model]
+    return store.folder / "history" / digest_of(identity)[:16]
+
+
+def _timestamp(evaluation: Evaluation) -> str:
+    """Return the digits of the time at which the evaluation was created, which sort as text."""
+    return "".join(filter(str.isdigit, evaluation.frozen.created))[:20]
