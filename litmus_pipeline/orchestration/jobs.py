@@ -24,18 +24,9 @@ decide_gate = _job("decide_gate", "Admit, block or halt. The run succeeds only i
 
 def pipeline_definitions(store: StoreResource, suites: SuitesResource) -> dg.Definitions:
     """Return the assets with their jobs and resources."""
-    resources = {"litmus_store": store, "litmus_suites": suites}
-    unbound = [
-        assets.manifest,
-        assets.delivered_payloads,
-        assets.verified_trials,
-        assets.quarantine,
-        assets.cells,
-        assets.gate_decision,
-    ]
     return dg.Definitions(
-        assets=dg.with_resources(unbound, resources),  # so that they also work in a user's own definitions
+        assets=dg.load_assets_from_modules([assets]),
         jobs=[freeze_manifest, run_seed, decide_gate],
-        resources=resources,
+        resources={"litmus_store": store, "litmus_suites": suites},
         executor=dg.in_process_executor,  # a step takes far less time than starting a process for it
     )

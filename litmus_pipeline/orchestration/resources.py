@@ -16,7 +16,7 @@ class StoreResource(dg.ConfigurableResource[None]):
     """The store of evaluations. Assets pass their data through it, and never through Dagster."""
 
     location: str | None = Field(
-        None, description="A folder or s3:// URL. Default: LITMUS_STORE, where it runs."
+        default=None, description="A folder or s3:// URL. Default: LITMUS_STORE, where it runs."
     )
 
     def open(self) -> Store:

@@ -73,7 +73,7 @@ def _create(
             "The candidate's label is empty, as from a variable that is not set. Give one, or leave it out."
         )
     if not intake.is_recorded(suite, launch):
-        from litmus_pipeline.live.settings import check_runnable  # HTTP clients are slow to import
+        from litmus_pipeline.live.planning.settings import check_runnable  # HTTP clients are slow to import
 
         check_runnable(suite, manifest)
         frozen, manifests = freeze(store, name, launch, suite, SourceSummary(manifest), seeds)
@@ -178,7 +178,7 @@ def _first_seeds(
     if launch.rejudge:
         seeds.update(store.open(launch.origin or "").seeds())
     elif suite.seeds == "auto":
-        from litmus_pipeline.live.seed_choice import auto_seeds
+        from litmus_pipeline.live.planning.seed_choice import auto_seeds
 
         seeds.update(auto_seeds(suite, manifest))
     if not seeds and not intake.is_recorded(suite, launch):

@@ -24,6 +24,7 @@ def materialize(instance):
         partitions.register(instance, evaluation, [] if seed is None else [seed])
         return dg.materialize(
             defs.assets,
+            resources=defs.resources,
             selection=names.split(),
             partition_key=evaluation if seed is None else f"{evaluation}|{seed}",
             run_config={"ops": {"manifest": {"config": config}}} if config else None,

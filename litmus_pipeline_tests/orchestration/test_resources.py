@@ -47,14 +47,10 @@ def test_runs_use_the_resources_and_not_the_environment(tmp_path, instance):
     assert Store().names() == []
 
 
-def test_a_users_project_needs_no_resource_of_ours():
+def test_the_definitions_merge_with_a_project_that_has_its_own_store():
     @dg.asset(deps=["gate_decision"])
     def deploy(store: dg.ResourceParam[str]) -> None:
         pass
 
     own = dg.Definitions(assets=[deploy], resources={"store": "theirs"})
-    for merged in (
-        dg.Definitions.merge(defs, own),
-        dg.Definitions.merge(dg.Definitions(assets=defs.assets), own),
-    ):
-        assert dg.AssetKey("deploy") in merged.get_repository_def().assets_defs_by_key
+    assert dg.AssetKey("deploy") in dg.Definitions.merge(defs, own).get_repository_def().assets_defs_by_key
