@@ -23,7 +23,7 @@ DATED = {"path": "runs/{date}.jsonl"}
 def tick(instance, name, moment):
     definitions = code_location(StoreResource(), SuitesResource())
     repository = definitions.get_repository_def()
-    context = dg.build_schedule_context(instance, moment, repository_def=repository)
+    context = dg.build_schedule_context(instance, moment, definitions.resources, repository)
     return repository.get_schedule_def(name).evaluate_tick(context).run_requests
 
 

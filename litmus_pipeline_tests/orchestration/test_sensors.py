@@ -25,11 +25,16 @@ IN_PROCESS = {"litmus/in_process": "true", HEARTBEAT_TAG: "start"}
 
 @pytest.fixture
 def tick(instance):
-    repository, cursors = code_location(StoreResource(), SuitesResource()).get_repository_def(), {}
+    definitions = code_location(StoreResource(), SuitesResource())
+    repository, cursors = definitions.get_repository_def(), {}
 
     def run(name):
         context = dg.build_sensor_context(
-            instance, cursors.get(name), repository_def=repository, instance_ref=instance.get_ref()
+            instance,
+            cursors.get(name),
+            definitions=definitions,
+            resources=definitions.resources,
+            instance_ref=instance.get_ref(),
         )
         result = repository.get_sensor_def(name).evaluate_tick(context)
         cursors[name] = result.cursor
