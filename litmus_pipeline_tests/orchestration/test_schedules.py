@@ -24,7 +24,8 @@ def tick(instance, name, moment):
     definitions = code_location(StoreResource(), SuitesResource())
     repository = definitions.get_repository_def()
     context = dg.build_schedule_context(instance, moment, definitions.resources, repository)
-    return repository.get_schedule_def(name).evaluate_tick(context).run_requests
+    with context:
+        return repository.get_schedule_def(name).evaluate_tick(context).run_requests
 
 
 def test_a_night_is_dated_in_its_zone_runs_once_and_blocks_without_files(tmp_path, instance, materialize):

@@ -36,7 +36,8 @@ def tick(instance):
             resources=definitions.resources,
             instance_ref=instance.get_ref(),
         )
-        result = repository.get_sensor_def(name).evaluate_tick(context)
+        with context:
+            result = repository.get_sensor_def(name).evaluate_tick(context)
         cursors[name] = result.cursor
         for event in result.asset_events:
             instance.report_runless_asset_event(event)
