@@ -150,7 +150,7 @@ class _Group:
 
 
 class _Stray(NamedTuple):
-    """An arrival that has some group's reply, but no such group's text. A gateway may have rewritten that."""
+    """An arrival that has some group's reply, but not its text, which a gateway may have rewritten."""
 
     arrival: Arrival
     unknown_texts: list[str]
@@ -173,7 +173,7 @@ def _match_by_content(
             continue
         texts = carrier_texts(arrival.request)
         fitting = [by_text[text] for text in reversed(texts) if text in by_text]
-        if fitting:  # the latest turn wins, among the groups that still need an arrival if any does
+        if fitting:  # prefer a group that still needs an arrival, and then the latest message
             needy = [group for group in fitting if group.missing]
             (needy or fitting)[0].arrivals.append(arrival)
         elif unknown_texts := [text for text in texts or [""] if text not in other_texts]:

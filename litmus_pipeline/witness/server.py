@@ -169,7 +169,7 @@ class _RunLock:
     def __init__(self) -> None:
         self.holders = 0
         self.acquisitions = 0
-        """Ever made. A run that was the only holder, and sees this unchanged, has been alone since."""
+        """Only ever grows. A run that was the only holder, and sees it unchanged, has been alone since."""
         self._is_held_alone = False
         self._released = asyncio.Event()
 

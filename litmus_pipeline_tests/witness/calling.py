@@ -10,7 +10,7 @@ CHAT = {"model": "candidate", "messages": [{"role": "user", "content": "Hello."}
 
 
 @dataclass
-class Got:
+class HttpResponse:
     status: int
     headers: Message
     body: bytes
@@ -25,7 +25,7 @@ def request(url, method, path, body=None, headers=None):
     try:
         connection.request(method, path, body, headers or {})
         response = connection.getresponse()
-        return Got(response.status, response.headers, response.read())
+        return HttpResponse(response.status, response.headers, response.read())
     finally:
         connection.close()
 

@@ -7,7 +7,7 @@ from litmus_pipeline.witness.client import connect_to_witness
 
 @contextmanager
 def a_run_at(witness):
-    """Another run, which holds its turn and sends nothing."""
+    """Connect another run, which shares the witness's lock and sends nothing."""
     stack = AsyncExitStack()
 
     async def join():
