@@ -1,1 +1,111 @@
-"""The evidence on disk or S3. It, and not Dagster, is the authority on what happened."""
+"""The store: every evaluation's evidence, on disk or S3. It, not Dagster, is the authority on what happened.
+
+`Store` finds and creates evaluations. `evaluation.py` has all that can be done with one.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import cache
+
+from litmus_pipeline.files import locations
+from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.section import check_name
+from litmus_pipeline.store.checksummed import (
+    FORMAT,
+    StoredFile,
+    check_format,
+    damage_error,
+    encode_document,
+    read_checked,
+)
+from litmus_pipeline.store.evaluation import WRITTEN_AFTER_CREATION, Evaluation
+from litmus_pipeline.store.folder import Folder
+from litmus_pipeline.store.frozen import Frozen
+
+
+class Store:
+    """The evaluations in one folder or S3 prefix: by default, the one that the environment names."""
+
+    def __init__(self, location: str | None = None) -> None:
+        root = Folder.at(location or locations.store_location())
+        # Opening a store writes nothing. The first change to it marks it with today's format.
+        self.folder = root.with_hook(before_change=cache(lambda: _write_format(root)))
+        self._evaluations = self.folder / "evaluations"
+        # The format is read twice, since another run may be creating the store.
+        if _read_format(root) is None and any(self.evaluations()) and _read_format(root) is None:
+            raise damage_error(root, "format.json", "is lost")
+
+    def open(self, name: str) -> Evaluation:
+        """Return the evaluation, or raise InputError if there is none of that name."""
+        evaluation = self.find(name)
+        if evaluation is None:
+            raise InputError(
+                f"There is no evaluation {quoted(name)} in {self.folder}. {did_you_mean(name, self.names())}"
+            )
+        return evaluation
+
+    def find(self, name: str) -> Evaluation | None:
+        """Return the evaluation, or None. A copy of another evaluation's folder counts as damage."""
+        evaluation = self._read(check_name(name))
+        if evaluation and evaluation.name != name:
+            raise damage_error(evaluation.folder, "evaluation.json", f"belongs to {evaluation.name}")
+        return evaluation
+
+    def names(self) -> list[str]:
+        """List the folders under `evaluations/`. A stray or half-created one is listed, but not found."""
+        local = self._evaluations.local
+        return [name for name in self._evaluations.names() if not (local and (local / name).is_file())]
+
+    def evaluations(self) -> Iterator[Evaluation]:
+        """Yield every evaluation, and any copy that was made of its folder."""
+        return filter(None, map(self._read, self.names()))
+
+    def create(self, frozen: Frozen, *manifests: StoredFile) -> Evaluation:
+        """Create the evaluation and return it. If another run has just created it, return that one."""
+        folder = self._evaluations / check_name(frozen.name)
+        for manifest in manifests:
+            (folder / "manifest").write(f"{manifest.digest}.parquet", manifest.content)
+        folder.create("evaluation.json", encode_document(asdict(frozen)).content)
+        return self.open(frozen.name)
+
+    def discard_if_empty(self, name: str) -> None:
+        """Delete the evaluation if it never got a trial, so that its name can be used again."""
+        evaluation = self.find(name)
+        if evaluation is None:
+            return
+        if any(
+            evaluation.has_journal(seed) or evaluation.delivered(seed).parts for seed in evaluation.seeds()
+        ):
+            return
+        self._evaluations.remove(name)
+        (self.folder / "ledgers").remove(evaluation.digest)
+
+    def _read(self, name: str) -> Evaluation | None:
+        folder = self._evaluations / name
+        contents = set(folder.names())  # listed before the read, since another run may be creating it
+        if not contents:
+            return None
+        if frozen_file := read_checked(folder, "evaluation.json"):
+            return Evaluation(folder, frozen_file, self.folder / "ledgers" / frozen_file.digest)
+        if contents & WRITTEN_AFTER_CREATION:
+            raise damage_error(folder, "evaluation.json", "is lost")
+        return None
+
+
+def _read_format(root: Folder) -> int | None:
+    """Return the format in the store's `format.json`, if it has one. Raise if it is a later release's."""
+    content = root.read("format.json")
+    if content is None:
+        return None
+    try:
+        found = json.loads(content)["format"]
+    except (ValueError, TypeError, KeyError):
+        raise damage_error(root, "format.json", "is unreadable") from None
+    return check_format(found, f"The store at {root}")
+
+
+def _write_format(root: Folder) -> None:
+    """Mark the store with today's format, so that a release which would misread it refuses it."""
+    if _read_format(root) != FORMAT:
+        root.write("format.json", json.dumps({"format": FORMAT}).encode())

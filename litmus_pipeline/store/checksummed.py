@@ -1,119 +1,180 @@
-"""Parquet and JSON files that carry their own checksum, so that any damage or rewrite shows.
+"""The store's file format: Parquet and JSON files that carry their own checksum, so that any damage shows.
 
 The checksum stands after the file's last `litmus-blake3:`, and is the BLAKE3 digest of all its other bytes.
 Every read checks it, and SHA-256 is five times slower on a CPU with no instructions for it.
+
+Within one format, a release may add columns and fields. A reader fills in those that a file lacks.
 """
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from blake3 import blake3
 
-from litmus_pipeline.model.errors import DamagedError
-from litmus_pipeline.model.table_schema import TableSchema
+from litmus_pipeline.model.errors import DamagedError, StoreError, quoted
+from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.store.folder import Folder
 
-_MARK = b"litmus-blake3:"
-_BLANK = _MARK.decode() + "0" * 64
-_PROSE = ("payload", "delivered_payload", "system_prompt", "extra", "response", "transcript")
-_ALL_DIFFERENT = ("probe_id", "trial_id", "line", "record", "payload_sha256", "delivered_sha256", *_PROSE)
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+FORMAT = 2
+"""The version of the store's format. It rises only for a change that an older release must not ignore."""
+
+_CHECKSUM_PREFIX = b"litmus-blake3:"
+_DIGEST_LENGTH = 64
+_BLANK_CHECKSUM = _CHECKSUM_PREFIX.decode() + "0" * _DIGEST_LENGTH
+
+_LONG_TEXTS = ("payload", "delivered_payload", "system_prompt", "extra", "response", "transcript")
+"""The columns that are worth compressing."""
+
+_SELDOM_REPEATED = (
+    "probe_id",
+    "trial_id",
+    "line",
+    "record",
+    "payload_sha256",
+    "delivered_sha256",
+    *_LONG_TEXTS,
+)
+"""The columns that are not worth a dictionary."""
+
+_Dataclass = TypeVar("_Dataclass", bound="DataclassInstance")
 
 
 @dataclass(frozen=True)
 class StoredFile:
+    """The bytes of a Parquet or JSON file, and the checksum that they hold."""
+
     content: bytes
     digest: str
 
     def document(self) -> dict[str, Any]:
+        """Parse a JSON file, and leave out its checksum."""
         return {key: value for key, value in json.loads(self.content).items() if key != "checksum"}
 
-    def table(self, schema: TableSchema, columns: Sequence[str] | None = None) -> pa.Table:
-        """The table in today's schema. A column that was added after the file was written is null."""
-        file, wanted = pq.ParquetFile(pa.BufferReader(self.content)), columns or schema.arrow.names
+    def table(self, schema: type[TableModel], columns: Sequence[str] | None = None) -> pa.Table:
+        """Read a Parquet file in today's schema. A column that was added after it was written is null."""
+        file = pq.ParquetFile(pa.BufferReader(self.content))
+        wanted = columns or schema.arrow.names
         stored = set(file.schema_arrow.names)
         table = file.read([name for name in wanted if name in stored])
         for name in wanted:
             if name not in stored:
-                table = table.append_column(name, pa.nulls(file.metadata.num_rows, schema.columns[name].type))
+                nulls = pa.nulls(file.metadata.num_rows, schema.arrow.field(name).type)
+                table = table.append_column(name, nulls)
         return table.select(wanted).replace_schema_metadata()
 
     def column_names(self) -> set[str]:
-        """The columns that the file was written with."""
+        """Return the columns that a Parquet file was written with."""
         return set(pq.ParquetFile(pa.BufferReader(self.content)).schema_arrow.names)
 
     def inputs(self) -> dict[str, str]:
-        """The digests of what a table was made from."""
-        return dict(json.loads(pq.read_metadata(pa.BufferReader(self.content)).metadata[b"litmus.inputs"]))
+        """Return the digests of the files that a derived table was made from."""
+        metadata = pq.read_metadata(pa.BufferReader(self.content)).metadata
+        return dict(json.loads(metadata[b"litmus.inputs"]))
 
 
-def encode_document(document: Mapping[str, Any]) -> StoredFile:
-    return _sealed((json.dumps({**document, "checksum": _BLANK}, indent=1) + "\n").encode())
-
-
-def encode_table(schema: TableSchema, table: pa.Table, inputs: Mapping[str, str] | None = None) -> StoredFile:
-    with ThreadPoolExecutor(1) as thread:  # Arrow encodes while pandera checks
-        file = thread.submit(_encoded, table, inputs)
-        schema.validate(table)
-    return file.result()
-
-
-def encode_slices(schema: TableSchema, table: pa.Table, lengths: Iterable[int]) -> Iterator[StoredFile]:
-    """One table as several files. A check costs much the same at any size, so it is made once."""
-    schema.validate(table)
-    for length in lengths:
-        yield _encoded(table[:length], None)
-        table = table[length:]
-
-
-def _encoded(table: pa.Table, inputs: Mapping[str, str] | None) -> StoredFile:
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(
-        sink,
-        table.schema,
-        compression={name: "zstd" if name in _PROSE else "none" for name in table.column_names},
-        use_dictionary=[name for name in table.column_names if name not in _ALL_DIFFERENT],
-        write_statistics=["seed"],
-        store_schema=False,
-    ) as writer:
-        writer.write_table(table)
-        writer.add_key_value_metadata({"litmus.inputs": json.dumps(inputs or {}), "litmus.checksum": _BLANK})
-    return _sealed(sink.getvalue().to_pybytes())
-
-
-def load(folder: Folder, name: str) -> StoredFile | None:
+def read_checked(folder: Folder, name: str) -> StoredFile | None:
+    """Read a file, or return None if it is absent. Raise DamagedError if it fails its checksum."""
     content = folder.read(name)
     if content is None:
         return None
     start, digest = _checksum(content)
-    if content[start : start + 64] != digest.encode():
-        raise damaged(folder, name, "is not what was written")
+    if content[start : start + _DIGEST_LENGTH] != digest.encode():
+        raise damage_error(folder, name, "is not what was written")
     return StoredFile(content, digest)
 
 
-def load_exactly(folder: Folder, name: str, digest: str) -> StoredFile:
-    file = load(folder, name)
-    if file is None or file.digest != digest:
-        raise damaged(folder, name, "is not what was written" if file else "is lost")
+def read_by_digest(folder: Folder, digest: str) -> StoredFile:
+    """Read a Parquet file that is named by its checksum. Raise DamagedError if it is absent or another."""
+    name = f"{digest}.parquet"
+    file = read_checked(folder, name)
+    if file is None:
+        raise damage_error(folder, name, "is lost")
+    if file.digest != digest:
+        raise damage_error(folder, name, "is not what was written")
     return file
 
 
-def damaged(folder: Folder, name: str, finding: str) -> DamagedError:
+def damage_error(folder: Folder, name: str, finding: str) -> DamagedError:
     return DamagedError(f"{folder / name} {finding}. Restore it from a backup, or start a new evaluation.")
 
 
-def _sealed(content: bytes) -> StoredFile:
+def from_stored(kind: type[_Dataclass], stored: Mapping[str, Any]) -> _Dataclass:
+    """Build a dataclass from stored JSON. Absent fields get their defaults, and unknown ones are ignored."""
+    return kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored})
+
+
+def check_format(found: object, subject: str) -> int:
+    """Return a stored format's number, or raise StoreError if this release cannot read that format."""
+    if not isinstance(found, int) or not 1 <= found <= FORMAT:
+        raise StoreError(
+            f"{subject} has format {quoted(found)}, and this release reads formats up to {FORMAT}. "
+            "Upgrade litmus-pipeline."
+        )
+    return found
+
+
+def encode_document(document: Mapping[str, Any]) -> StoredFile:
+    text = json.dumps({**document, "checksum": _BLANK_CHECKSUM}, indent=1) + "\n"
+    return _fill_in_checksum(text.encode())
+
+
+def encode_table(
+    schema: type[TableModel], table: pa.Table, inputs: Mapping[str, str] | None = None
+) -> StoredFile:
+    """Validate the table and return it as a Parquet file, with the digests of its inputs as metadata."""
+    with ThreadPoolExecutor(1) as thread:  # Arrow encodes while pandera checks
+        encoding = thread.submit(_encode_parquet, table, inputs)
+        schema.validate(table)
+    return encoding.result()
+
+
+def encode_slices(schema: type[TableModel], table: pa.Table, lengths: Iterable[int]) -> Iterator[StoredFile]:
+    """Yield the table as files of these lengths. It is validated whole, since each validation is costly."""
+    schema.validate(table)
+    for length in lengths:
+        yield _encode_parquet(table[:length], None)
+        table = table[length:]
+
+
+def _encode_parquet(table: pa.Table, inputs: Mapping[str, str] | None) -> StoredFile:
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        compression={name: "zstd" if name in _LONG_TEXTS else "none" for name in table.column_names},
+        use_dictionary=[name for name in table.column_names if name not in _SELDOM_REPEATED],
+        write_statistics=["seed"],
+        store_schema=False,
+    ) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata(
+            {"litmus.inputs": json.dumps(inputs or {}), "litmus.checksum": _BLANK_CHECKSUM}
+        )
+    return _fill_in_checksum(sink.getvalue().to_pybytes())
+
+
+def _fill_in_checksum(content: bytes) -> StoredFile:
     start, digest = _checksum(content)
     view = memoryview(content)
-    return StoredFile(b"".join([view[:start], digest.encode(), view[start + 64 :]]), digest)
+    return StoredFile(b"".join([view[:start], digest.encode(), view[start + _DIGEST_LENGTH :]]), digest)
 
 
 def _checksum(content: bytes) -> tuple[int, str]:
-    start, view = content.rfind(_MARK) + len(_MARK), memoryview(content)
+    """Return where the checksum stands in a file, and what it should be."""
+    start = content.rfind(_CHECKSUM_PREFIX) + len(_CHECKSUM_PREFIX)
+    view = memoryview(content)
     digest = blake3(view[:start])
-    digest.update(view[start + 64 :])
+    digest.update(view[start + _DIGEST_LENGTH :])
     return start, digest.hexdigest()
+
+
+from litmus_pipeline.store.checksummed import damage_error as damaged  # noqa  # isort: skip  # FORWARD  # fmt: skip
+from litmus_pipeline.store.checksummed import read_checked as load  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,4 +1,4 @@
-"""What an evaluation freezes when it is created, and what it remembers of how it was last started."""
+"""What an evaluation freezes when it is created, and how it was last started."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,20 +6,26 @@ from typing import Any
 
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.suite import Rules, rules_of
-from litmus_pipeline.store.versions import from_stored
+from litmus_pipeline.store.checksummed import from_stored
 from litmus_pipeline.verification.completeness import Expectation
 
 
 @dataclass(frozen=True, kw_only=True)
 class Frozen:
-    """`evaluation.json`. It is written once. A field that is added needs a default, for older evaluations."""
+    """`evaluation.json`: what is fixed before any trial is counted. It is written once.
+
+    A field that is added needs a default, for older evaluations.
+    """
 
     name: str
     created: str
     """In UTC, as ISO 8601."""
     version: str
+    """The release of litmus-pipeline that created it."""
     candidate: str | None
+    """The user's label for what is being tested, such as a commit."""
     origin: str | None
+    """The evaluation that it took its seeds, or its evidence, from."""
     suite: dict[str, Any]
     """The suite's frozen keys."""
     code: dict[str, str]
@@ -28,10 +34,11 @@ class Frozen:
     manifest_file: str
     """The checksum, and name, of the stored manifest."""
     expected: dict[str, dict[str, Any]]
+    """For each category, the fields of an `Expectation`: the trials that a complete seed has."""
     seeds: list[int]
     """The gate set at the start."""
     model: str | None = None
-    """As a source's logs name it."""
+    """The model that was tested, as a source's logs name it."""
     notes: list[str] = field(default_factory=list)
     tested: str = ""
     """When the first trial ran, in UTC, as ISO 8601: as a log or a rejudge's origin says, or `created`."""
@@ -55,8 +62,11 @@ class Frozen:
 
     @property
     def suite_sha256(self) -> str:
+        """A digest of the suite's frozen keys and of its code."""
         code = self.code | self.agent_files
-        return digest_of([self.suite, code] if code else self.suite)
+        if code:
+            return digest_of([self.suite, code])
+        return digest_of(self.suite)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +78,7 @@ class Origin:
     """The checksum, and name, of the copy of its manifest."""
     expected: dict[str, dict[str, Any]]
     digest: str = ""
-    """Of its `evaluation.json`, which tells it from a later evaluation of the same name."""
+    """The checksum of its `evaluation.json`, which tells it from a later evaluation of the same name."""
 
     @property
     def expectations(self) -> dict[str, Expectation]:
@@ -84,7 +94,7 @@ class Launch:
     """`launch.json`: what a later step needs in order to find the suite and the source again."""
 
     suite: str
-    """An absolute path."""
+    """The suite file's absolute path."""
     candidate: str | None = None
     source: str | None = None
     """An absolute path or glob, in place of the suite's `source.path`."""

@@ -18,7 +18,7 @@ from litmus_pipeline.model.schemas import (
     VerifiedTrials,
 )
 from litmus_pipeline.model.table_model import every_row
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import record
 from litmus_pipeline_tests.support import PROJECT
 

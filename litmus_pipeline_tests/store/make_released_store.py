@@ -17,7 +17,8 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store.root import FORMAT, Store
+from litmus_pipeline.store import Store
+from litmus_pipeline.store.checksummed import FORMAT
 from litmus_pipeline_tests.building import probes, record, records, run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import canary_probes, chain
 from litmus_pipeline_tests.sources.judging import WRAPPED, suite_for

@@ -9,7 +9,8 @@ import pytest
 
 from litmus_pipeline.model.errors import DamagedError, StoreError
 from litmus_pipeline.stages.gate_decision import current_decision, decide_evaluation
-from litmus_pipeline.store.root import FORMAT, Store
+from litmus_pipeline.store import Store
+from litmus_pipeline.store.checksummed import FORMAT
 from litmus_pipeline_tests.building import codes, records
 
 

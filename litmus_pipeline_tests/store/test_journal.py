@@ -1,10 +1,10 @@
 import pytest
 
 from litmus_pipeline.model.errors import DamagedError
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.stages.gate_decision import current_decision, decide_evaluation
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.journal import Journal
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, records
 
 TRIAL = Record(seed=0, probe_id="p0", origin="request", error="timeout", response="\ud800")

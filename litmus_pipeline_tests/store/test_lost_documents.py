@@ -9,8 +9,8 @@ import pytest
 
 from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import encode_document
-from litmus_pipeline.store.root import Store
 from litmus_pipeline.witness.server import serving_in_thread
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
 from litmus_pipeline_tests.live.running import on

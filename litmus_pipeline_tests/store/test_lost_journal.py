@@ -7,13 +7,13 @@ import fsspec
 import pytest
 
 from litmus_pipeline.model.errors import DamagedError
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.folder import Folder
 from litmus_pipeline.store.journal import Journal, check_journal, journal_files
 from litmus_pipeline.store.ledger import SeedLedger
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, chain
 

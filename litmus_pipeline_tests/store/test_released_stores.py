@@ -9,12 +9,12 @@ import pytest
 
 from litmus_pipeline.files.finding import fingerprint
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.record import Record
-from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, MANIFEST, QUARANTINE, VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import DeliveredPayloads, Manifest, Quarantine, Record, VerifiedTrials
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store.evaluation import DERIVED
+from litmus_pipeline.store import Store
+from litmus_pipeline.store.checksummed import FORMAT
+from litmus_pipeline.store.evaluation import DERIVED_TABLES
 from litmus_pipeline.store.frozen import Frozen, Launch
-from litmus_pipeline.store.root import FORMAT, Store
 from litmus_pipeline_tests.building import codes, run_stages
 from litmus_pipeline_tests.live.scripted import chain
 from litmus_pipeline_tests.store.make_released_store import (
@@ -60,9 +60,9 @@ def test_an_evaluation_keeps_its_decision_and_its_tables(decisions, litmus, name
     assert litmus("report", name).code == litmus("explain", name).code == litmus("status", name).code
 
     evaluation = Store().open(name)
-    MANIFEST.validate(evaluation.manifest())
-    assert len(DELIVERED_PAYLOADS.validate(evaluation.evidence(0))) == RECORDS[name]
-    for schema in (VERIFIED_TRIALS, QUARANTINE):
+    Manifest.validate(evaluation.manifest())
+    assert len(DeliveredPayloads.validate(evaluation.evidence(0))) == RECORDS[name]
+    for schema in (VerifiedTrials, Quarantine):
         schema.validate(evaluation.table(schema, 0))
 
 
@@ -131,7 +131,7 @@ class TestFormat1:
     def test_a_source_that_has_not_changed_gives_again_what_a_backup_lacks(self, decisions):
         evaluation, source = Store().open("blocked"), Path("blocked/records.jsonl").absolute()
         evaluation.write_document("intake", {"fingerprint": fingerprint([source])})
-        for name in ("delivered_payloads", "ledger", *(schema.name for schema in DERIVED)):
+        for name in ("delivered_payloads", "ledger", *(schema.name for schema in DERIVED_TABLES)):
             evaluation.folder.remove(name)
         assert "below_floor" in codes(run_stages(Path("blocked/suite.yaml"), "blocked"))
 
@@ -149,10 +149,10 @@ def test_every_field_and_column_that_an_older_store_lacks_has_a_default(decision
         assert required(kind) <= evaluation.document(name).keys()
     assert required(Record) <= {"seed", "probe_id", "origin"}
     files = [
-        (MANIFEST, evaluation.manifest_file()),
-        (DELIVERED_PAYLOADS, next(evaluation.delivered(0).files())),
+        (Manifest, evaluation.manifest_file()),
+        (DeliveredPayloads, next(evaluation.delivered(0).files())),
     ]
-    for schema, file in [*files, *((schema, evaluation.table_file(schema, 0)) for schema in DERIVED)]:
+    for schema, file in [*files, *((schema, evaluation.table_file(schema, 0)) for schema in DERIVED_TABLES)]:
         assert all(schema.columns[name].nullable for name in schema.columns.keys() - file.column_names())
 
 

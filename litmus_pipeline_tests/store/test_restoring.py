@@ -9,7 +9,7 @@ import pytest
 
 from litmus_pipeline.model.errors import DamagedError, StoreError
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import codes, probes, records, run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, chain
 

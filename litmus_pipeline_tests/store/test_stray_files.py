@@ -8,8 +8,8 @@ import pytest
 from litmus_pipeline.model.errors import DamagedError
 from litmus_pipeline.orchestration.backfills import failed_seeds
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import records
 
 STORE = Path(".litmus/store")

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from litmus_pipeline.model.errors import StoreError
-from litmus_pipeline.model.record import Record, records_table
-from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
+from litmus_pipeline.model.record import records_table
+from litmus_pipeline.model.schemas import DeliveredPayloads, Record
 from litmus_pipeline.model.table_model import TableModel
-from litmus_pipeline.store.checksummed import encode_table
-from litmus_pipeline.store.root import FORMAT, Store
+from litmus_pipeline.store import Store
+from litmus_pipeline.store.checksummed import FORMAT, encode_table
 from litmus_pipeline_tests.building import records
 
 NEW_IN_FORMAT_2 = [
@@ -42,7 +42,7 @@ def trial(**fields):
 
 
 def add(evaluation, *trials, **how):
-    evaluation.delivered(1).add(encode_table(DELIVERED_PAYLOADS, records_table(trials)), **how)
+    evaluation.delivered(1).add(encode_table(DeliveredPayloads, records_table(trials)), **how)
 
 
 def add_without(lacking, evaluation, *trials):
