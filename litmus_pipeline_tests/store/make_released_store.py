@@ -61,7 +61,7 @@ def make(folder):
             live_suite(name, **_CLOSED)
         store = Store()
         for evaluation in map(store.open, store.names()):  # no path of this machine is kept
-            evaluation.remember(replace(evaluation.launch(), suite=f"{evaluation.name}/suite.yaml"))
+            evaluation.write_launch(replace(evaluation.launch(), suite=f"{evaluation.name}/suite.yaml"))
             shutil.rmtree(evaluation.folder.local / ".locks")
         decisions = {name: current_decision(store, name).to_dict() for name in [*RECORDS, "killed"]}
         Path("decisions.json").write_text(json.dumps(decisions, indent=1) + "\n")
