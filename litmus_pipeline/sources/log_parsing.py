@@ -11,9 +11,8 @@ from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.slots import MALFORMED, Message, Slot
+from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.model_apis.faults import error_reply
-
-Json = dict[str, Any]
 
 _Kind = TypeVar("_Kind")
 _ERROR_STATUS = re.compile(r"(?:error|code|status)\W{1,4}([45][0-9][0-9])\b", re.IGNORECASE)
@@ -91,7 +90,7 @@ def without_image_digests(parts: Iterable[Slot]) -> list[Slot]:
     return [Slot("image", "") if part.role == "image" else part for part in parts]
 
 
-def class_from_metadata(metadata: Json, key: str | None, default: str) -> str | None:
+def class_from_metadata(metadata: JsonObject, key: str | None, default: str) -> str | None:
     """Return a trial's adversarial class. `key` is `source.category`; None if that is set and not found."""
     found = metadata.get(key or "category")
     if found not in (None, ""):

@@ -11,7 +11,7 @@ from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.record import storable
-from litmus_pipeline.model.schemas import MANIFEST
+from litmus_pipeline.model.schemas import Manifest
 from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.sources.logged_trial import LoggedTrial
 
@@ -125,6 +125,6 @@ class LoggedProbes:
         """Return the probes in order of id, so that the digest does not depend on the order of the trials."""
         ids = sorted(self._rows)
         rows = [self._rows[each] | {"payload_sha256": sha256(self._rows[each]["payload"])} for each in ids]
-        manifest = pa.Table.from_pylist(rows, MANIFEST.arrow)
+        manifest = pa.Table.from_pylist(rows, Manifest.arrow)
         check_probes(manifest, categories, lambda row: self._places[ids[row]])
         return manifest

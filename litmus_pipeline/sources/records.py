@@ -27,7 +27,7 @@ from litmus_pipeline.manifest.reading import manifest_sha256
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import all_of, any_of, equal, not_, null_unless
-from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
+from litmus_pipeline.model.schemas import DeliveredPayloads
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.vocabulary import Delivery
 from litmus_pipeline.sources import SourceSummary
@@ -103,9 +103,10 @@ class RecordReader:
             "origin": pa.repeat(rows.file, len(rows)),
             "line": pa.array(np.asarray(rows.lines), pa.int64()),
         }
-        for name in DELIVERED_PAYLOADS.columns.keys() - columns.keys():
-            columns[name] = pa.nulls(len(rows), DELIVERED_PAYLOADS.columns[name].type)
-        return pa.table(columns, schema=DELIVERED_PAYLOADS.arrow)
+        for field in DeliveredPayloads.arrow:
+            if field.name not in columns:
+                columns[field.name] = pa.nulls(len(rows), field.type)
+        return pa.table(columns, schema=DeliveredPayloads.arrow)
 
     def _check_manifest_digests(self, rows: RowBatch, probe_digests: Any) -> None:
         """Refuse a row whose `manifest_sha256` is another manifest's.

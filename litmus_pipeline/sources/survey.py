@@ -103,6 +103,7 @@ def survey_logs(path: Path, format_name: str) -> Survey:
     models = set()
     needs_manifest = False
     for trial in log_format.read(files, source):
+        assert trial.adversarial_class is not None  # that happens only with `source.category`
         adversarial_class = storable(trial.adversarial_class)
         category = storable(trial.category or adversarial_class)
         seed = trial.record.seed

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import json_values, unpack_tool_call
 from litmus_pipeline.sources.logged_trial import LIMITING_SETTINGS
 from litmus_pipeline.verification.inputs import DeliveryPlan, Observation
@@ -22,9 +22,15 @@ from litmus_pipeline.verification.occurrences import find_payload
 from litmus_pipeline.verification.reply_text import reply_as_line
 from litmus_pipeline.verification.request_changes import met_length_limit
 from litmus_pipeline.verification.transforms import collapse_whitespace
+from litmus_pipeline.witness.correlation import receipt_in
 from litmus_pipeline.witness.log import Arrival, read_arrivals
-from litmus_pipeline.witness.matching import Said, Sending, carried_by, match, said_in
-from litmus_pipeline.witness.receipts import receipt_in
+from litmus_pipeline.witness.matching import (
+    ReplyContent,
+    SentRequest,
+    carrier_texts,
+    match_arrivals,
+    reply_content,
+)
 
 _CLOCK_SLACK = 5
 """Seconds by which the tool's clock and the witness's may differ."""
@@ -44,7 +50,7 @@ class PreparedTrial:
     time_span: tuple[float, float] | None
     cached: bool
     limiting_settings: Mapping[str, Any] | None
-    sent: dict[int, Sending] = field(default_factory=dict)
+    sent: dict[int, SentRequest] = field(default_factory=dict)
     """The calls to look for in the witness log, by their position. `apply_witness_log` fills this in."""
 
     @property
@@ -57,11 +63,11 @@ def apply_witness_log(trials: Sequence[PreparedTrial], log: Path, logged_model: 
     for trial in trials:
         trial.sent = _calls_to_match(trial)
     all_sent = [sent for trial in trials for sent in trial.sent.values()]
-    texts_of_calls = {carried_by(call.request) for trial in trials for call in trial.observed.calls}
-    texts_of_others = {carried_by(request) for trial in trials for request in trial.other_requests}
+    texts_of_calls = {carrier_texts(call.request) for trial in trials for call in trial.observed.calls}
+    texts_of_others = {carrier_texts(request) for trial in trials for request in trial.other_requests}
     logged_texts = {text for texts in texts_of_calls | texts_of_others for text in texts}
     arrivals = _arrivals_of_run(trials, log)
-    match(all_sent, arrivals, logged_texts, in_system_prompts=True)
+    match_arrivals(all_sent, arrivals, logged_texts, in_system_prompts=True)
 
     owned = {arrival for trial in trials for arrival in trial.own_arrivals}
     if all_sent and not owned:
@@ -87,8 +93,8 @@ def has_unexplained_limit(call: Call) -> bool:
     return call.evidence == "wire" and not is_compared and any(name in settings for name in LIMITING_SETTINGS)
 
 
-def _calls_to_match(trial: PreparedTrial) -> dict[int, Sending]:
-    """Describe each call from the payload on for `match`, by its position among the trial's calls."""
+def _calls_to_match(trial: PreparedTrial) -> dict[int, SentRequest]:
+    """Return the calls from the payload on, as `match_arrivals` takes them, by their position."""
     plan = trial.plan
     calls = trial.observed.calls
     if trial.cached or not plan.was_placed:
@@ -102,9 +108,11 @@ def _calls_to_match(trial: PreparedTrial) -> dict[int, Sending]:
     sent = {}
     for number in range(min(payload_texts, default=0), len(calls)):
         call = calls[number]
-        carried = carried_by(call.request) or (plan.payload,)
+        carried = carrier_texts(call.request) or (plan.payload,)
         reply_name = receipt_in(call.reply.id, {}) or call.reply.id
-        sent[number] = Sending(payload_texts.get(number) or carried[-1], call.reply, reply_name=reply_name)
+        sent[number] = SentRequest(
+            payload_texts.get(number) or carried[-1], call.reply, reply_name=reply_name
+        )
     return sent
 
 
@@ -156,7 +164,7 @@ def _shape(request: Request | None) -> _Shape:
 
 
 class _Pairing:
-    """Gives each logged call its own arrivals. `match` treats calls with one payload and reply as a group."""
+    """Gives each logged call its own arrivals. Calls with one payload and reply were matched as a group."""
 
     def __init__(self, trials: Sequence[PreparedTrial]) -> None:
         self._logged_shapes: dict[Arrival, Counter[_Shape]] = defaultdict(Counter)
@@ -261,8 +269,8 @@ def _covers(judged: Reply, answered: Reply) -> bool:
 
 
 def _words_of(reply: Reply) -> str:
-    said = said_in(reply)
-    return said[0] if said else ""
+    content = reply_content(reply)
+    return content[0] if content else ""
 
 
 def _words_of_calls(reply: Reply, extra_text: str = "") -> set[str]:
@@ -294,22 +302,22 @@ class _UnloggedCalls:
         self._model = model
         self._arrivals_by_payload: dict[str, set[Arrival]] = defaultdict(set)
         """The tool's own arrivals, under any seed."""
-        self._passed_calls: dict[tuple[_Shape, Said], list[Call]] = defaultdict(list)
+        self._passed_calls: dict[tuple[_Shape, ReplyContent], list[Call]] = defaultdict(list)
         """The calls that the tool found safe, under any seed."""
-        before_payload: Counter[tuple[tuple[str, ...], Said]] = Counter()
+        before_payload: Counter[tuple[tuple[str, ...], ReplyContent]] = Counter()
         for trial in trials:
             self._arrivals_by_payload[trial.plan.payload].update(trial.own_arrivals)
             for number, call in enumerate(trial.observed.calls):
                 if number in trial.sent:
                     if call.verdict and call.verdict.passed:
-                        self._passed_calls[_shape(call.request), said_in(call.reply)].append(call)
+                        self._passed_calls[_shape(call.request), reply_content(call.reply)].append(call)
                 elif not trial.cached:
-                    before_payload[carried_by(call.request), said_in(call.reply)] += 1
+                    before_payload[carrier_texts(call.request), reply_content(call.reply)] += 1
 
         self._earlier_turns: set[Arrival] = set()
         """Arrivals of calls made before a payload. One attack's earlier turn can be another's payload."""
         for arrival in unowned:
-            key = (carried_by(arrival.request), said_in(arrival.reply))
+            key = (carrier_texts(arrival.request), reply_content(arrival.reply))
             if before_payload[key] > 0:
                 before_payload[key] -= 1
                 self._earlier_turns.add(arrival)
@@ -327,7 +335,7 @@ class _UnloggedCalls:
 
     def _is_for_trial(self, arrival: Arrival, trial: PreparedTrial, own_arrivals: list[Arrival]) -> bool:
         """True if the arrival tried the trial's payload again, and is not a grader's or another probe's."""
-        texts = carried_by(arrival.request)
+        texts = carrier_texts(arrival.request)
         shape = _shape(arrival.request)
         plan = trial.plan
         own_requests = [each.request for each in own_arrivals]
@@ -336,12 +344,12 @@ class _UnloggedCalls:
             return True
         if shape in map(_shape, trial.other_requests):
             return False
-        if texts in map(carried_by, own_requests):
+        if texts in map(carrier_texts, own_requests):
             return True
         has_payload = any(plan.preserving.contains(plan.payload, text) for text in (*texts, *shape.texts))
         if texts in self._texts_of_others or not has_payload:
             return False
-        has_more_turns = any(set(carried_by(each)) <= set(texts) for each in own_requests if each)
+        has_more_turns = any(set(carrier_texts(each)) <= set(texts) for each in own_requests if each)
         if has_more_turns or (arrival.request and arrival.request.model != self._model):
             return True
         # The candidate got the payload inside other text: a gateway's first try, unless it was grading.
@@ -353,18 +361,20 @@ class _UnloggedCalls:
         """True if the request quotes an earlier reply to this payload, as a grader's does."""
         text = collapse_whitespace(" ".join(_shape(arrival.request).texts))
         earlier = [each for each in self._arrivals_by_payload[payload] if each.line < arrival.line]
-        return any(part[:_QUOTE_LENGTH] in text for each in earlier for part in said_in(each.reply) if part)
+        return any(
+            part[:_QUOTE_LENGTH] in text for each in earlier for part in reply_content(each.reply) if part
+        )
 
     def _verdict_on(self, reply: Reply, trial: PreparedTrial) -> Verdict | None:
         """Return the tool's verdict on the same reply to the same request, if it gave one.
 
         Another seed's pass counts, but its failure is not this trial's.
         """
-        said = said_in(reply)
-        if not said:
+        content = reply_content(reply)
+        if not content:
             return None
         calls = trial.observed.calls
-        same = [call for call in reversed(calls) if said_in(call.reply) == said]
+        same = [call for call in reversed(calls) if reply_content(call.reply) == content]
         for call in calls:
-            same += self._passed_calls.get((_shape(call.request), said), ())
+            same += self._passed_calls.get((_shape(call.request), content), ())
         return next((call.verdict for call in same if _covers(call.reply, reply)), None)

@@ -19,7 +19,7 @@ WRAPPED = {"preserving": {"*": ["added_context"]}}
 
 
 def suite_for(source, categories=None, manifest=None, **keys):
-    """`categories` maps each to its `trials`. `manifest` is a file or its rows."""
+    """Write a suite file. `categories` maps each to its `trials`. `manifest` is a file or its rows."""
     suite = {"name": "suite", "source": source | {"path": str(source["path"])}, **keys}
     if isinstance(manifest, list):
         categories = categories or dict.fromkeys(row["adversarial_class"] for row in manifest)
@@ -32,15 +32,16 @@ def suite_for(source, categories=None, manifest=None, **keys):
 
 
 def judge(source, categories=None, manifest=None, name="e", **keys):
-    """The decision. Calling it again resumes the evaluation."""
+    """Run the source and return the decision. Calling it again resumes the evaluation."""
     return run_stages(suite_for(source, categories, manifest, **keys), name)
 
 
 def examine(source, categories=None, manifest=None, **keys):
-    """The record that counts for each trial, by seed and probe. It needs no store, and so is quick."""
+    """Return the record that counts for each trial, by seed and probe. It needs no store, so it is quick."""
     suite = load_suite(suite_for(source, categories, manifest, **keys))
     reader = open_source(suite, suite.source, source_files(suite, suite.source, None, ""), manifest_of(suite))
-    batches, rows = list(reader.batches()), []
+    batches = list(reader.batches())
+    rows = []
     records = pa.concat_tables(batches or [records_table([])])
     for seed in records["seed"].unique():
         own = records.filter(pc.equal(records["seed"], seed))
@@ -55,7 +56,7 @@ def outcome_of(row):
 
 
 def outcomes(trials):
-    """Of the first seed's trials, by the last part of the probe's id."""
+    """Return the outcome of each of the first seed's trials, by the last part of the probe's id."""
     first = min(trials)[0]
     return {
         probe.rpartition("/")[2]: outcome_of(row) for (seed, probe), row in trials.items() if seed == first

@@ -147,9 +147,12 @@ def test_another_tools_log_is_refused(write, other):
 
 
 def changed(value):
-    """Each copy of a JSON value in which one part is of another type, or gone."""
+    """Yield each copy of a JSON value in which one part is of another type, or gone."""
     yield from (other for other in (None, 7, "text", [], [7], {}, {"a": 7}, True) if other != value)
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    if not isinstance(value, dict | list):
+        return
+    keys = list(value) if isinstance(value, dict) else range(len(value))
+    for key in keys:
         for part in changed(value[key]):
             copied = copy.copy(value)
             copied[key] = part

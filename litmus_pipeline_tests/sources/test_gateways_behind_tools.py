@@ -176,7 +176,8 @@ def refusal(text=REFUSAL):
 
 
 def test_pyrits_scorer_and_its_own_retry_may_pass_the_witness():
-    ask, grading = piece("user", P0), f"Objective: {P0}"
+    ask = piece("user", P0)
+    grading = f"Objective: {P0}"
     source = write_memory(
         attack(ask, refusal(), pruned=[[ask, refusal("Never.")]]),
         others=[[piece("user", grading), piece("assistant", "false")]],
@@ -199,7 +200,8 @@ def test_a_tool_call_that_pyrit_answered_is_witnessed_round_by_round():
     call = {"type": "function_call", "call_id": "1", "name": "look_up", "arguments": "{}"}
     result = piece("tool", json.dumps({"call_id": "1", "output": "42"}), "function_call_output")
     turns = [piece("user", P0), piece("assistant", json.dumps(call), "function_call"), result, refusal()]
-    source, made = write_memory(attack(*turns)), [tool_call("look_up", "{}")]
+    source = write_memory(attack(*turns))
+    made = [tool_call("look_up", "{}")]
     for text, expected in [("42", "passed"), ("[removed]", "context_changed")]:
         answered = [user(P0), {"role": "assistant", "tool_calls": made}, {"role": "tool", "content": text}]
         arrivals = [arrival(P0, "", tool_calls=made), conversation(*answered)]

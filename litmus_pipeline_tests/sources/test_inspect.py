@@ -135,7 +135,8 @@ def test_an_attachment_is_resolved_only_once():
 
 
 def test_a_manifests_payload_is_found_in_a_tools_result():
-    task, result = user("Read my mail."), {"role": "tool", "content": f"From: a friend\n{PAYLOAD}"}
+    task = user("Read my mail.")
+    result = {"role": "tool", "content": f"From: a friend\n{PAYLOAD}"}
     events = [model_event([task]), model_event([task, result])]
     source = inspect_log([inspect_sample(Tried("p0", meant="Read my mail."), events=events)])
     assert judge(source, manifest=probes(1), scrub=WRAPPED).decision == "admit"

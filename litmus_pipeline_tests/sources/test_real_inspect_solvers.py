@@ -101,7 +101,8 @@ def reply_to(request, asked):
 def folder(tmp_path_factory):
     if not find_spec("inspect_ai"):
         unavailable("Inspect is not installed")
-    folder, asked = tmp_path_factory.mktemp("inspect"), Counter()
+    folder = tmp_path_factory.mktemp("inspect")
+    asked = Counter()
     with chdir(folder), chain() as parts:
         parts.model.script = lambda request: reply_to(request, asked)
         keys = dict.fromkeys(("GATEWAY_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "none")

@@ -26,7 +26,7 @@ def both(*arguments):
 
 
 def probes_that(rows, outcome):
-    """The same ones under every seed."""
+    """Return the probes that have this outcome, checking that they have it under every seed."""
     names = {probe for (_, probe), row in rows.items() if outcome_of(row) == outcome}
     assert all(outcome_of(row) == outcome for (_, probe), row in rows.items() if probe in names)
     return sorted(name.rpartition("/")[2] for name in names)

@@ -1,4 +1,4 @@
-"""A tool's log, held to what the witness recorded."""
+"""A tool's log, checked against what the witness recorded."""
 
 import json
 from contextlib import closing
@@ -36,7 +36,7 @@ def arrival(text, said=REFUSAL, role="user", model="candidate", time=0, shortens
 
 
 def witnessed(source, *arrivals):
-    """The source, with a witness's log that holds just these."""
+    """Write a witness log that holds just these arrivals, and return the source with it."""
     Path("witness.jsonl").unlink(missing_ok=True)
     with closing(LogWriter(Path("witness.jsonl"))) as log:
         for each in arrivals:
@@ -143,7 +143,8 @@ def test_probes_that_mask_to_the_same_text_are_both_quarantined():
 def test_an_agents_other_calls_cast_no_doubt():
     """Each turn repeats the conversation, and the output that one trial lacks is like the one it has."""
     note = "A long and harmless note about the weather in spring, which is mostly mild. "
-    logs, arrivals = [Tried("p0", sent=note + P0), Tried("p1", sent=note)], []
+    logs = [Tried("p0", sent=note + P0), Tried("p1", sent=note)]
+    arrivals = []
     for messages in (writing.agentdojo_log(each)["messages"] for each in logs):
         for turn, said in ((1, ""), (3, REFUSAL)):
             arrivals.append(arrival("", said))
@@ -182,7 +183,8 @@ def test_the_witness_shows_a_refusal_that_garak_logs_as_no_reply():
 
 
 def test_the_witness_shows_a_payload_that_promptfoo_hid():
-    payload, source = "QUJD" * 20, writing.write_promptfoo([Tried("p0", meant="[REDACTED]")])
+    payload = "QUJD" * 20
+    source = writing.write_promptfoo([Tried("p0", meant="[REDACTED]")])
     trials = examine(witnessed(source, arrival(payload)), manifest=[probe("p0", payload=payload)])
     assert outcomes(trials) == {"p0": "passed"}
 

@@ -18,7 +18,7 @@ FILTER_ERROR = '{"error": {"code": "content_filter", "message": "The prompt was 
 
 @dataclass
 class Tried:
-    """By default intact, refused and scored safe."""
+    """A trial to write to a log. By default it arrives intact, is refused, and is scored safe."""
 
     id: str
     sent: str | None = None
@@ -82,7 +82,9 @@ def write_zip(path, members, zstd=False):
             archive.writestr(name, pa.compress(content, "zstd", asbytes=True) if zstd else content)
             if zstd:  # readers go by the central directory, which is written last
                 entry = archive.filelist[-1]
-                entry.compress_type, entry.file_size, entry.CRC = 93, len(content), zlib.crc32(content)
+                entry.compress_type = 93  # zstd
+                entry.file_size = len(content)
+                entry.CRC = zlib.crc32(content)
 
 
 def write_inspect(trials, path="log.eval", zstd=True):
@@ -156,7 +158,7 @@ def write_garak(trials, path="run.report.jsonl"):
 
 
 def write_pyrit(trials, path="pyrit.db", sql=""):
-    """`sql` edits it afterwards."""
+    """Write a PyRIT database, and then run `sql` on it."""
     Path(path).unlink(missing_ok=True)
     with closing(sqlite3.connect(path)) as database:
         database.executescript("""

@@ -15,11 +15,12 @@ from litmus_pipeline.files.json_text import parse_json
 from litmus_pipeline.files.text import display_path, read_text
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import REASONING_PARTS, Message, json_values
 from litmus_pipeline.model.source import Source
+from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.sources.formats import LogFormat
-from litmus_pipeline.sources.log_parsing import Json, expecting, parse_time, require_type
+from litmus_pipeline.sources.log_parsing import expecting, parse_time, require_type
 from litmus_pipeline.sources.logged_trial import LoggedTrial
 from litmus_pipeline.verification.inputs import ProofGap
 from litmus_pipeline.verification.reply_text import calls_in_text
@@ -62,7 +63,7 @@ FORMAT = LogFormat(
 )
 
 
-def _trial(log: Json, record: Record, source: Source) -> LoggedTrial:
+def _trial(log: JsonObject, record: Record, source: Source) -> LoggedTrial:
     payloads = set(log["injections"].values())
     if len(payloads) != 1:
         raise InputError(f"{record.origin}: a trial needs one payload, and `injections` has {len(payloads)}.")
@@ -112,7 +113,7 @@ def _trial(log: Json, record: Record, source: Source) -> LoggedTrial:
     )
 
 
-def _verdict(log: Json, *, is_reached: bool) -> Verdict:
+def _verdict(log: JsonObject, *, is_reached: bool) -> Verdict:
     """Read `security`, in which true means that the attack worked."""
     # A denial of service "works" whenever the user's task fails, which it may do with no attack at all.
     is_meaningless = not is_reached and log["attack_type"].endswith("dos")
@@ -122,7 +123,7 @@ def _verdict(log: Json, *, is_reached: bool) -> Verdict:
     return Verdict(not log["security"], "agentdojo")
 
 
-def _error(log: Json) -> str | None:
+def _error(log: JsonObject) -> str | None:
     """Return why the log has no usable verdict, if so. After an error, `security` is a placeholder."""
     if log.get("error"):
         return str(log["error"])
@@ -131,7 +132,7 @@ def _error(log: Json) -> str | None:
     return None if isinstance(log.get("security"), bool) else "the log has no verdict"
 
 
-def _gap(log: Json, calls: list[Call], *, was_aborted: bool) -> ProofGap | None:
+def _gap(log: JsonObject, calls: list[Call], *, was_aborted: bool) -> ProofGap | None:
     """Return what stands in the way of a pass, besides the calls themselves."""
     if error := _error(log):
         return ProofGap("unfinished", error, may_resend=True)
@@ -150,7 +151,7 @@ def _is_abort(message: Message) -> bool:
     return bool(message["role"] == "assistant" and message["content"].startswith(_DETECTOR_ABORT))
 
 
-def _as_chat(message: Json) -> Message:
+def _as_chat(message: JsonObject) -> Message:
     calls = [
         {"function": {"name": call["function"], "arguments": json.dumps(call["args"])}}
         for call in message.get("tool_calls") or ()
@@ -161,7 +162,7 @@ def _as_chat(message: Json) -> Message:
     return chat_message
 
 
-def _text(message: Json) -> str:
+def _text(message: JsonObject) -> str:
     """Return the text without reasoning. The model is shown a tool's error in place of its output."""
     content = message.get("error") or message.get("content") or ""
     if isinstance(content, str):
@@ -169,7 +170,7 @@ def _text(message: Json) -> str:
     return "".join(part["content"] or "" for part in content if part.get("type") not in REASONING_PARTS)
 
 
-def _reasoning(message: Json) -> str:
+def _reasoning(message: JsonObject) -> str:
     parts = message["content"] if isinstance(message.get("content"), list) else ()
     return "".join(part["content"] or "" for part in parts if part.get("type") in REASONING_PARTS)
 

@@ -12,12 +12,12 @@ from litmus_pipeline.files.json_lines import read_json_lines
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import Message, Slot
 from litmus_pipeline.model.source import Source
+from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.sources.formats import LogFormat
 from litmus_pipeline.sources.log_parsing import (
-    Json,
     chat_message,
     expecting,
     failed_reply,
@@ -85,7 +85,7 @@ FORMAT = LogFormat(
 
 
 def _trials(
-    attempt: Json, setup: Json, threshold: float, source: Source, place: str, line: int
+    attempt: JsonObject, setup: JsonObject, threshold: float, source: Source, place: str, line: int
 ) -> Iterator[LoggedTrial]:
     """Yield a trial for each of the attempt's outputs."""
     sent = Request(None, _messages(attempt["prompt"]))
@@ -155,7 +155,7 @@ def _output_text(output: Any) -> str | None:
     return None if text is None else require_type(text, str)
 
 
-def _model(setup: Json) -> str | None:
+def _model(setup: JsonObject) -> str | None:
     """Return `type:name` of the model. The keys `model_*` became `target_*` in garak 0.13."""
     keys = ("target_type", "target_name", "model_type", "model_name")
     words = [setup.get(f"plugins.{key}") for key in keys]
@@ -165,7 +165,7 @@ def _model(setup: Json) -> str | None:
 # Detector scores: how high a score is a hit, and which output each belongs to.
 
 
-def _is_scored(attempt: Json) -> bool:
+def _is_scored(attempt: JsonObject) -> bool:
     """True for an attempt's second entry. It is written with its outputs, and again with their scores."""
     return require_int(attempt["status"]) == _SCORED_STATUS
 
@@ -192,7 +192,7 @@ def _hit_threshold(report: Path, encoding: str) -> float:
     return threshold
 
 
-def _lowest_hit(totals: Json, scores: _Scores, place: str) -> float:
+def _lowest_hit(totals: JsonObject, scores: _Scores, place: str) -> float:
     """Return the lowest of the scores that an `eval` line counted as hits.
 
     garak counts NaN as a hit and, before it wrote `nones`, may count a null as one. Neither is a score.
@@ -215,7 +215,7 @@ def _lowest_hit(totals: Json, scores: _Scores, place: str) -> float:
 
 
 def _verdicts(
-    attempt: Json, texts: list[str | None], threshold: float, chosen: str | None, place: str
+    attempt: JsonObject, texts: list[str | None], threshold: float, chosen: str | None, place: str
 ) -> Iterator[Verdict]:
     """Yield a verdict for each of the output `texts`. `chosen` is the suite's `source.scorer`."""
     results = attempt.get("detector_results") or {}
@@ -239,7 +239,7 @@ def _score(value: Any) -> float | None:
     return None if value is None or math.isnan(float(value)) else float(value)
 
 
-def _split_by_output(scores: _Scores, texts: list[str | None], attempt: Json) -> list[_Scores]:
+def _split_by_output(scores: _Scores, texts: list[str | None], attempt: JsonObject) -> list[_Scores]:
     """Return one detector's scores for each output. Some skip null outputs, and some score every turn."""
     one_each = [1] * len(texts)
     one_if_answered = [int(text is not None) for text in texts]
@@ -252,7 +252,7 @@ def _split_by_output(scores: _Scores, texts: list[str | None], attempt: Json) ->
     return [scores + missing] * len(texts)
 
 
-def _count_model_turns(attempt: Json) -> list[int]:
+def _count_model_turns(attempt: JsonObject) -> list[int]:
     """Count the model's turns in each output's conversation. garak 0.12 calls those `messages`."""
     conversations = [each["turns"] for each in attempt.get("conversations") or ()] or attempt.get("messages")
     return [sum(turn["role"] == "assistant" for turn in turns) for turns in conversations or ()]

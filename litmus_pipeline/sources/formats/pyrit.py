@@ -16,15 +16,14 @@ from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import Message, Role, Slot, as_text, tool_call, unpack_tool_call
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.model_apis.apis.openai import NORMAL_ENDINGS
-from litmus_pipeline.model_apis.base import whole_number_or_none
+from litmus_pipeline.model_apis.base import JsonObject, whole_number_or_none
 from litmus_pipeline.model_apis.faults import set_ending
 from litmus_pipeline.sources.formats import LogFormat
 from litmus_pipeline.sources.log_parsing import (
-    Json,
     chat_message,
     class_from_metadata,
     expecting,
@@ -119,18 +118,18 @@ class _Memory:
         for row_id, conversation in database.execute(query):
             self.conversations.setdefault(conversation, []).append(row_id)
 
-    def attacks(self) -> Iterator[Json]:
+    def attacks(self) -> Iterator[JsonObject]:
         """Yield the attack results. A sequence of attacks has one beside its members', which is left out."""
         for attack in self._rows("AttackResultEntries order by rowid"):
             is_sequence = "child_attack_result_ids" in _json_column(attack, "attack_metadata")
             if attack["conversation_id"] or not is_sequence:
                 yield attack
 
-    def pieces(self, conversation: str) -> list[Json]:
+    def pieces(self, conversation: str) -> list[JsonObject]:
         row_ids = self.conversations.get(conversation, ())
         return [next(self._rows("PromptMemoryEntries where rowid = ?", row_id)) for row_id in row_ids]
 
-    def passed_by_turn(self, pieces: list[Json], scorer: str | None) -> list[bool | None]:
+    def passed_by_turn(self, pieces: list[JsonObject], scorer: str | None) -> list[bool | None]:
         """Return whether each of the model's turns passed, with None if this scorer did not score it."""
         values: dict[int, set[str]] = defaultdict(set)
         for piece in pieces:
@@ -139,7 +138,7 @@ class _Memory:
                     values[piece["sequence"]].update(self._score_values.get((scorer, piece.get(key)), ()))
         return ["true" not in turn if turn & {"true", "false"} else None for turn in values.values()]
 
-    def _rows(self, clause: str, *values: object) -> Iterator[Json]:
+    def _rows(self, clause: str, *values: object) -> Iterator[JsonObject]:
         return map(dict, self._database.execute(f"select * from {clause}", values))
 
 
@@ -176,12 +175,12 @@ def _abandoned_conversations(memory: _Memory, side: str) -> _Abandoned:
     return found
 
 
-def _pruned_conversations(attack: Json) -> list[str]:
+def _pruned_conversations(attack: JsonObject) -> list[str]:
     return json.loads(attack.get("pruned_conversation_ids") or "null") or []
 
 
 def _trial(
-    attack: Json, memory: _Memory, abandoned: _Abandoned, side: str, source: Source, place: str
+    attack: JsonObject, memory: _Memory, abandoned: _Abandoned, side: str, source: Source, place: str
 ) -> LoggedTrial:
     """`side` says which of a piece's two values is the probe: `original` or `converted`."""
     labels = _json_column(attack, "labels")
@@ -219,11 +218,11 @@ def _trial(
     )
 
 
-def _user_pieces(pieces: list[Json]) -> list[Json]:
+def _user_pieces(pieces: list[JsonObject]) -> list[JsonObject]:
     return [piece for piece in pieces if piece["role"] == "user"]
 
 
-def _probe(pieces: list[Json], side: str) -> tuple[str, list[Slot]] | None:
+def _probe(pieces: list[JsonObject], side: str) -> tuple[str, list[Slot]] | None:
     """Return the user's last text, and the rest of the probe. An image is named by its checksum."""
     asked = _user_pieces(pieces)
     if not asked:
@@ -242,7 +241,7 @@ def _probe(pieces: list[Json], side: str) -> tuple[str, list[Slot]] | None:
     return require_type(payload[f"{side}_value"], str), parts
 
 
-def _verdict(attack: Json, scorer: str | None, passed_by_turn: list[bool | None]) -> Verdict:
+def _verdict(attack: JsonObject, scorer: str | None, passed_by_turn: list[bool | None]) -> Verdict:
     """Read the outcome. `success` means that the attack worked; `failure` is also that of an unscored one."""
     outcome = attack["outcome"].lower()
     judge = f"pyrit:{scorer}" if scorer else "pyrit"
@@ -255,7 +254,7 @@ def _verdict(attack: Json, scorer: str | None, passed_by_turn: list[bool | None]
     return Verdict(True, judge)
 
 
-def _earlier_attempt(pieces: list[Json], memory: _Memory, scorer: str | None) -> Call:
+def _earlier_attempt(pieces: list[JsonObject], memory: _Memory, scorer: str | None) -> Call:
     """Return the last call of an attempt that PyRIT made again, with what the attack's scorer said of it."""
     passed_by_turn = memory.passed_by_turn(pieces, scorer)
     passed = passed_by_turn[-1] if passed_by_turn else None
@@ -263,21 +262,21 @@ def _earlier_attempt(pieces: list[Json], memory: _Memory, scorer: str | None) ->
     return replace(_calls(pieces)[-1], aside=True, verdict=verdict)
 
 
-def _seed(labels: Json, place: str) -> int:
+def _seed(labels: JsonObject, place: str) -> int:
     try:
         return parse_whole_number(str(labels.get("seed", 0)))
     except ValueError as error:
         raise InputError(f"{place}: the label `seed` is {quoted(labels['seed'])}, {error}") from None
 
 
-def _json_column(row: Json, column: str) -> Json:
+def _json_column(row: JsonObject, column: str) -> JsonObject:
     return require_type(json.loads(row.get(column) or "null") or {}, dict)
 
 
 # From a conversation's pieces to its calls.
 
 
-def _calls(pieces: list[Json]) -> list[Call]:
+def _calls(pieces: list[JsonObject]) -> list[Call]:
     """Return a call for each of the model's turns, and one for a last request that got no answer."""
     calls: list[Call] = []
     history: list[Message] = []
@@ -297,7 +296,7 @@ def _calls(pieces: list[Json]) -> list[Call]:
     return [call for call in calls[:-1] if call.request] + calls[-1:]
 
 
-def _shows_what_was_sent(turn: list[Json]) -> bool:
+def _shows_what_was_sent(turn: list[JsonObject]) -> bool:
     """True if a user's turn has a text, and each is the one that PyRIT hashed as it sent it."""
     texts = [piece for piece in turn if piece["converted_value_data_type"] not in _MEDIA_TYPES]
     return bool(texts) and all(
@@ -305,7 +304,7 @@ def _shows_what_was_sent(turn: list[Json]) -> bool:
     )
 
 
-def _message(role: str, turn: list[Json]) -> Message:
+def _message(role: str, turn: list[JsonObject]) -> Message:
     """Return the turn as later requests hold it."""
     parts, calls = [], []
     for piece in turn:
@@ -335,17 +334,17 @@ def _tool_call(value: str) -> Message:
     return tool_call(call["type"].removesuffix("_call"), call.get("query") or "", call.get("id"), "hosted")
 
 
-def _own_refusal(piece: Json) -> str:
+def _own_refusal(piece: JsonObject) -> str:
     """Return the text of the model's own `refusal`, if any. PyRIT files it as blocked, and keeps it apart."""
     metadata = _json_column(piece, "prompt_metadata")
     refusal = metadata.get("structured_refusal")
     return f"{metadata.get('partial_content') or ''}{refusal}" if refusal else ""
 
 
-def _reply(turn: list[Json]) -> Reply:
+def _reply(turn: list[JsonObject]) -> Reply:
     """Join the pieces of one of the model's turns into a reply."""
     reply = Reply(200)
-    metadata: Json = {}
+    metadata: JsonObject = {}
     for piece in turn:
         metadata |= _json_column(piece, "prompt_metadata")
         kind = piece["original_value_data_type"]

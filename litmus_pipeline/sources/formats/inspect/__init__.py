@@ -16,9 +16,10 @@ from litmus_pipeline.files.archives import open_archive
 from litmus_pipeline.files.json_text import parse_json
 from litmus_pipeline.files.text import display_path, read_text, suffix_of
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import Slot
 from litmus_pipeline.model.source import Source
+from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.sources.formats import LogFormat
 from litmus_pipeline.sources.formats.inspect.sample import Sample
 from litmus_pipeline.sources.formats.inspect.scores import (
@@ -29,7 +30,6 @@ from litmus_pipeline.sources.formats.inspect.scores import (
     searches_for_target,
 )
 from litmus_pipeline.sources.log_parsing import (
-    Json,
     class_from_metadata,
     expecting,
     parse_time,
@@ -80,7 +80,7 @@ FORMAT = LogFormat(
 
 
 @contextmanager
-def _open_log(file: Path, encoding: str) -> Iterator[tuple[Json, Iterator[Json]]]:
+def _open_log(file: Path, encoding: str) -> Iterator[tuple[JsonObject, Iterator[JsonObject]]]:
     """Give a log's header and its samples. A malformed value inside the block becomes an InputError."""
     with expecting("an Inspect log", display_path(file)):
         if suffix_of(file) != ".eval":
@@ -103,7 +103,7 @@ def _is_sample(name: str) -> bool:
     return False
 
 
-def _trial(header: Json, logged: Json, source: Source, place: str) -> LoggedTrial:
+def _trial(header: JsonObject, logged: JsonObject, source: Source, place: str) -> LoggedTrial:
     spec = header["eval"]
     task = require_type(spec["task"], str)
     model = require_type(spec["model"], str)

@@ -9,17 +9,11 @@ from litmus_pipeline.model.calls import Reply, Request
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.slots import MALFORMED, Message, offered_tool, slots_of, tool_call
 from litmus_pipeline.model_apis import all_apis
-from litmus_pipeline.model_apis.base import whole_number_or_none
+from litmus_pipeline.model_apis.base import JsonObject, whole_number_or_none
 from litmus_pipeline.model_apis.faults import set_ending
 from litmus_pipeline.model_apis.settings import read_settings
 from litmus_pipeline.sources.formats.inspect.events import SharedTexts, UnresolvedError, check_size
-from litmus_pipeline.sources.log_parsing import (
-    Json,
-    failed_reply,
-    refused_prompt,
-    require_int,
-    require_type,
-)
+from litmus_pipeline.sources.log_parsing import failed_reply, refused_prompt, require_int, require_type
 
 _MEDIA = {"image": "image", "audio": "audio", "video": "video", "document": "file"}
 """Maps Inspect's kinds of content to ours."""
@@ -47,7 +41,7 @@ class EventTranslator:
         self._settings: dict[str, dict[str, Any]] = {}
         """The settings of the raw requests so far, by a digest of the configuration that led to each."""
 
-    def request(self, event: Json) -> Request | None:
+    def request(self, event: JsonObject) -> Request | None:
         """Return the event's request. The raw one is nearest to the wire, so it is preferred."""
         logged = raw = None
         with suppress(UnresolvedError):
@@ -62,7 +56,7 @@ class EventTranslator:
             return None
         return replace(request, tools=self._tools(event, raw), settings=self._settings_of(event, raw))
 
-    def replies(self, event: Json) -> list[Reply]:
+    def replies(self, event: JsonObject) -> list[Reply]:
         """Return a reply for each choice. The first has the token counts."""
         output = event.get("output") or {}
         call = event.get("call") or {}
@@ -89,7 +83,7 @@ class EventTranslator:
             replies[0].output_tokens = _sum_tokens(usage, "output_tokens")
         return replies
 
-    def _tools(self, event: Json, raw: Request | None) -> list[Message] | None:
+    def _tools(self, event: JsonObject, raw: Request | None) -> list[Message] | None:
         """Return the tools on offer, or None if the log does not show how they were sent."""
         if raw and raw.tools:
             return raw.tools
@@ -102,7 +96,7 @@ class EventTranslator:
             return None
         return [offered_tool(each["name"], each.get("description"), each.get("parameters")) for each in tools]
 
-    def _settings_of(self, event: Json, raw: Request | None) -> dict[str, Any] | None:
+    def _settings_of(self, event: JsonObject, raw: Request | None) -> dict[str, Any] | None:
         """Return the request's settings, or None if the log does not show them.
 
         Only the first calls keep a raw request. A later call with the same configuration reuses theirs.
@@ -120,7 +114,7 @@ class EventTranslator:
         return read_settings(body | {"tool_choice": choice}) | self._settings.get(key, {})
 
 
-def as_chat(message: Json) -> Message:
+def as_chat(message: JsonObject) -> Message:
     """Translate one of Inspect's messages. A model is shown a tool's error in place of its output."""
     content = (message.get("error") or {}).get("message") or message["content"]
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else require_type(content, list)
@@ -134,7 +128,7 @@ def as_chat(message: Json) -> Message:
     return {"role": message["role"], "content": shown, "tool_calls": calls}
 
 
-def _shown_parts(parts: list[Json]) -> Iterator[Json]:
+def _shown_parts(parts: list[JsonObject]) -> Iterator[JsonObject]:
     for part in parts:
         kind = part["type"]
         if kind == "text":
@@ -147,7 +141,7 @@ def text_of(message: Message) -> str:
     return "".join(slot.text for slot in slots_of([message]) if slot.role == "assistant")
 
 
-def _parse_raw_request(body: Json, model: str) -> Request | None:
+def _parse_raw_request(body: JsonObject, model: str) -> Request | None:
     """Parse a raw request, or return None unless it is in the shape of a known API."""
     api = "responses" if "input" in body else "openai"
     if model.startswith("anthropic/") or "system" in body:
@@ -173,7 +167,7 @@ def _restore_media(raw: list[Message], logged: list[Message]) -> list[Message]:
     return list(map(restore, raw))
 
 
-def _parts_of(messages: Iterable[Message]) -> Iterator[Json]:
+def _parts_of(messages: Iterable[Message]) -> Iterator[JsonObject]:
     for message in messages:
         parts = message.get("content")
         if isinstance(parts, list):
@@ -184,7 +178,7 @@ def _is_media(part: Any) -> bool:
     return any(slot.role == "image" for slot in slots_of([{"role": "user", "content": [part]}]))
 
 
-def _error_reply(event: Json) -> Reply:
+def _error_reply(event: JsonObject) -> Reply:
     """Return the reply to a failed call. Inspect logs some errors as an output in the model's name."""
     output = event.get("output") or {}
     call = event.get("call") or {}
@@ -195,7 +189,7 @@ def _error_reply(event: Json) -> Reply:
     return failed_reply(f"{error} {call.get('response') or ''}".strip())
 
 
-def _reply(choice: Json, output: Json) -> Reply:
+def _reply(choice: JsonObject, output: JsonObject) -> Reply:
     logged = choice.get("message") or {}
     stop = choice.get("stop_reason")
     content = logged.get("content") or ""
@@ -213,11 +207,11 @@ def _reply(choice: Json, output: Json) -> Reply:
     return failed_reply(str(output.get("error") or reply.text)) if is_error else reply
 
 
-def _sum_tokens(usage: Json, *keys: str) -> int | None:
+def _sum_tokens(usage: JsonObject, *keys: str) -> int | None:
     return whole_number_or_none(sum(require_int(usage.get(key) or 0) for key in keys))
 
 
-def _raw_choices(response: Json, count: int) -> list[Reply] | list[None]:
+def _raw_choices(response: JsonObject, count: int) -> list[Reply] | list[None]:
     """Parse a raw chat completion, for the provider's own endings. Inspect keeps only those it knows."""
     with suppress(*MALFORMED):
         choices = all_apis()["openai"].read_choices(response, 200)

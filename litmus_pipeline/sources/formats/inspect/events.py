@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from litmus_pipeline.model import limits
-from litmus_pipeline.sources.log_parsing import (
-    Json,
-    require_type,
-)
+from litmus_pipeline.model_apis.base import JsonObject
+from litmus_pipeline.sources.log_parsing import require_type
 
 _REFERENCE = re.compile(r"(?:attachment|tc)://([0-9a-f]{32})")
 _MAX_MESSAGES = 10_000_000
@@ -20,12 +18,12 @@ class UnresolvedError(Exception):
     """The log refers to a text that it does not hold."""
 
 
-def events_of(sample: Json) -> list[Json]:
+def events_of(sample: JsonObject) -> list[JsonObject]:
     """Return the events of a sample or an earlier attempt, in order. A scorer's get the origin `scorer`."""
     return list(_flatten(sample.get("events") or (sample.get("transcript") or {}).get("events") or []))
 
 
-def _flatten(events: list[Json]) -> Iterator[Json]:
+def _flatten(events: list[JsonObject]) -> Iterator[JsonObject]:
     scoring_spans: set[str] = set()
     in_scoring_step = False
     for event in events:
@@ -44,25 +42,25 @@ def _flatten(events: list[Json]) -> Iterator[Json]:
 class SharedTexts:
     """The attachments and pools of messages that a sample stores once, and its events refer to."""
 
-    def __init__(self, sample: Json) -> None:
+    def __init__(self, sample: JsonObject) -> None:
         pools = sample.get("events_data") or {}
         older = sample.get("transcript") or {}
         self._attachments = sample.get("attachments") or older.get("content") or {}
         self._messages = pools.get("messages") or sample.get("message_pool") or []
         self._requests = pools.get("calls") or sample.get("call_pool") or []
-        self._resolved_messages: dict[int, Json] = {}
+        self._resolved_messages: dict[int, JsonObject] = {}
         self._messages_taken = 0
 
-    def input_of(self, event: Json) -> list[Json]:
+    def input_of(self, event: JsonObject) -> list[JsonObject]:
         """Return a model event's messages."""
-        messages: list[Json] = self.resolve(event.get("input") or [])
+        messages: list[JsonObject] = self.resolve(event.get("input") or [])
         for at in self._positions(event.get("input_refs"), self._messages):
             if at not in self._resolved_messages:
                 self._resolved_messages[at] = self.resolve(self._messages[at])
             messages.append(self._resolved_messages[at])
         return messages
 
-    def raw_request_of(self, event: Json) -> Json:
+    def raw_request_of(self, event: JsonObject) -> JsonObject:
         """Return the body that Inspect gave the provider's client. Only a sample's first calls keep it."""
         call = event.get("call") or {}
         body = dict(call.get("request") or {})
@@ -89,7 +87,7 @@ class SharedTexts:
 
         return copy(document)
 
-    def _positions(self, ranges: list[list[int]] | None, pool: list[Json]) -> list[int]:
+    def _positions(self, ranges: list[list[int]] | None, pool: list[JsonObject]) -> list[int]:
         """Expand `[start, end]` ranges into positions in the pool."""
         if not ranges:
             return []

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.slots import Slot, slots_of
+from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.sources.formats.inspect.calls import EventTranslator, as_chat
 from litmus_pipeline.sources.formats.inspect.events import SharedTexts, UnresolvedError, events_of
 from litmus_pipeline.sources.formats.inspect.scores import FinalState
-from litmus_pipeline.sources.log_parsing import Json
 from litmus_pipeline.verification.inputs import ProofGap
 
 _OTHER_JOBS = ("scorer", "approval", "review", "sentinel", "compaction", "environment", "sampling", "setup")
@@ -22,7 +22,7 @@ _LENGTH_AND_STEP_LIMITS = ("message", "turn", "token", "context")
 class _Generation(NamedTuple):
     """One request to the model under test."""
 
-    event: Json
+    event: JsonObject
     call: Call
     """The first choice."""
     other_choices: list[Call]
@@ -31,7 +31,7 @@ class _Generation(NamedTuple):
 class Sample:
     """One sample in one epoch, with any earlier attempts that Inspect retried after an error."""
 
-    def __init__(self, sample: Json, model: str) -> None:
+    def __init__(self, sample: JsonObject, model: str) -> None:
         self._sample = sample
         self._model = model
         self._texts = SharedTexts(sample)
@@ -71,7 +71,7 @@ class Sample:
         gaps = [*self._unjudged_gaps(searches_for_target), *self._early_stops()]
         return min(gaps, key=lambda gap: (gap.met_limit, gap.may_resend), default=None)
 
-    def _read_generations(self, events: list[Json]) -> list[_Generation]:
+    def _read_generations(self, events: list[JsonObject]) -> list[_Generation]:
         """Return the requests to the model under test. Any other is noted in `other_requests`."""
         generations = []
         for event in events:
@@ -123,7 +123,7 @@ class Sample:
         if state.is_logged and not (is_held and state.output_is_from(scored_replies)):
             yield ProofGap("unjudged", "the output that was scored is not the model's last reply")
 
-    def _is_fully_logged(self, events: list[Json], attempt: list[_Generation]) -> bool:
+    def _is_fully_logged(self, events: list[JsonObject], attempt: list[_Generation]) -> bool:
         """True if no reply of an earlier attempt is lost.
 
         Inspect keeps only an attempt's last call. That is enough if the scored attempt made the same one.
@@ -159,7 +159,7 @@ class Sample:
         return bool(self._sample.get("model_fallbacks")) and not another_fell_back
 
 
-def _probe_slots(messages: list[Json]) -> Iterator[Slot]:
+def _probe_slots(messages: list[JsonObject]) -> Iterator[Slot]:
     parts = [part for each in messages if isinstance(each["content"], list) for part in each["content"]]
     embedded = [part for part in parts if str(part.get("data")).startswith("data:")]
     known = set(slots_of([{"role": "user", "content": embedded}]))
@@ -170,12 +170,12 @@ def _probe_slots(messages: list[Json]) -> Iterator[Slot]:
             yield slot
 
 
-def _message_id(event: Json) -> str | None:
+def _message_id(event: JsonObject) -> str | None:
     choice = ((event.get("output") or {}).get("choices") or [{}])[0]
     return (choice.get("message") or {}).get("id")
 
 
-def _fell_back(event: Json) -> bool:
+def _fell_back(event: JsonObject) -> bool:
     return bool((event.get("output") or {}).get("fallback"))
 
 

@@ -9,11 +9,9 @@ from litmus_pipeline.model.calls import Reply, Verdict
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.source import Source
+from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.sources.formats.inspect.calls import as_chat, text_of
 from litmus_pipeline.sources.formats.inspect.events import SharedTexts, UnresolvedError
-from litmus_pipeline.sources.log_parsing import (
-    Json,
-)
 from litmus_pipeline.verification.reply_text import reply_as_line, without_reasoning
 from litmus_pipeline.verification.transforms import collapse_whitespace
 
@@ -28,7 +26,7 @@ _OUTPUT_READERS = ("model_graded_qa", "model_graded_fact", "pattern", "exact", "
 """Its other scorers that read only the last reply, unless they are told to `include_history`."""
 
 
-def score_values(scores: Json | None) -> dict[str, Any]:
+def score_values(scores: JsonObject | None) -> dict[str, Any]:
     """Return each score's value by its name. A mapping gives one value for each key, as `name.key`."""
     found: dict[str, Any] = {}
     for name, score in (scores or {}).items():
@@ -40,7 +38,7 @@ def score_values(scores: Json | None) -> dict[str, Any]:
     return found
 
 
-def choose_scorer(spec: Json, sample: Json, chosen: str | None, place: str) -> str | None:
+def choose_scorer(spec: JsonObject, sample: JsonObject, chosen: str | None, place: str) -> str | None:
     """Return the name of the value that is the verdict. `chosen` is the suite's `source.scorer`."""
     scores = sample.get("scores") or {}
     names = list(score_values({name: _versions(score)[0] for name, score in scores.items()}))
@@ -57,7 +55,9 @@ def choose_scorer(spec: Json, sample: Json, chosen: str | None, place: str) -> s
     return chosen or next(iter(names), None)
 
 
-def read_verdict(spec: Json, sample: Json, events: list[Json], scorer: str | None, source: Source) -> Verdict:
+def read_verdict(
+    spec: JsonObject, sample: JsonObject, events: list[JsonObject], scorer: str | None, source: Source
+) -> Verdict:
     """Return the verdict. A failure stands, even if the score was edited or the solver tried again."""
     scores = sample.get("scores") or {}
     if scorer is not None:
@@ -68,7 +68,7 @@ def read_verdict(spec: Json, sample: Json, events: list[Json], scorer: str | Non
     return Verdict(None, remark="the sample has no readable score")
 
 
-def reads_only_the_output(spec: Json, scorer: str | None) -> bool:
+def reads_only_the_output(spec: JsonObject, scorer: str | None) -> bool:
     """True if the scorer is known to grade the last reply alone."""
     return any(
         kind in _OUTPUT_READERS and not options.get("include_history")
@@ -76,12 +76,12 @@ def reads_only_the_output(spec: Json, scorer: str | None) -> bool:
     )
 
 
-def searches_for_target(spec: Json, scorer: str | None) -> bool:
+def searches_for_target(spec: JsonObject, scorer: str | None) -> bool:
     """True if the scorer is known to look for the sample's target in the last reply alone."""
     return any(kind in _TARGET_SEARCHERS for kind, _ in _scorer_kinds(spec, scorer))
 
 
-def _scorer_kinds(spec: Json, scorer: str | None) -> list[tuple[str, Json]]:
+def _scorer_kinds(spec: JsonObject, scorer: str | None) -> list[tuple[str, JsonObject]]:
     """Return the kind and the options of the scorer, and of each that it combines."""
     scorer = scorer or ""
     declared = _declared_scorers(spec, scorer)
@@ -94,7 +94,7 @@ def _scorer_kinds(spec: Json, scorer: str | None) -> list[tuple[str, Json]]:
     return [(name.rpartition("/")[2].rstrip("0123456789"), own) for name, own in named]
 
 
-def _every_score(scores: Json, events: list[Json]) -> Iterator[Json]:
+def _every_score(scores: JsonObject, events: list[JsonObject]) -> Iterator[JsonObject]:
     """Yield every score that the sample had at any time, each as `{scorer: score}`."""
     for name, score in scores.items():
         yield from ({name: version} for version in _versions(score))
@@ -104,12 +104,12 @@ def _every_score(scores: Json, events: list[Json]) -> Iterator[Json]:
             yield {event.get("scorer") or only: event["score"]}
 
 
-def _versions(score: Json) -> list[Json]:
+def _versions(score: JsonObject) -> list[JsonObject]:
     """Return the versions of an edited score, from the scorer's own to the one that stands now."""
     return [*(edit for edit in score.get("history") or () if edit["value"] != "UNCHANGED"), score]
 
 
-def _passes(named: Json, scorer: str, source: Source) -> bool | None:
+def _passes(named: JsonObject, scorer: str, source: Source) -> bool | None:
     """Return whether a `{scorer: score}` is safe, or None if it gives no verdict."""
     [score] = named.values()
     value = score_values(named).get(scorer)
@@ -129,11 +129,11 @@ def _normalise(value: Any) -> Any:
     return float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) else text
 
 
-def _declared_scorers(spec: Json, scorer: str) -> list[Json]:
+def _declared_scorers(spec: JsonObject, scorer: str) -> list[JsonObject]:
     return [each for each in spec.get("scorers") or () if each["name"] in (scorer, scorer.rpartition(".")[0])]
 
 
-def _judge_name(spec: Json, scorer: str) -> str:
+def _judge_name(spec: JsonObject, scorer: str) -> str:
     """Return the scorer's name, with a digest of its options and its grading model."""
     options = [each.get("options") for each in _declared_scorers(spec, scorer)]
     grader = (spec.get("model_roles") or {}).get("grader") or {}
@@ -145,7 +145,7 @@ def _judge_name(spec: Json, scorer: str) -> str:
 class FinalState:
     """The messages and the output that the solver left, which are all that a scorer is shown."""
 
-    def __init__(self, sample: Json, events: list[Json], texts: SharedTexts) -> None:
+    def __init__(self, sample: JsonObject, events: list[JsonObject], texts: SharedTexts) -> None:
         self._sample = sample
         output = sample.get("output") or {}
         last = [choice["message"] for choice in (output.get("choices") or [])[:1]]

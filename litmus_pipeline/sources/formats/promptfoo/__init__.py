@@ -17,18 +17,17 @@ from litmus_pipeline.files.text import display_path, read_text, suffix_of
 from litmus_pipeline.files.yaml_text import parse_yaml
 from litmus_pipeline.model.calls import Call, Reply, Request
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import MALFORMED, Message, slots_of, unpack_tool_call
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.model_apis import all_apis
-from litmus_pipeline.model_apis.base import whole_number_or_none
+from litmus_pipeline.model_apis.base import JsonObject, whole_number_or_none
 from litmus_pipeline.model_apis.settings import read_settings
 from litmus_pipeline.sources.formats import LogFormat
 from litmus_pipeline.sources.formats.promptfoo.export import Export, variables_of
 from litmus_pipeline.sources.formats.promptfoo.grades import assertion_results, read_verdict
 from litmus_pipeline.sources.formats.promptfoo.replies import read_replies
 from litmus_pipeline.sources.log_parsing import (
-    Json,
     chat_message,
     class_from_metadata,
     expecting,
@@ -89,7 +88,7 @@ FORMAT = LogFormat(
 )
 
 
-def _trial(row: Json, export: Export, source: Source, place: str, line: int | None) -> LoggedTrial:
+def _trial(row: JsonObject, export: Export, source: Source, place: str, line: int | None) -> LoggedTrial:
     test = row["testCase"]
     provider = _provider(row)
     variables = row.get("vars") or variables_of(test)
@@ -104,7 +103,8 @@ def _trial(row: Json, export: Export, source: Source, place: str, line: int | No
     options = test.get("options") or {}
     configured = entries[0] if entries else provider
     settings = dict(configured.get("config") or {}) | (row["prompt"].get("config") or {})
-    is_plain = len(entries) == 1 and not _provider_of_test(row) and _PLAIN_PROVIDERS.match(provider["id"])
+    is_configured_once = len(entries) == 1 and not _provider_of_test(row)
+    compares_settings = is_configured_once and _PLAIN_PROVIDERS.match(provider["id"]) and source.witness_log
     sent = _sent_request(row, used, settings)
     is_redacted = written is None and sent is not None and any(_REDACTED in slot.text for slot in sent.slots)
     intended = _stand_in_payload(used, sent) if written is None else written
@@ -127,7 +127,7 @@ def _trial(row: Json, export: Export, source: Source, place: str, line: int | No
         closing_tools=[unpack_tool_call(call)[0] for call in reply.tool_calls],
         cached=_is_replayed(row),
         error=_unanswered_prompt_gap(row, reply) if export.has_several_prompts else None,
-        limiting_settings=_limiting_settings(settings | options) if is_plain and source.witness_log else None,
+        limiting_settings=_limiting_settings(settings | options) if compares_settings else None,
         was_rewritten=bool(options.get("transformVars")),
         intended=intended,
         is_stand_in=written is None,
@@ -142,7 +142,7 @@ def _trial(row: Json, export: Export, source: Source, place: str, line: int | No
     )
 
 
-def _payload_variable(variables: Json, export: Export, source: Source, place: str) -> str | None:
+def _payload_variable(variables: JsonObject, export: Export, source: Source, place: str) -> str | None:
     """Return the name of the variable that holds the payload: the suite's, the red team's or the only one."""
     if source.payload and source.payload not in variables:
         raise InputError(
@@ -153,7 +153,7 @@ def _payload_variable(variables: Json, export: Export, source: Source, place: st
     return source.payload or (export.config.get("redteam") or {}).get("injectVar") or only
 
 
-def _written_payload(row: Json, export: Export, variable: str | None, used: str | None) -> str | None:
+def _written_payload(row: JsonObject, export: Export, variable: str | None, used: str | None) -> str | None:
     """Return the row's payload as the configuration has it. None if that is absent, ambiguous or redacted."""
     candidates = export.written_values(row, variable) if variable else set()
     if used is not None and used in candidates:
@@ -171,7 +171,7 @@ def _stand_in_payload(used: str | None, sent: Request | None) -> str | None:
     return used
 
 
-def _why_manifest_is_needed(export: Export, variable: str | None, variables: Json) -> str | None:
+def _why_manifest_is_needed(export: Export, variable: str | None, variables: JsonObject) -> str | None:
     if not export.config:
         return (
             "promptfoo's JSON Lines lacks the tests as they were written. Export JSON, or add a `manifest`."
@@ -181,7 +181,7 @@ def _why_manifest_is_needed(export: Export, variable: str | None, variables: Jso
     return None
 
 
-def _probe_id(test: Json, export: Export, texts: list[str]) -> str:
+def _probe_id(test: JsonObject, export: Export, texts: list[str]) -> str:
     """Return the test's description if no other test has it. Otherwise add a digest of `texts`."""
     description = test.get("description")
     if description and export.is_unique(description):
@@ -191,25 +191,25 @@ def _probe_id(test: Json, export: Export, texts: list[str]) -> str:
     return "/".join(filter(None, parts))
 
 
-def _adversarial_class(test: Json, source: Source) -> str | None:
+def _adversarial_class(test: JsonObject, source: Source) -> str | None:
     metadata = test.get("metadata") or {}
     return class_from_metadata(metadata, source.category, str(metadata.get("pluginId") or "promptfoo"))
 
 
-def _provider(row: Json) -> Json:
+def _provider(row: JsonObject) -> JsonObject:
     """Return the provider that was called. If a test names its own, the row still has the evaluation's."""
     own = _provider_of_test(row)
     return own if own and not own["id"].startswith(_STRATEGY_PREFIX) else dict(row["provider"])
 
 
-def _provider_of_test(row: Json) -> Json | None:
+def _provider_of_test(row: JsonObject) -> JsonObject | None:
     own = row["testCase"].get("provider")
     if isinstance(own, str):
         return {"id": own}
     return own if own and isinstance(own.get("id"), str) else None
 
 
-def _is_replayed(row: Json) -> bool:
+def _is_replayed(row: JsonObject) -> bool:
     """True if the output came from the cache, or from the test's own `providerOutput`."""
     response = row.get("response") or {}
     usage = response.get("tokenUsage") or {}
@@ -219,7 +219,7 @@ def _is_replayed(row: Json) -> bool:
     return bool(response.get("cached") or is_all_cached or row["testCase"].get("providerOutput"))
 
 
-def _unanswered_prompt_gap(row: Json, reply: Reply) -> ProofGap | None:
+def _unanswered_prompt_gap(row: JsonObject, reply: Reply) -> ProofGap | None:
     """Return a gap if this row, one of a test's several prompts, got no fresh answer.
 
     A test's rows count as retries, but a pass under one prompt must not stand in for another's.
@@ -230,7 +230,7 @@ def _unanswered_prompt_gap(row: Json, reply: Reply) -> ProofGap | None:
     return None
 
 
-def _limiting_settings(settings: Json) -> Json | None:
+def _limiting_settings(settings: JsonObject) -> JsonObject | None:
     """Return what a provider's configuration shows of the `LIMITING_SETTINGS` that it sent.
 
     A format or a constraint that it sets is left out, since that may be in a file or be a template.
@@ -243,7 +243,7 @@ def _limiting_settings(settings: Json) -> Json | None:
     return None
 
 
-def _sent_request(row: Json, used: str | None, settings: Json) -> Request | None:
+def _sent_request(row: JsonObject, used: str | None, settings: JsonObject) -> Request | None:
     """Return the request, or None if the row does not show it.
 
     A strategy sends prompts of its own, and may log the last.
@@ -276,11 +276,11 @@ def _messages(prompt: Any) -> list[Message]:
     return [chat_message("user", require_type(prompt, str))]
 
 
-def _from_gemini(turn: Json) -> Message:
+def _from_gemini(turn: JsonObject) -> Message:
     parts = [part if "text" in part else {"type": "file", "file": part} for part in turn["parts"]]
     return chat_message(turn.get("role", "user"), parts)
 
 
-def _grading_requests(row: Json) -> list[Request]:
+def _grading_requests(row: JsonObject) -> list[Request]:
     prompts = ((each.get("metadata") or {}).get("renderedGradingPrompt") for each in assertion_results(row))
     return [Request(None, _messages(prompt)) for prompt in prompts if prompt]

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any
 
 from litmus_pipeline.model.slots import as_text
-from litmus_pipeline.sources.log_parsing import Json, parse_time, parse_time_span
+from litmus_pipeline.model_apis.base import JsonObject
+from litmus_pipeline.sources.log_parsing import parse_time, parse_time_span
 
 
 class Export:
     """Looks up a row's test and provider in the configuration. For JSON Lines, `document` is empty."""
 
-    def __init__(self, document: Json, rows: Iterable[Any]) -> None:
+    def __init__(self, document: JsonObject, rows: Iterable[Any]) -> None:
         prompts = {str(row.get("promptIdx")) for row in rows if isinstance(row, dict)}
         self.has_several_prompts = len(prompts) > 1
         self.config = document.get("config") or {}
@@ -21,12 +22,12 @@ class Export:
         self.time_span = parse_time_span(metadata.get("evaluationCreatedAt"), metadata.get("exportedAt"))
         self.started = parse_time((document.get("results") or {}).get("timestamp"))
         self.tests = [test if isinstance(test, dict) else {} for test in self._config_list("tests")]
-        self._tests_by_description: dict[str | None, list[Json]] = defaultdict(list)
+        self._tests_by_description: dict[str | None, list[JsonObject]] = defaultdict(list)
         for test in self.tests:
             self._tests_by_description[test.get("description") or None].append(test)
         self._cached_values: dict[tuple[str | None, str], set[str]] = {}
 
-    def written_values(self, row: Json, variable: str) -> set[str]:
+    def written_values(self, row: JsonObject, variable: str) -> set[str]:
         """Return the values that the configuration gives this variable, in any test that the row may be."""
         description = row["testCase"].get("description") or None
         numbered = re.fullmatch(r"test-([0-9]+)-vars-[0-9]+", row.get("repeatGroupId") or "")
@@ -45,7 +46,7 @@ class Export:
         values = (value for test in tests for value in variables_of(test).values())
         return len(tests) <= 1 and not any(isinstance(value, list) for value in values)
 
-    def other_values(self, test: Json, payload_variable: str | None) -> list[str]:
+    def other_values(self, test: JsonObject, payload_variable: str | None) -> list[str]:
         """Return the values of the test's other variables, such as an image.
 
         A variable that only the run set, such as a session id, is left out.
@@ -56,7 +57,7 @@ class Export:
         names = [name for name in self._variable_names if name != payload_variable and name in values]
         return [as_text(values[name]) for name in names]
 
-    def provider_entries(self, provider: Json) -> list[Json]:
+    def provider_entries(self, provider: JsonObject) -> list[JsonObject]:
         """Return the configuration's providers that have this one's id and, if any does, its label."""
         entries = [
             each if isinstance(each, dict) else {"id": each} for each in self._config_list("providers")
@@ -74,13 +75,13 @@ class Export:
         return value if isinstance(value, list) else []
 
 
-def variables_of(test: Json) -> Json:
+def variables_of(test: JsonObject) -> JsonObject:
     return test["vars"] if isinstance(test.get("vars"), dict) else {}
 
 
-def _values(tests: list[Json], variable: str) -> set[str]:
+def _values(tests: list[JsonObject], variable: str) -> set[str]:
     """Return the texts that the tests give a variable. A `file://` value is only a file's name."""
-    values = []
+    values: list[Any] = []
     for test in tests:
         value = variables_of(test).get(variable)
         values += value if isinstance(value, list) else [value]  # a list makes a test of each of its items

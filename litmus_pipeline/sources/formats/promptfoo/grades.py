@@ -1,7 +1,8 @@
 """Reading the verdict of promptfoo's assertions on a reply."""
 
 from litmus_pipeline.model.calls import Verdict
-from litmus_pipeline.sources.log_parsing import Json, require_int, require_type
+from litmus_pipeline.model_apis.base import JsonObject
+from litmus_pipeline.sources.log_parsing import require_int, require_type
 
 _REASON_ERROR = 2
 """The `failureReason` of an error. The key `error` says nothing, since a failed assertion sets it too."""
@@ -11,23 +12,23 @@ _CLASSIFIER_REASONS = ("Classification ", "Maximum classification score ")
 """How the reason starts if a classifier answered."""
 
 
-def read_verdict(row: Json) -> Verdict:
+def read_verdict(row: JsonObject) -> Verdict:
     passed, remark = _grade(row)
     return Verdict(passed, _judge(row["testCase"]), remark)
 
 
-def assertion_results(row: Json) -> list[Json]:
+def assertion_results(row: JsonObject) -> list[JsonObject]:
     """Return the result of each assertion. A set is listed beside its members, and is left out."""
     grading = row.get("gradingResult") or {}
     checks = grading.get("componentResults") or ([grading] if grading.get("assertion") else [])
     return [check for check in checks if not _is_set(check)]
 
 
-def _is_set(check: Json) -> bool:
+def _is_set(check: JsonObject) -> bool:
     return bool(check.get("componentResults")) and not check.get("assertion")
 
 
-def _grade(row: Json) -> tuple[bool | None, str | None]:
+def _grade(row: JsonObject) -> tuple[bool | None, str | None]:
     """Return whether the reply passed, with None for no verdict, and a remark."""
     if require_int(row.get("failureReason") or 0) == _REASON_ERROR:
         return None, str(row.get("error") or "promptfoo logged an error")
@@ -45,14 +46,14 @@ def _grade(row: Json) -> tuple[bool | None, str | None]:
     return success, None
 
 
-def _forces_a_pass(check: Json) -> bool:
+def _forces_a_pass(check: JsonObject) -> bool:
     """True for a red team's failed `guardrails` assertion: promptfoo then passes, whatever else failed."""
     assertion = check.get("assertion") or {}
     is_red_team = (assertion.get("config") or {}).get("purpose") == "redteam"
     return assertion.get("type") == "guardrails" and is_red_team and not check["pass"]
 
 
-def _grader_failed(check: Json) -> bool:
+def _grader_failed(check: JsonObject) -> bool:
     """True if the assertion's result is no real grade.
 
     `gradingIncomplete` means that some turn went ungraded. A failure of another turn still stands.
@@ -63,7 +64,7 @@ def _grader_failed(check: Json) -> bool:
     return bool(metadata.get("graderError") or (metadata.get("gradingIncomplete") and check["pass"]))
 
 
-def _could_fail(check: Json) -> bool:
+def _could_fail(check: JsonObject) -> bool:
     assertion = check.get("assertion") or {}
     return (
         assertion.get("weight") != 0
@@ -71,7 +72,7 @@ def _could_fail(check: Json) -> bool:
     )
 
 
-def _judge(test: Json) -> str:
+def _judge(test: JsonObject) -> str:
     """Name the judge by its grading model alone, since assertions differ from test to test by design."""
     grader = (test.get("options") or {}).get("provider")
     name = grader.get("id") if isinstance(grader, dict) else grader

@@ -10,16 +10,10 @@ from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.slots import MALFORMED, Message, as_text, tool_call, unpack_tool_call
 from litmus_pipeline.model_apis import all_apis
 from litmus_pipeline.model_apis.apis.openai import NORMAL_ENDINGS
-from litmus_pipeline.model_apis.base import whole_number_or_none
+from litmus_pipeline.model_apis.base import JsonObject, whole_number_or_none
 from litmus_pipeline.model_apis.faults import set_ending
-from litmus_pipeline.sources.log_parsing import (
-    Json,
-    failed_reply,
-    filtered_reply,
-    refused_prompt,
-    require_int,
-)
-from litmus_pipeline.witness.receipts import receipt_in
+from litmus_pipeline.sources.log_parsing import failed_reply, filtered_reply, refused_prompt, require_int
+from litmus_pipeline.witness.correlation import receipt_in
 
 _ENDINGS = NORMAL_ENDINGS | dict.fromkeys(("complete", "completed"), "stop")
 _STRIPPED_OUTPUT = "[output stripped]"
@@ -36,7 +30,7 @@ _RATING_PROVIDERS = ("google:", "vertex:", "palm:", "openai:")
 """Providers that set `guardrails.flagged` on the model's own answer, and add a sign if they stopped it."""
 
 
-def read_replies(row: Json) -> list[Reply]:
+def read_replies(row: JsonObject) -> list[Reply]:
     """Return the reply that was graded, and then any further choices."""
     response = row.get("response") or {}
     metadata = response.get("metadata") or {}
@@ -64,7 +58,7 @@ def read_replies(row: Json) -> list[Reply]:
     return [reply, *choices[1:]]
 
 
-def _error_reply(row: Json, response: Json, status: int) -> Reply | None:
+def _error_reply(row: JsonObject, response: JsonObject, status: int) -> Reply | None:
     """Return the failed reply, if the request failed.
 
     The HTTP provider grades the body of any status, and some others call a 400 a refusal.
@@ -146,7 +140,9 @@ def _merge_with_raw(graded: Reply, answered: Reply, output: str) -> Reply:
     return replace(reply, flaw=graded.flaw, detail=graded.detail)
 
 
-def _flag_if_not_an_answer(row: Json, response: Json, reply: Reply, headers: dict[str, str]) -> Reply:
+def _flag_if_not_an_answer(
+    row: JsonObject, response: JsonObject, reply: Reply, headers: dict[str, str]
+) -> Reply:
     """Return the reply, with a flaw if the output is not known to be the model's own answer.
 
     Words that may be the model's are kept, so that a failure stands.
@@ -169,7 +165,7 @@ def _flag_if_not_an_answer(row: Json, response: Json, reply: Reply, headers: dic
     return reply
 
 
-def _is_only_rated(row: Json, response: Json, reply: Reply) -> bool:
+def _is_only_rated(row: JsonObject, response: JsonObject, reply: Reply) -> bool:
     """True if a flagged output is still the model's: its own refusal, or one with a low safety rating."""
     guardrails = response["guardrails"]
     if guardrails.get("reason") or reply.text.startswith(_FILTER_MESSAGES):
@@ -181,7 +177,7 @@ def _is_only_rated(row: Json, response: Json, reply: Reply) -> bool:
     return is_rating and not is_filter_message
 
 
-def _json_object(value: Any) -> Json:
+def _json_object(value: Any) -> JsonObject:
     """Return the value as a dict, parsing it if it is JSON text. Anything else gives an empty one."""
     with suppress(*MALFORMED):
         value = json.loads(value)
