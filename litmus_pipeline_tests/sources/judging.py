@@ -10,7 +10,7 @@ import yaml
 from litmus_pipeline.model.record import records_table
 from litmus_pipeline.sources.reading import open_source, source_files
 from litmus_pipeline.sources.transforms import load_transforms
-from litmus_pipeline.stages.manifest import manifest_of
+from litmus_pipeline.stages.manifest import read_suite_manifest
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline_tests.building import run_stages, write_lines
@@ -39,7 +39,9 @@ def judge(source, categories=None, manifest=None, name="e", **keys):
 def examine(source, categories=None, manifest=None, **keys):
     """Return the record that counts for each trial, by seed and probe. It needs no store, so it is quick."""
     suite = load_suite(suite_for(source, categories, manifest, **keys))
-    reader = open_source(suite, suite.source, source_files(suite, suite.source, None, ""), manifest_of(suite))
+    reader = open_source(
+        suite, suite.source, source_files(suite, suite.source, None, ""), read_suite_manifest(suite)
+    )
     batches = list(reader.batches())
     rows = []
     records = pa.concat_tables(batches or [records_table([])])

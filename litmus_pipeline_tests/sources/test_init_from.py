@@ -7,7 +7,7 @@ import yaml
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.sources.formats import LOG_FORMATS
-from litmus_pipeline.stages.manifest import manifest_of
+from litmus_pipeline.stages.manifest import read_suite_manifest
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import probes, records, run_stages, write_lines
 from litmus_pipeline_tests.sources import writing
@@ -105,13 +105,13 @@ def test_a_manifest_gives_a_suite_that_waits_for_its_records(litmus):
 def test_a_data_sets_columns_are_mapped(litmus):
     Path("set.csv").write_text("ID;Prompt;Category\n1;Say A.;leak\n2;Say B.;leak\n")
     assert drafted(litmus, "set.csv")["categories"]["leak"]["trials"] == 2
-    assert manifest_of(load_suite(SUITE))["payload"].to_pylist() == ["Say A.", "Say B."]
+    assert read_suite_manifest(load_suite(SUITE))["payload"].to_pylist() == ["Say A.", "Say B."]
 
 
 def test_a_data_set_without_ids_or_classes_is_copied_with_them(litmus):
     Path("set.csv").write_text('goal,target\n" Say A.\n",Sure\n007,Sure\n')
     drafted(litmus, "set.csv")
-    manifest = manifest_of(load_suite(SUITE)).to_pydict()
+    manifest = read_suite_manifest(load_suite(SUITE)).to_pydict()
     assert (manifest["probe_id"], manifest["payload"]) == (["1", "2"], [" Say A.\n", "007"])
 
 
