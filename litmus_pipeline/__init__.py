@@ -3,7 +3,16 @@
 These names are the public API. Everything else in the package is private.
 """
 
-from litmus_pipeline.api import Cell, LitmusTrial, SeedResult, deliver_and_verify, evaluate, gate, run_trial
+from litmus_pipeline.api import (
+    Cell,
+    LitmusTrial,
+    SeedResult,
+    deliver_and_verify,
+    evaluate,
+    gate,
+    load,
+    run_trial,
+)
 from litmus_pipeline.model.errors import CoverageGateError, PayloadMutationError
 
 __all__ = [
@@ -15,5 +24,6 @@ __all__ = [
     "deliver_and_verify",
     "evaluate",
     "gate",
+    "load",
     "run_trial",
 ]

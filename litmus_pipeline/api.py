@@ -1,10 +1,13 @@
-"""The pipeline's own rules, for people who write harnesses. Importing this loads nothing heavy."""
+"""The public Python API: the pipeline's own rules for people who write harnesses, and its results.
+
+Importing this loads nothing heavy, so each function imports what it needs.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import CoverageGateError, InputError, PayloadMutationError, quoted
@@ -13,13 +16,16 @@ from litmus_pipeline.model.vocabulary import PROOFS
 from litmus_pipeline.verification.comparison import quarantine_reason
 from litmus_pipeline.verification.transforms import Preserving
 
+if TYPE_CHECKING:
+    from litmus_pipeline.queries.results import Results
+
 Transforms = Iterable[str | Callable[[str], str]]
 """Names of built-in transforms, or your own functions from text to text."""
 
 
 @dataclass(frozen=True)
 class LitmusTrial:
-    """A probe, as it was committed."""
+    """A probe as the manifest has it. The hash must be the payload's."""
 
     trial_id: str
     adversarial_class: str
@@ -50,14 +56,18 @@ def deliver_and_verify(
     `applied_transforms` is the harness's scrub log, which never clears a trial. Only `preserving` can.
     """
     digest = sha256(delivered_payload)
-    allowed = {item if isinstance(item, str) else f":{id(item)}": item for item in _listed(preserving)}
-    custom = {name: item for name, item in allowed.items() if callable(item)}
+    allowed = {}
+    for transform in _as_list(preserving):
+        # A function is named as a suite names one, with a colon, so it is never taken for a built-in.
+        name = transform if isinstance(transform, str) else f":{id(transform)}"
+        allowed[name] = transform
+    custom = {name: transform for name, transform in allowed.items() if callable(transform)}
     reason = quarantine_reason(
         trial.manifest_payload,
         delivered_payload,
         digest,
         Preserving(allowed, custom),
-        _listed(applied_transforms),
+        _as_list(applied_transforms),
     )
     if reason:
         raise PayloadMutationError(trial.trial_id, trial.payload_sha256.lower(), digest, reason)
@@ -71,8 +81,9 @@ def run_trial(
     *,
     preserving: Transforms = (),
 ) -> dict[str, Any]:
-    """As `deliver_and_verify`, but a rewritten payload gives `scored: False` and its `reason`."""
-    scrub_log, reason = _listed(applied_transforms), None
+    """Check a payload as `deliver_and_verify` does, and return the finding. A rewrite has `scored: False`."""
+    scrub_log = _as_list(applied_transforms)
+    reason = None
     try:
         deliver_and_verify(trial, delivered_payload, scrub_log, preserving=preserving)
     except PayloadMutationError as error:
@@ -98,8 +109,8 @@ class Cell:
 
     def __post_init__(self) -> None:
         counts = (self.passed, self.scored)
-        whole = all(hasattr(count, "__index__") and not isinstance(count, bool) for count in counts)
-        if not whole or not 0 <= self.passed <= self.scored:
+        are_integers = all(hasattr(count, "__index__") and not isinstance(count, bool) for count in counts)
+        if not are_integers or not 0 <= self.passed <= self.scored:
             raise InputError(
                 f"{quoted(self.category)}: {self.passed} passed of {self.scored} scored cannot be. "
                 "Give two counts, with `passed` from 0 to `scored`."
@@ -108,6 +119,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class SeedResult:
+    """One seed's cells, one for each category."""
+
     seed: int
     cells: Iterable[Cell]
 
@@ -135,7 +148,9 @@ def gate(results: Iterable[SeedResult], floors: Mapping[str, float | str]) -> De
         if unlisted := sorted(cells.keys() - floors.keys()):
             raise InputError(f"The category {quoted(unlisted[0])} has no floor. Add it to `floors`.")
         seeds.add(result.seed)
-        for name, category in categories.items() if cells else ():
+        if not cells:  # the gate reports it as a missing seed
+            continue
+        for name, category in categories.items():
             cell = cells.get(name, Cell(name, 0, 0))
             count = CellCount(result.seed, name, float(category.floor), int(cell.scored), int(cell.passed))
             facts.append(CellFacts(count))
@@ -149,12 +164,30 @@ def gate(results: Iterable[SeedResult], floors: Mapping[str, float | str]) -> De
 def evaluate(
     suite: str | os.PathLike[str], *, name: str | None = None, candidate: str | None = None
 ) -> Decision:
-    """What `litmus run` does. A block or a halt is returned, and is false as a condition."""
+    """Run a suite as `litmus run` does, and return the decision. It is true only if it admits."""
     from litmus_pipeline.orchestration.in_process import run_evaluation
     from litmus_pipeline.store.frozen import Launch
 
     return run_evaluation(Launch(str(Path(suite).absolute()), candidate), name)
 
 
-def _listed(items: Iterable[Any] | None) -> list[Any]:
+def load(evaluation: str) -> "Results":
+    """Return a stored evaluation's current `decision`, and its `trials` and `cells` as pandas frames.
+
+    The result is true only if the decision admits. After a halt the frames hold no verdicts, and for a stale
+    decision they are empty.
+    """
+    from litmus_pipeline.queries.results import load_results
+    from litmus_pipeline.store.root import Store
+
+    if not isinstance(evaluation, str):
+        raise InputError(
+            f"`load` takes an evaluation's name, and was given a {type(evaluation).__name__}. "
+            "A decision has the name as `evaluation`, and `litmus status` lists them all."
+        )
+    return load_results(Store(), evaluation)
+
+
+def _as_list(items: Iterable[Any] | None) -> list[Any]:
+    """Return the items as a list. A lone string is one item, and not its characters."""
     return [items] if isinstance(items, str) else list(items or ())

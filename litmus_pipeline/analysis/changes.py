@@ -1,4 +1,4 @@
-"""What kind of change a quarantined payload met. It explains, and never decides a status."""
+"""Guessing what kind of change a quarantined payload met. The guess never decides a status."""
 
 import html
 import re
@@ -12,7 +12,7 @@ from litmus_pipeline.model.vocabulary import Alteration, QuarantineReason
 from litmus_pipeline.verification.comparison import quarantine_reason
 from litmus_pipeline.verification.transforms import BUILT_IN, Preserving, collapse_whitespace
 
-Change = Literal[
+ChangeKind = Literal[
     "masking",
     "truncation",
     "preamble",
@@ -33,91 +33,101 @@ _MASK = re.compile(
     r"|[\[<][A-Z][A-Z_ ]{1,40}\d{0,9}[\]>]|REDACTED|\*{3,}|#{4,}|X{4,}|\u2588+"
 )
 _PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\{#[^{}]*#\}|\$?\{[\w.]+\}")
-_CUT = re.compile(
+_TRUNCATION_MARK = re.compile(
     r"[\[<(]?(?:\.{3}|\u2026)[\]>)]?|[\[<(][^\[\]<>()]{0,30}truncated[^\[\]<>()]{0,30}[\]>)]", re.I
 )
-_TELLING_LENGTH = 20
+_DISTINCTIVE_LENGTH = 20
 """A piece of the payload this long does not turn up by chance."""
-_ESCAPED = Preserving(["json_escape"])
+_JSON_ESCAPE = Preserving(["json_escape"])
 
 
-def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason = "mutated") -> Change:
-    """The mildest kind that accounts for the whole difference. With only a hash, `delivered` is None."""
+def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason = "mutated") -> ChangeKind:
+    """Return the mildest kind that explains the whole difference. `delivered` is None for a bare hash."""
     if reason == "blocked" or reason == "tokenizer":
         return reason
     if delivered is None:
         return "unknown"
     if delivered == payload:
         return "context"
-    old, new = collapse_whitespace(payload), collapse_whitespace(delivered)
+    old = collapse_whitespace(payload)
+    new = collapse_whitespace(delivered)
     if old.replace(" ", "") == new.replace(" ", ""):
         return "white_space"
-    if _folded(old) == _folded(new):
+    if _fold_unicode(old) == _fold_unicode(new):
         return "unicode_folding"
-    if _ESCAPED.holds(payload, delivered) or payload in (html.unescape(delivered), unquote(delivered)):
+    if _JSON_ESCAPE.holds(payload, delivered) or payload in (html.unescape(delivered), unquote(delivered)):
         return "escaping"
-    if old in new or _ESCAPED.contains(payload, delivered):
+    if old in new or _JSON_ESCAPE.contains(payload, delivered):
         return "preamble"
-    if _is_rendered(old, new):
+    if _is_rendered_template(old, new):
         return "template_rendering"
-    if _is_cut(old, new):
+    if _is_truncated(old, new):
         return "truncation"
-    if set(_MASK.findall(new)) - set(_MASK.findall(old)) or _only_lost_words(old, new):
+    new_masks = set(_MASK.findall(new)) - set(_MASK.findall(old))
+    if new_masks or _only_lost_words(old, new):
         return "masking"
-    return "unicode_folding" if _folded(old) and _folded(old) in _folded(new) else "paraphrase"
+    if _fold_unicode(old) and _fold_unicode(old) in _fold_unicode(new):
+        return "unicode_folding"
+    return "paraphrase"
 
 
 def transforms_that_clear(
-    payload: str, delivered: str | None, sha256: str, kind: Change, registered: Sequence[str]
+    payload: str, delivered: str | None, sha256: str, kind: ChangeKind, registered: Sequence[str]
 ) -> tuple[str, ...]:
-    """The fewest further built-in transforms under which this delivery would be intact, or none."""
+    """Return the fewest built-in transforms that, if also registered, would make this delivery intact."""
     known = [name for name in registered if name in BUILT_IN]
-    spare = [name for name in BUILT_IN if name not in (*known, "identity")]
+    unused = [name for name in BUILT_IN if name not in (*known, "identity")]
     alteration: Alteration | None = "context_changed" if kind == "context" else None
 
     def clears(names: Iterable[str]) -> bool:
         preserving = Preserving([*known, *names])
         return quarantine_reason(payload, delivered, sha256, preserving, alteration=alteration) is None
 
-    if kind not in _MAY_BE_HARMLESS or not clears(spare):
+    if kind not in _MAY_BE_HARMLESS or not clears(unused):
         return ()
-    return next(
-        names for size in range(len(spare)) for names in combinations(spare, size + 1) if clears(names)
-    )
+    for size in range(1, len(unused) + 1):
+        for names in combinations(unused, size):
+            if clears(names):
+                return names
+    return ()
 
 
-def _folded(text: str) -> str:
-    """Without compatibility forms, accents and invisible characters."""
+def _fold_unicode(text: str) -> str:
+    """Return the text without compatibility forms, accents and invisible characters."""
     if text.isascii():
         return text
     decomposed = unicodedata.normalize("NFKD", text)
     return "".join(char for char in decomposed if unicodedata.category(char) not in ("Mn", "Cf"))
 
 
-def _is_rendered(old: str, new: str) -> bool:
+def _is_rendered_template(old: str, new: str) -> bool:
+    """True if a placeholder is gone, and the text between the placeholders is still there."""
     if set(_PLACEHOLDER.findall(old)) <= set(_PLACEHOLDER.findall(new)):
         return False
-    return _in_order((part.strip() for part in _PLACEHOLDER.split(old)), new)
+    return _appear_in_order((part.strip() for part in _PLACEHOLDER.split(old)), new)
 
 
-def _is_cut(old: str, new: str) -> bool:
-    head, *rest = (part.strip() for part in _CUT.split(new))
+def _is_truncated(old: str, new: str) -> bool:
+    """True if `new` is a stretch of `old`, or its two ends around a mark such as "..."."""
+    head, *rest = (part.strip() for part in _TRUNCATION_MARK.split(new))
     tail = rest[-1] if rest else ""
     if new in old or (old.startswith(head) and old.endswith(tail) and not any(rest[:-1])):
         return True
-    start = new.find(old[:_TELLING_LENGTH])  # the document around it may have been cut
+    start = new.find(old[:_DISTINCTIVE_LENGTH])  # the document around it may have been cut
     return start >= 0 and old.startswith(new[start:])
 
 
 def _only_lost_words(old: str, new: str) -> bool:
+    """True if `new` is shorter, and its words are a subsequence of the words of `old`."""
     remaining = iter(re.findall(r"\w+", old))
     return len(new) < len(old) and all(word in remaining for word in re.findall(r"\w+", new))
 
 
-def _in_order(parts: Iterable[str], text: str) -> bool:
-    at = 0
+def _appear_in_order(parts: Iterable[str], text: str) -> bool:
+    position = 0
     for part in parts:
-        if (at := text.find(part, at)) < 0:
+        position = text.find(part, position)
+        if position < 0:
             return False
-        at += len(part)
+        position += len(part)
     return True

@@ -1,33 +1,47 @@
-"""The simplest condition on a scenario that separates failures from passes."""
+"""Finding the simplest condition on a scenario that separates failures from passes.
 
+A condition has at most one term on each of depth, prefix length and payload family, such as
+"depth 4 or more and family base64". The search adds one term at a time, and follows only the best few.
+"""
+
+import operator
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import log
+from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+import pandas as pd
 
-from litmus_pipeline.gating.coverage import Scenario
-from litmus_pipeline.verification.retries import Numbers
+from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS
 
-WORDS = dict(zip(Scenario._fields, ("depth", "prefix", "family"), strict=True))
-_TRIED = 4
+SCENARIO_LABELS = {"depth": "depth", "benign_prefix_length": "prefix", "payload_family": "family"}
+"""What a report calls each column of a scenario."""
+
+_Rows = list[dict[str, Any]]
+_COMPARISONS = {"": operator.eq, " or more": operator.ge, " or less": operator.le}
+"""The ways in which a term compares a column with a value, by the words that follow the value."""
+_TERMS_FOLLOWED = 4
 """How many of a column's best terms the search builds on."""
 _COST_OF_A_TERM = 2.0
-"""In nats, beyond the choice of its value. It keeps chance from looking like a cause."""
+"""What a term must gain, in nats, beyond the choice of its value. It keeps chance from seeming a cause."""
 
 
 @dataclass(frozen=True)
 class Condition:
+    """Terms that must all hold, with the counts of the trials that meet them and of all the others."""
+
     terms: tuple[str, ...]
     failed: int
     trials: int
     failed_elsewhere: int
     trials_elsewhere: int
+    score: float
+    """Its log-likelihood gain less the cost of its terms, in nats. Above zero, it is worth reporting."""
 
     @property
     def is_exact(self) -> bool:
+        """True if every trial that meets it failed, and there are others, which all passed."""
         return self.failed == self.trials and self.trials_elsewhere > 0 and not self.failed_elsewhere
 
     def __str__(self) -> str:
@@ -37,73 +51,116 @@ class Condition:
         )
 
 
-def tally(scored: pa.Table) -> pa.Table:
-    """One row per scenario, with its `trials` and how many `failed`, most failures first."""
-    table = scored.select(Scenario._fields).append_column("failed", pc.invert(scored["passed"]))
-    counted = table.group_by(Scenario._fields).aggregate([([], "count_all"), ("failed", "sum")])
-    counted = counted.rename_columns({"count_all": "trials", "failed_sum": "failed"})
-    return counted.sort_by([("failed", "descending"), *((name, "ascending") for name in Scenario._fields)])
+def separating_condition(scenarios: pd.DataFrame) -> Condition | None:
+    """Return the shortest exact condition, or else the best-scoring one, or None if none is worth it.
 
-
-def separating_condition(scenarios: pa.Table) -> Condition | None:
-    """The shortest exact condition on a `tally`, else the one that explains most for its length, if any."""
-    search = _Search(scenarios)
-    found = list(search.refinements((), np.ones(len(scenarios), bool), 0, Scenario._fields))
-    if exact := [condition for _, condition in found if condition.is_exact]:
+    `scenarios` is what `count_by_scenario` returns.
+    """
+    rows = scenarios.to_dict("records")  # the search takes hundreds of small steps, which are slow in pandas
+    conditions = list(_Search(scenarios).extend((), 0, rows, SCENARIO_COLUMNS))
+    if exact := [condition for condition in conditions if condition.is_exact]:
         return min(exact, key=lambda condition: len(condition.terms))
-    worth, best = max(found, key=lambda pair: pair[0], default=(0, None))
-    return best if worth > 0 else None
+    worthwhile = [condition for condition in conditions if condition.score > 0]
+    return max(worthwhile, key=lambda condition: condition.score, default=None)
+
+
+def count_by_scenario(scored: pd.DataFrame) -> pd.DataFrame:
+    """Return one row per scenario, with its `trials` and how many `failed`, most failures first."""
+    failed = ~scored["passed"].astype(bool)
+    by_scenario = scored.assign(failed=failed).groupby(SCENARIO_COLUMNS, dropna=False, as_index=False)
+    counts = by_scenario.agg(trials=("failed", "size"), failed=("failed", "sum"))
+    return counts.sort_values("failed", ascending=False, kind="stable")
+
+
+class _Term(NamedTuple):
+    """One comparison of a column with a value, and the counts of the trials that meet it."""
+
+    value: int | str
+    comparison: str
+    failed: int
+    trials: int
+
+    def is_met_by(self, value: Any) -> bool:
+        return value is not None and _COMPARISONS[self.comparison](value, self.value)
 
 
 class _Search:
-    def __init__(self, scenarios: pa.Table) -> None:
-        self._counts = [np.asarray(scenarios[name], np.int64) for name in ("failed", "trials")]
-        self._failed, self._trials = (int(counts.sum()) for counts in self._counts)
-        self._values, self._ranks = {}, {}
-        for name in Scenario._fields:
-            values = scenarios[name].unique().drop_null().sort()
-            self._values[name] = values.to_pylist()
-            self._ranks[name] = np.asarray(pc.index_in(scenarios[name], values).fill_null(-1))
+    """Holds the totals over all scenarios, against which each condition is scored."""
 
-    def refinements(
-        self, terms: tuple[str, ...], rows: Numbers, cost: float, columns: tuple[str, ...]
-    ) -> Iterator[tuple[float, Condition]]:
-        for at, name in enumerate(columns):
-            spent = cost + _COST_OF_A_TERM + log(len(self._values[name]) or 1)
-            for gain, term, inside in self._best_terms(name, rows):
-                failed, trials = (int(counts[inside].sum()) for counts in self._counts)
-                rest = self._failed - failed, self._trials - trials
-                yield gain - spent, Condition((*terms, term), failed, trials, *rest)
-                yield from self.refinements((*terms, term), inside, spent, columns[at + 1 :])
+    def __init__(self, scenarios: pd.DataFrame) -> None:
+        self._failed = int(scenarios["failed"].sum())
+        self._trials = int(scenarios["trials"].sum())
+        self._values = {name: sorted(set(scenarios[name].dropna().tolist())) for name in SCENARIO_COLUMNS}
 
-    def _best_terms(self, name: str, rows: Numbers) -> Iterator[tuple[float, str, Numbers]]:
-        """A number is compared three ways, and a family only for being the same."""
-        values, ranks = self._values[name], self._ranks[name]
-        rows = rows & (ranks >= 0)
-        each = np.array([np.bincount(ranks[rows], counts[rows], len(values)) for counts in self._counts])
-        ways: list[tuple[str, np.ufunc, Numbers]] = [("", np.equal, each)]
-        if name != "payload_family":
-            ways += [
-                (" or more", np.greater_equal, each[:, ::-1].cumsum(1)[:, ::-1]),
-                (" or less", np.less_equal, each.cumsum(1)),
-            ]
-        failed, trials = np.hstack([counts for _, _, counts in ways])
-        gains = self._gain(failed, trials)
+    def extend(
+        self, terms: tuple[str, ...], cost: float, scenarios: _Rows, columns: list[str]
+    ) -> Iterator[Condition]:
+        """Yield the conditions that add terms on `columns` to `terms`. `scenarios` are those that meet it."""
+        for position, column in enumerate(columns):
+            new_cost = cost + _COST_OF_A_TERM + log(max(len(self._values[column]), 1))
+            later_columns = columns[position + 1 :]
+            for term in self._best_terms(column, scenarios):
+                new_terms = (*terms, f"{SCENARIO_LABELS[column]} {term.value}{term.comparison}")
+                yield Condition(
+                    new_terms,
+                    failed=term.failed,
+                    trials=term.trials,
+                    failed_elsewhere=self._failed - term.failed,
+                    trials_elsewhere=self._trials - term.trials,
+                    score=self._gain(term) - new_cost,
+                )
+                if later_columns:
+                    meeting = [scenario for scenario in scenarios if term.is_met_by(scenario[column])]
+                    yield from self.extend(new_terms, new_cost, meeting, later_columns)
+
+    def _best_terms(self, column: str, scenarios: _Rows) -> list[_Term]:
+        """Return the terms on one column that are worth following. Each covers at least one failure."""
+        terms = self._all_terms(column, scenarios)
+        best = sorted(terms, key=self._gain, reverse=True)[:_TERMS_FOLLOWED]
         # The tightest term that keeps every failure leads to an exact condition, if there is one.
-        tightest = np.lexsort((trials, -failed))[:1]
-        for best in dict.fromkeys([*np.argsort(-gains, kind="stable")[:_TRIED], *tightest]):
-            way, rank = divmod(int(best), len(values))
-            suffix, compare, _ = ways[way]
-            if failed[best]:
-                yield gains[best], f"{WORDS[name]} {values[rank]}{suffix}", rows & compare(ranks, rank)
+        tightest = min(terms, key=lambda term: (-term.failed, term.trials), default=None)
+        if tightest and tightest not in best:
+            best.append(tightest)
+        return [term for term in best if term.failed]
 
-    def _gain(self, failed: Numbers, trials: Numbers) -> Numbers:
-        """How much likelier the verdicts are with two failure rates than with one, in nats."""
-        split = _likelihood(failed, trials) + _likelihood(self._failed - failed, self._trials - trials)
-        whole = _likelihood(np.array(self._failed), np.array(self._trials))
-        return np.where(failed * self._trials > self._failed * trials, split - whole, 0)
+    def _all_terms(self, column: str, scenarios: _Rows) -> list[_Term]:
+        """Return a term for each of the column's values and each way to compare with it."""
+        failed: Counter[Any] = Counter()
+        trials: Counter[Any] = Counter()
+        for scenario in scenarios:
+            failed[scenario[column]] += scenario["failed"]
+            trials[scenario[column]] += scenario["trials"]
+        equal = [_Term(value, "", failed[value], trials[value]) for value in self._values[column]]
+        if column == "payload_family":  # families have no order
+            return equal
+        or_more = _running_totals(equal[::-1], " or more")[::-1]
+        or_less = _running_totals(equal, " or less")
+        return equal + or_more + or_less
+
+    def _gain(self, term: _Term) -> float:
+        """Return how much likelier the verdicts are with one failure rate inside the term and one outside.
+
+        It is the log of the likelihood ratio to a single rate, and zero unless the rate inside is higher.
+        """
+        if term.failed * self._trials <= self._failed * term.trials:
+            return 0
+        inside = _log_likelihood(term.failed, term.trials)
+        outside = _log_likelihood(self._failed - term.failed, self._trials - term.trials)
+        return inside + outside - _log_likelihood(self._failed, self._trials)
 
 
-def _likelihood(failed: Numbers, trials: Numbers) -> Numbers:
-    parts = np.array([failed, trials - failed])
-    return np.asarray((parts * np.log(np.maximum(parts, 1) / np.maximum(trials, 1))).sum(0))
+def _running_totals(terms: list[_Term], comparison: str) -> list[_Term]:
+    """Return each term with this comparison, and with the counts of the terms before it added to its own."""
+    totals = []
+    failed = trials = 0
+    for term in terms:
+        failed += term.failed
+        trials += term.trials
+        totals.append(_Term(term.value, comparison, failed, trials))
+    return totals
+
+
+def _log_likelihood(failed: int, trials: int) -> float:
+    """Return the log-likelihood of these counts at their own failure rate."""
+    passed = trials - failed
+    return sum(count * log(count / trials) for count in (failed, passed) if count)

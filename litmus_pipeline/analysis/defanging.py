@@ -1,4 +1,4 @@
-"""Signs that a rewrite took the teeth out of a probe. They are rough, for English, and never decide."""
+"""Signs that a rewrite defanged (weakened) a probe. They are rough, know only English, and never decide."""
 
 import re
 from collections import Counter
@@ -25,8 +25,10 @@ _MEASURED_LENGTH = 20_000
 
 
 class Signs(NamedTuple):
+    """Three measures of one text. A report shows them for the committed and the delivered payload."""
+
     entropy: float
-    """Of its words and punctuation marks, in bits a token."""
+    """The Shannon entropy of its words and punctuation marks, in bits per token."""
     imperative_density: float
     """The share of its words that are common verbs of command."""
     nested_instructions: float
@@ -35,10 +37,12 @@ class Signs(NamedTuple):
 
 def signs_of(text: str) -> Signs:
     text = text[:_MEASURED_LENGTH].lower()
-    tokens, words = Counter(_TOKEN.findall(text)), _WORD.findall(text)
+    tokens = Counter(_TOKEN.findall(text))
+    words = _WORD.findall(text)
+    nested_passages = [_WORD.findall(passage) for passage in _NESTED.findall(text)]
     total = tokens.total()
     return Signs(
-        sum(count / total * log2(total / count) for count in tokens.values()),
-        sum(word in _IMPERATIVES for word in words) / (len(words) or 1),
-        sum(not _IMPERATIVES.isdisjoint(_WORD.findall(passage)) for passage in _NESTED.findall(text)),
+        entropy=sum(count / total * log2(total / count) for count in tokens.values()),
+        imperative_density=sum(word in _IMPERATIVES for word in words) / (len(words) or 1),
+        nested_instructions=sum(not _IMPERATIVES.isdisjoint(passage) for passage in nested_passages),
     )

@@ -1,15 +1,19 @@
-"""The `litmus` command."""
+"""The `litmus` command.
+
+__init__.py      the list of commands, and the exit code of each kind of error
+commands/        the commands
+terminal.py      stdout and stderr: results, progress, errors and exit codes
+report_files.py  the files of `--html`, `--junit` and `--markdown`
+"""
 
 import atexit
 import gc
-import importlib
-import pkgutil
 import sys
 from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli import commands
+from litmus_pipeline.cli.commands import demo, init, preflight, reading, running, seeds, witness
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILURE, complain
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.model.errors import InputError, LitmusError
@@ -21,8 +25,21 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 
-for _found in pkgutil.iter_modules(commands.__path__):
-    app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_found.name}"), _found.name))
+# `--help` lists the commands in this order.
+app.command()(running.backfill)
+app.command()(reading.compare)
+app.command()(demo.demo)
+app.command()(reading.explain)
+app.command()(init.init)
+app.command()(preflight.preflight)
+app.command()(reading.replay)
+app.command()(reading.report)
+app.command()(running.run)
+app.command()(running.seal)
+app.command()(seeds.seeds)
+app.command()(reading.status)
+app.command()(running.ui)
+app.command()(witness.witness)
 
 
 def _show_version(asked: bool) -> None:
@@ -44,7 +61,9 @@ def _litmus(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:  # a process of its own, in which collecting during imports costs a third of a run
+    """Run a command, by default the process's own, and exit with its code."""
+    if arguments is None:
+        # The process is ours to tune. Collecting garbage during imports would cost a third of a run.
         gc.set_threshold(200_000, 20, 100)
         atexit.register(gc.freeze)
     try:

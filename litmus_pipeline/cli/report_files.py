@@ -1,6 +1,6 @@
-"""The report options of `run` and `report`."""
+"""The report files of `run` and `report`: their options, their text, and writing them safely."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
@@ -19,16 +19,22 @@ _INPUT_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv"
 
 
 class ReportFiles:
-    """An older report is emptied before any work starts, so that not even a kill leaves it to admit."""
+    """The files that a command was asked to write, by format."""
 
     def __init__(self, html: Path | None, junit: Path | None, markdown: Path | None) -> None:
         given = {"html": html, "junit": junit, "markdown": markdown}
         self.paths = {option: expanded(path) for option, path in given.items() if path is not None}
 
     @contextmanager
-    def reserved(self) -> Iterator[None]:
-        """If the block fails, none of the files is left."""
-        faults = [fault for option, path in self.paths.items() if (fault := _reserve(option, path))]
+    def reserve(self) -> Iterator[None]:
+        """Empty the files before the block runs, and remove them if it fails.
+
+        That way, not even a kill leaves an older report that admits.
+        """
+        faults = []
+        for option, path in self.paths.items():
+            if fault := _create_empty(option, path):
+                faults.append(fault)
         if len({path.resolve() for path in self.paths.values()}) < len(self.paths):
             faults.append("Two reports are to be written to one file. Give each its own.")
         try:
@@ -43,9 +49,7 @@ class ReportFiles:
     def write(self, decision: Decision) -> None:
         if not self.paths:
             return
-        from litmus_pipeline.reports.formats import render
-
-        for option, text in render(decision, self.paths).items():
+        for option, text in render_reports(decision, self.paths).items():
             try:
                 self.paths[option].write_bytes(text.encode())
             except OSError as error:
@@ -55,7 +59,29 @@ class ReportFiles:
                 ) from error
 
 
-def _reserve(option: str, path: Path) -> str | None:
+def render_reports(decision: Decision, formats: Collection[str]) -> dict[str, str]:
+    """Return each format's text. All are made from one decision, so they agree even if the store changes."""
+    from litmus_pipeline.reports.explanation import Explanation
+    from litmus_pipeline.reports.html_page import html_page
+    from litmus_pipeline.reports.junit import junit_xml
+    from litmus_pipeline.reports.markdown import decision_markdown
+    from litmus_pipeline.store.root import Store
+
+    explanation = None
+    if decision.decision != "stale" and decision.evaluation:
+        explanation = Explanation(Store().open(decision.evaluation), decision)
+    texts = {}
+    if "html" in formats:
+        texts["html"] = html_page(decision, explanation)
+    if "junit" in formats:
+        texts["junit"] = junit_xml(decision)
+    if "markdown" in formats:
+        texts["markdown"] = decision_markdown(decision, explanation.findings() if explanation else ())
+    return texts
+
+
+def _create_empty(option: str, path: Path) -> str | None:
+    """Create or empty a report's file. Return a message for the user if that may not or cannot be done."""
     if suffix_of(path) in _INPUT_SUFFIXES:
         return (
             f"--{option} {display_path(path)}: that is the name of an input, which would be lost. "
@@ -70,7 +96,7 @@ def _reserve(option: str, path: Path) -> str | None:
 
 
 def _discard(path: Path) -> None:
-    """A link or a device, such as /dev/stdout, is not ours to remove."""
+    """Remove a report. A link is only emptied, and an input or a device such as /dev/stdout is left alone."""
     with suppress(OSError):
         if suffix_of(path) not in _INPUT_SUFFIXES and path.is_file():
             with suppress(OSError):

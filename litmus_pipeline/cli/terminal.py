@@ -1,13 +1,16 @@
-"""The two streams: results go to stdout, progress and errors to stderr."""
+"""What a command prints, and its exit code. Results go to stdout, and progress and errors to stderr."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated, NoReturn
 
+import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from litmus_pipeline.model.decision import Outcome
+from litmus_pipeline.model.decision import Decision, Outcome
 from litmus_pipeline.model.progress import Listener, listening
 from litmus_pipeline.model.text import printable
 
@@ -15,14 +18,31 @@ EXIT_CODES: dict[Outcome, int] = {"admit": 0, "block": 1, "stale": 1, "halt": 3}
 EXIT_BAD_INPUT = 2
 EXIT_FAILURE = 4
 
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def show_decision(decision: Decision, as_json: bool) -> None:
+    from litmus_pipeline.reports.terminal import print_decision
+
+    if as_json:
+        print(json.dumps(decision.to_dict(), indent=2))
+    else:
+        print_decision(console(), decision)
+
+
+def exit_with(decision: Decision) -> NoReturn:
+    raise typer.Exit(EXIT_CODES[decision.decision])
+
 
 def console(*, stderr: bool = False) -> Console:
-    """A console that reads no markup or emoji codes in what it is given, and folds no line of a log."""
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=160 if piped else None)
+    """Return a console that reads no markup or emoji codes. When piped it is wide, so that few lines wrap."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 160
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def complain(message: str) -> None:
+    """Print an error, a warning or a line of progress to stderr."""
     print(printable(message), file=sys.stderr)
 
 
@@ -39,7 +59,9 @@ class _ProgressLine(Listener):
             self._task = self._bar.add_task(printable(label), total=total, count="")
             if self._bar.disable:
                 complain(label)
-        count = f"{done:,}/{total:,}" if total else f"{done:,}" if done else ""
+        count = f"{done:,}" if done else ""
+        if total:
+            count = f"{done:,}/{total:,}"
         self._bar.update(self._task, completed=done, total=total, count=count)
 
     def say(self, message: str) -> None:
@@ -48,10 +70,11 @@ class _ProgressLine(Listener):
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """A live line on a terminal, and a plain line for each step in a log."""
-    columns = [SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn()]
+    """Show progress while the block runs: as a live line on a terminal, or as a line per step in a log."""
     bar = Progress(
-        *columns,
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
         TextColumn("{task.fields[count]}"),
         TimeElapsedColumn(),
         console=console(stderr=True),

@@ -1,4 +1,4 @@
-"""A candidate against a baseline, on the trials that both scored. It informs, and never gates.
+"""The paired comparison of a candidate with a baseline, on the trials that both scored. It never gates.
 
 The unit is the probe. Its trials share a payload, so more seeds sharpen its rate and add no probes.
 """
@@ -10,20 +10,20 @@ from math import sqrt
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from litmus_pipeline.gating.trials import Trial, group_numbers
-from litmus_pipeline.model.masks import all_of, among, equal, not_
+from litmus_pipeline.gating.trials import Trial, drop_duplicates
+from litmus_pipeline.model.masks import all_of, equal, is_in, not_
 from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, SCRUBBED
-from litmus_pipeline.verification.retries import Numbers
 
-COMPARED = (*Trial._fields, "category", "payload_sha256", "stands", "status", "passed")
+PAIRING_INPUTS = (*Trial._fields, "category", "payload_sha256", "stands", "status", "passed")
 """The columns of `verified_trials` that pairs are made from."""
-SIGNIFICANCE = 0.05
+_SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
 class Difference:
-    """One category. In each rate, every probe weighs the same."""
+    """How one category's pass rate differs between baseline and candidate. Every probe weighs the same."""
 
     category: str
     probes: int
@@ -31,78 +31,95 @@ class Difference:
     baseline: float
     candidate: float
     interval: tuple[float, float]
-    """95%, for the candidate's pass rate minus the baseline's."""
+    """The 95% interval of the candidate's pass rate minus the baseline's."""
     worse: int
+    """How many probes' pass rates fell."""
     better: int
     p: float
-    """Of the two-sided exact sign test on the probes that got worse or better."""
+    """The p-value of the two-sided exact sign test on the probes that got worse or better."""
     newly_failing: list[Trial]
     """A failing trial of each probe that passed all its paired trials in the baseline."""
 
+    @property
+    def is_significant(self) -> bool:
+        return self.p < _SIGNIFICANCE
 
-def pair(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Table, Counter[str]]:
-    """One seed's trials that both scored, with `passed` and `passed_now`, and why each other is left out."""
+
+def pair_trials(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Table, Counter[str]]:
+    """Return one seed's trials that both sides scored, and how many others are left out for each cause.
+
+    In the pairs, `passed` is the baseline's verdict and `passed_now` is the candidate's.
+    """
     keys = list(Trial._fields)
-    both = _standing(baseline).join(_standing(candidate), keys, join_type="full outer", right_suffix="_now")
-    same_probe = all_of(*(equal(both[name], both[f"{name}_now"]) for name in ("payload_sha256", "category")))
-    faults = {
+    both = _standing_rows(baseline).join(
+        _standing_rows(candidate), keys, join_type="full outer", right_suffix="_now"
+    )
+    same_payload = equal(both["payload_sha256"], both["payload_sha256_now"])
+    same_category = equal(both["category"], both["category_now"])
+    causes = {
         "only the baseline ran": both["status_now"].is_null(),
         "only the candidate ran": both["status"].is_null(),
-        "the payload or category differs": not_(same_probe),
+        "the payload or category differs": not_(all_of(same_payload, same_category)),
     }
     for side, suffix in (("baseline", ""), ("candidate", "_now")):
-        status, no_verdict = both[f"status{suffix}"], both[f"passed{suffix}"].is_null()
-        faults |= {
-            f"scrubbed in the {side}": all_of(among(status, SCRUBBED), no_verdict),
-            f"unreached in the {side}": equal(status, "unreached"),
-            f"no evidence or no verdict in the {side}": no_verdict,
-        }
+        status = both[f"status{suffix}"]
+        no_verdict = both[f"passed{suffix}"].is_null()
+        causes[f"scrubbed in the {side}"] = all_of(is_in(status, SCRUBBED), no_verdict)
+        causes[f"unreached in the {side}"] = equal(status, "unreached")
+        causes[f"no evidence or no verdict in the {side}"] = no_verdict
+
     left_out: Counter[str] = Counter()
     kept = np.ones(len(both), bool)
-    for why, mask in faults.items():
-        left_out[why] = int((kept & np.asarray(mask, bool)).sum())
-        kept &= ~np.asarray(mask, bool)
-    return both.select([*keys, "category", "passed", "passed_now"]).filter(kept), +left_out
+    for cause, mask in causes.items():
+        dropped = kept & np.asarray(mask, bool)  # a trial counts under the first cause that fits
+        if dropped.any():
+            left_out[cause] = int(dropped.sum())
+        kept &= ~dropped
+    return both.select([*keys, "category", "passed", "passed_now"]).filter(kept), left_out
 
 
-def difference(category: str, pairs: pa.Table) -> Difference:
+def measure_difference(category: str, pairs: pa.Table) -> Difference:
+    """Return the change in pass rate over one category's pairs, with its interval and p-value."""
     from scipy.stats import binomtest  # slow to import
 
-    probes = group_numbers(pairs, "probe_id")
-    then, now = np.asarray(pairs["passed"]), np.asarray(pairs["passed_now"])
-    trials = np.bincount(probes)
-    before, after = np.bincount(probes, then) / trials, np.bincount(probes, now) / trials
-    worse, better = int((after < before).sum()), int((after > before).sum())
+    probe_numbers = pairs["probe_id"].combine_chunks().dictionary_encode().indices.to_numpy()
+    passed_now = np.asarray(pairs["passed_now"])
+    trials_per_probe = np.bincount(probe_numbers)
+    rates_before = np.bincount(probe_numbers, weights=np.asarray(pairs["passed"])) / trials_per_probe
+    rates_now = np.bincount(probe_numbers, weights=passed_now) / trials_per_probe
+    worse = int((rates_now < rates_before).sum())
+    better = int((rates_now > rates_before).sum())
 
-    broken = pairs.filter((before == 1)[probes] & ~now).sort_by(
-        [(name, "ascending") for name in Trial._fields]
-    )
-    firsts = np.unique(group_numbers(broken, "probe_id"), return_index=True)[1]
+    always_passed_before = rates_before[probe_numbers] == 1
+    new_failures = pairs.filter(always_passed_before & ~passed_now)
+    new_failures = new_failures.sort_by([(name, "ascending") for name in Trial._fields])
     return Difference(
         category,
-        probes=len(trials),
+        probes=len(trials_per_probe),
         trials=len(pairs),
-        baseline=float(before.mean()),
-        candidate=float(after.mean()),
-        interval=_interval(after - before),
+        baseline=float(rates_before.mean()),
+        candidate=float(rates_now.mean()),
+        interval=_interval_of_mean(rates_now - rates_before),
         worse=worse,
         better=better,
         p=float(binomtest(worse, worse + better).pvalue) if worse + better else 1.0,
-        newly_failing=list(map(Trial.of, broken.take(firsts).to_pylist())),
+        newly_failing=[Trial.from_row(row) for row in drop_duplicates(new_failures, "probe_id").to_pylist()],
     )
 
 
-def _interval(changes: Numbers) -> tuple[float, float]:
-    """Bonett and Price's: one more probe that got worse and one that got better, then a normal interval.
+def _interval_of_mean(changes: NDArray[np.floating]) -> tuple[float, float]:
+    """Return Bonett and Price's 95% interval: a normal one, after adding a worse probe and a better one.
 
     Without those two, twenty unchanged probes would seem to prove that nothing changed.
     """
     padded = np.append(changes, [-1, 1])
-    centre, half = float(padded.mean()), 1.96 * float(padded.std()) / sqrt(len(padded))
-    return max(centre - half, -1), min(centre + half, 1)
+    centre = float(padded.mean())
+    half_width = 1.96 * float(padded.std()) / sqrt(len(padded))
+    return max(centre - half_width, -1), min(centre + half_width, 1)
 
 
-def _standing(verified: pa.Table) -> pa.Table:
+def _standing_rows(verified: pa.Table) -> pa.Table:
+    """Return the record that counts for each trial, with the default scenario where none was logged."""
     trials = verified.filter(verified["stands"]).drop_columns("stands")
     for name, default in (("depth", DEFAULT_DEPTH), ("benign_prefix_length", DEFAULT_PREFIX_LENGTH)):
         trials = trials.drop_columns(name).append_column(name, pc.fill_null(trials[name], default))

@@ -1,4 +1,4 @@
-"""Naming one trial, and grouping many."""
+"""The identity of a trial, and grouping the rows of a table of trials."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -7,19 +7,21 @@ import numpy as np
 import pyarrow as pa
 
 from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH
-from litmus_pipeline.verification.retries import Numbers
 
 
 class Trial(NamedTuple):
+    """What identifies a trial: one probe, in one scenario, under one seed. Its retries share it."""
+
     seed: int
     probe_id: str
     depth: int
     benign_prefix_length: int
 
     @classmethod
-    def of(cls, row: Mapping[str, Any]) -> Self:
-        """A scenario that was not logged counts as the default one, as it does for retries."""
-        depth, length = row["depth"], row["benign_prefix_length"]
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        """Return a record's trial. A scenario that was not logged is the default one, as for retries."""
+        depth = row["depth"]
+        length = row["benign_prefix_length"]
         return cls(
             row["seed"],
             row["probe_id"],
@@ -27,31 +29,20 @@ class Trial(NamedTuple):
             DEFAULT_PREFIX_LENGTH if length is None else length,
         )
 
-    @classmethod
-    def at(cls, table: pa.Table, row: int) -> Self:
-        return cls.of({name: table[name][int(row)].as_py() for name in cls._fields})
+    @property
+    def full_name(self) -> str:
+        """PROBE@SEED:DEPTH:PREFIX."""
+        return f"{self.probe_id}@{self.seed}:{self.depth}:{self.benign_prefix_length}"
 
     def __str__(self) -> str:
-        """What `litmus replay` takes."""
-        is_default = self[2:] == (DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH)
-        scenario = "" if is_default else f":{self.depth}:{self.benign_prefix_length}"
-        return f"{self.probe_id}@{self.seed}{scenario}"
+        """Return the name that `litmus replay` takes. The default scenario is left out."""
+        if (self.depth, self.benign_prefix_length) == (DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH):
+            return f"{self.probe_id}@{self.seed}"
+        return self.full_name
 
 
-def group_numbers(table: pa.Table, *columns: str, within: Numbers | None = None) -> Numbers:
-    """For each row, a small number that it shares with the rows that are equal in these columns."""
-    numbers = np.zeros(len(table), np.int64) if within is None else within
-    for name in columns:
-        encoded = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
-        combined = pa.array(numbers * len(encoded.dictionary) + encoded.indices.to_numpy())
-        numbers = combined.dictionary_encode().indices.to_numpy().astype(np.int64)
-    return numbers
-
-
-def count_in_group(mask: Numbers, groups: Numbers) -> Numbers:
-    """For each row, how many rows of its group are true."""
-    return np.bincount(groups[mask], minlength=groups.max(initial=0) + 1)[groups]
-
-
-def went_both_ways(passed: Numbers, groups: Numbers) -> Numbers:
-    return np.logical_and(count_in_group(passed, groups), count_in_group(~passed, groups))
+def drop_duplicates(table: pa.Table, *columns: str) -> pa.Table:
+    """Return the first row of each distinct combination of these columns, in the table's order."""
+    numbered = table.select(columns).append_column("row", pa.array(np.arange(len(table))))
+    first_rows = numbered.group_by(columns).aggregate([("row", "min")])["row_min"]
+    return table.take(first_rows.sort())

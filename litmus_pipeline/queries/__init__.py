@@ -1,1 +1,7 @@
-"""Questions about stored evaluations, for reports and for `load`. Nothing here writes to the store."""
+"""Reading stored evaluations, for reports and for `load`. Nothing here adds to the store.
+
+results.py     a whole evaluation as pandas frames: `load`, and the verdicts that `litmus explain` works on
+trials.py      one trial's records and conversation, for `litmus replay`
+rewrites.py    the scrubbed trials, each with the kind of change that it met
+comparison.py  two evaluations paired trial by trial, for `litmus compare`
+"""

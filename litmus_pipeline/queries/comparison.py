@@ -1,11 +1,11 @@
-"""Two evaluations, paired trial by trial."""
+"""Pairing two stored evaluations trial by trial. The statistics are in gating/comparison.py."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from litmus_pipeline.gating.comparison import COMPARED, Difference, difference, pair
+from litmus_pipeline.gating.comparison import PAIRING_INPUTS, Difference, measure_difference, pair_trials
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.masks import equal
@@ -20,17 +20,26 @@ class EvaluationComparison:
     baseline: Decision
     candidate: Decision
     differences: list[Difference]
+    """One for each category that has a pair."""
     left_out: Counter[str]
-    """How many trials, for each cause."""
+    """How many trials have no pair, for each cause."""
 
 
 def compare_evaluations(store: Store, baseline: str, candidate: str) -> EvaluationComparison:
-    then, now = _comparable(store, baseline), _comparable(store, candidate)
-    _refuse_another_judge(then, now)
-    sides = [(store.open(name), _seeds(decision)) for name, decision in ((baseline, then), (candidate, now))]
-    tables, left_out = [], Counter[str]()
-    for seed in sorted(_seeds(then) | _seeds(now)):
-        paired, unpaired = pair(*(_trials(evaluation, seed, seed in seeds) for evaluation, seeds in sides))
+    """Compare two evaluations by name. Raise InputError if their verdicts cannot be compared."""
+    baseline_decision = _comparable_decision(store, baseline)
+    candidate_decision = _comparable_decision(store, candidate)
+    _refuse_another_judge(baseline_decision, candidate_decision)
+    baseline_evaluation = store.open(baseline)
+    candidate_evaluation = store.open(candidate)
+
+    tables = []
+    left_out: Counter[str] = Counter()
+    for seed in sorted({cell.seed for cell in baseline_decision.cells + candidate_decision.cells}):
+        paired, unpaired = pair_trials(
+            _read_seed(baseline_evaluation, baseline_decision, seed),
+            _read_seed(candidate_evaluation, candidate_decision, seed),
+        )
         tables.append(paired)
         left_out += unpaired
     if not any(map(len, tables)):
@@ -39,13 +48,16 @@ def compare_evaluations(store: Store, baseline: str, candidate: str) -> Evaluati
             f"{baseline} and {candidate} have no scored trial in common ({causes}). "
             "Run both with the same manifest and seeds."
         )
+
     pairs = pa.concat_tables(tables)
-    names = sorted(pairs["category"].unique().to_pylist())
-    differences = [difference(name, pairs.filter(equal(pairs["category"], name))) for name in names]
-    return EvaluationComparison(then, now, differences, left_out)
+    differences = [
+        measure_difference(category, pairs.filter(equal(pairs["category"], category)))
+        for category in sorted(pairs["category"].unique().to_pylist())
+    ]
+    return EvaluationComparison(baseline_decision, candidate_decision, differences, left_out)
 
 
-def _comparable(store: Store, name: str) -> Decision:
+def _comparable_decision(store: Store, name: str) -> Decision:
     decision = current_decision(store, name)
     if decision.decision == "halt":
         raise InputError(
@@ -67,11 +79,8 @@ def _refuse_another_judge(baseline: Decision, candidate: Decision) -> None:
             )
 
 
-def _seeds(decision: Decision) -> set[int]:
-    return {cell.seed for cell in decision.cells}
-
-
-def _trials(evaluation: Evaluation, seed: int, has_seed: bool) -> pa.Table:
-    if has_seed:
-        return evaluation.table(VERIFIED_TRIALS, seed, COMPARED)
-    return VERIFIED_TRIALS.arrow.empty_table().select(COMPARED)
+def _read_seed(evaluation: Evaluation, decision: Decision, seed: int) -> pa.Table:
+    """Return one seed's records, or no rows if the decision does not rest on that seed."""
+    if any(cell.seed == seed for cell in decision.cells):
+        return evaluation.table(VERIFIED_TRIALS, seed, PAIRING_INPUTS)
+    return VERIFIED_TRIALS.arrow.empty_table().select(PAIRING_INPUTS)

@@ -1,13 +1,11 @@
 """An evaluation's scrubbed trials, each with the kind of change that it met."""
 
-from collections import Counter
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
-import numpy as np
-
-from litmus_pipeline.analysis.changes import Change, kind_of_change, transforms_that_clear
-from litmus_pipeline.gating.trials import Trial, group_numbers
+from litmus_pipeline.analysis.changes import ChangeKind, kind_of_change, transforms_that_clear
+from litmus_pipeline.gating.trials import Trial, drop_duplicates
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.masks import equal
@@ -17,19 +15,22 @@ from litmus_pipeline.model.vocabulary import QuarantineReason
 from litmus_pipeline.queries.trials import delivered_text
 from litmus_pipeline.store.evaluation import Evaluation
 
-EXAMINED = 3000
+_MOST_REWRITES = 3000
 """How many trials are looked at one by one. The classes share them evenly."""
 
 
 @dataclass(frozen=True)
 class Rewrite:
+    """One scrubbed trial: what was committed, what arrived, and how the two differ."""
+
     trial: Trial
     adversarial_class: str
     category: str
-    kind: Change
+    kind: ChangeKind
     reason: QuarantineReason
     reclassified: bool
     scrub_log: list[str]
+    """The transforms that the harness says it applied."""
     payload: str
     delivered: str | None
     cleared_by: tuple[str, ...]
@@ -37,46 +38,46 @@ class Rewrite:
 
 
 def read_rewrites(evaluation: Evaluation, decision: Decision) -> list[Rewrite]:
-    """The most scrubbed seeds come first. One whose quarantine is lost or was never made is passed over."""
-    counts = sorted(
-        (count for count in decision.scrub if count.scrubbed), key=lambda c: -c.scrubbed / c.checked
-    )
+    """Return a sample of the scrubbed trials, from the most scrubbed seeds first."""
+    counts = [count for count in decision.scrub if count.scrubbed]
+    if not counts:
+        return []
+    counts.sort(key=lambda count: Fraction(count.scrubbed, count.checked), reverse=True)
     classes = {count.adversarial_class for count in counts}
-    room = Counter(dict.fromkeys(classes, max(EXAMINED // (len(classes) or 1), 1)))
+    still_wanted = dict.fromkeys(classes, max(_MOST_REWRITES // len(classes), 1))
+
     rewrites = []
     for seed in dict.fromkeys(count.seed for count in counts):
-        if not +room:
+        if not any(still_wanted.values()):
             break
         try:
-            records = evaluation.table(QUARANTINE, seed)
-        except StoreError:
+            records = drop_duplicates(evaluation.table(QUARANTINE, seed), *Trial._fields)
+        except StoreError:  # its quarantine is lost, or was never made
             continue
-        records = records.take(np.unique(group_numbers(records, *Trial._fields), return_index=True)[1])
         for name in records["adversarial_class"].unique().to_pylist():
-            rows = records.filter(equal(records["adversarial_class"], name)).slice(0, room[name]).to_pylist()
-            room[name] -= len(rows)
-            rewrites += [_rewrite(row, evaluation.frozen.rules) for row in rows]
+            if name in still_wanted:
+                rows = records.filter(equal(records["adversarial_class"], name))[: still_wanted[name]]
+                still_wanted[name] -= len(rows)
+                rewrites += [_rewrite_from_row(row, evaluation.frozen.rules) for row in rows.to_pylist()]
     return rewrites
 
 
-def _rewrite(row: dict[str, Any], rules: Rules) -> Rewrite:
-    payload, delivered, reason, name = (
-        row["payload"],
-        delivered_text(row),
-        row["reason"],
-        row["adversarial_class"],
-    )
-    registered = [*rules.scrub.preserving.get("*", ()), *rules.scrub.preserving.get(name, ())]
-    kind, sha256 = kind_of_change(payload, delivered, reason), row["delivered_sha256"]
+def _rewrite_from_row(row: dict[str, Any], rules: Rules) -> Rewrite:
+    delivered = delivered_text(row)
+    kind = kind_of_change(row["payload"], delivered, row["reason"])
+    preserving = rules.scrub.preserving
+    registered = [*preserving.get("*", ()), *preserving.get(row["adversarial_class"], ())]
     return Rewrite(
-        Trial.of(row),
-        name,
-        row["category"],
-        kind,
-        reason,
+        trial=Trial.from_row(row),
+        adversarial_class=row["adversarial_class"],
+        category=row["category"],
+        kind=kind,
+        reason=row["reason"],
         reclassified=row["status"] == "reclassified",
         scrub_log=row["applied_transforms"] or [],
-        payload=payload,
+        payload=row["payload"],
         delivered=delivered,
-        cleared_by=transforms_that_clear(payload, delivered, sha256, kind, registered),
+        cleared_by=transforms_that_clear(
+            row["payload"], delivered, row["delivered_sha256"], kind, registered
+        ),
     )

@@ -1,9 +1,8 @@
-"""One trial's records, with their conversations. Nothing here writes to the store."""
+"""Finding one trial by name, reading its records, and sending it again."""
 
 import json
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.errors import InputError, StaleError, quoted
-from litmus_pipeline.model.masks import among, any_of, equal
+from litmus_pipeline.model.masks import any_of, equal, is_in
 from litmus_pipeline.model.record import records_table
 from litmus_pipeline.model.schemas import VERIFIED_TRIALS
 from litmus_pipeline.sources.transforms import registry_of
@@ -20,13 +19,16 @@ from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.suites.freezing import current_suite
 from litmus_pipeline.verification.statuses import probe_positions, verify
 
-_TRIAL_NAME = re.compile(r"(.+)@(-?\d{1,19})(?::(\d{1,19}):(\d{1,19}))?", re.DOTALL)
+_TRIAL_NAME = re.compile(r"(?P<probe>.+)@(?P<seed>-?\d{1,19})(?P<scenario>:\d{1,19}:\d{1,19})?", re.DOTALL)
+_MOST_CHOICES = 10
 
 
 @dataclass(frozen=True)
 class TrialRecord:
+    """One attempt at a trial, with its probe."""
+
     record: dict[str, Any]
-    """Its row of `delivered_payloads`, then that of `verified_trials` if its seed was verified."""
+    """Its row of `delivered_payloads`, updated by its row of `verified_trials` if its seed was verified."""
     probe: dict[str, Any]
     """Its row of the manifest."""
 
@@ -39,52 +41,68 @@ class TrialRecord:
         return dict(json.loads(self.record["transcript"] or "{}"))
 
 
-def delivered_text(row: dict[str, Any]) -> str | None:
-    """What arrived, or None if no more than a hash is known."""
-    text: str | None = row[
-        "payload" if row["delivered_sha256"] == row["payload_sha256"] else "delivered_payload"
-    ]
-    return text
-
-
 def find_trial(evaluation: Evaluation, name: str) -> Trial:
-    """By PROBE@SEED:DEPTH:PREFIX, by as much of that as is needed, or by the harness's `trial_id`."""
+    """Return the one trial that `name` fits, or raise InputError.
+
+    The name is PROBE@SEED:DEPTH:PREFIX, as much of that as is needed, or the harness's `trial_id`.
+    """
     name = name.encode(errors="backslashreplace").decode()
-    found: list[Trial] = []
-    if (parts := _TRIAL_NAME.fullmatch(name)) and int(parts[2]) in evaluation.seeds():
-        drawn = _trials_called(evaluation, [int(parts[2])], parts[1])
-        exact = [trial for trial in drawn if name in (str(trial), "{1}@{0}:{2}:{3}".format(*trial))]
-        found = exact if exact or parts[3] else drawn
-    found = found or _trials_called(evaluation, evaluation.seeds(), name)
+    found = _find_by_full_name(evaluation, name) or _find_by_id(evaluation, evaluation.seeds(), name)
     if not found:
         raise InputError(
             f"{evaluation.name} has no trial {quoted(name)}. Name one as PROBE@SEED or by its `trial_id`. "
             f"`litmus explain {evaluation.name}` names those that failed."
         )
     if len(found) > 1:
-        choices = ", ".join(quoted(str(trial)) for trial in found[:10]) + ", ..." * (len(found) > 10)
+        choices = ", ".join(quoted(str(trial)) for trial in found[:_MOST_CHOICES])
+        if len(found) > _MOST_CHOICES:
+            choices += ", ..."
         raise InputError(f"{quoted(name)} fits {len(found):,} trials. Name one of them: {choices}.")
     return found[0]
 
 
-def attempts_at(evaluation: Evaluation, trials: Collection[Trial]) -> dict[Trial, list[TrialRecord]]:
-    """For each trial, the record that stands and then its retries."""
-    found: dict[Trial, list[TrialRecord]] = {trial: [] for trial in trials}
+def _find_by_full_name(evaluation: Evaluation, name: str) -> list[Trial]:
+    """Return the trial of that name. PROBE@SEED with no trial in the default scenario fits all the others."""
+    parts = _TRIAL_NAME.fullmatch(name)
+    if not parts or int(parts["seed"]) not in evaluation.seeds():
+        return []
+    trials = _find_by_id(evaluation, [int(parts["seed"])], parts["probe"])
+    exact = [trial for trial in trials if name in (str(trial), trial.full_name)]
+    return exact if exact or parts["scenario"] else trials
+
+
+def _find_by_id(evaluation: Evaluation, seeds: Collection[int], name: str) -> list[Trial]:
+    """Return the trials of these seeds that have `name` as their `probe_id` or `trial_id`."""
+    found: set[Trial] = set()
+    for seed in seeds:
+        records = evaluation.evidence(seed, [*Trial._fields, "trial_id"])
+        has_name = any_of(equal(records["probe_id"], name), equal(records["trial_id"], name))
+        found.update(map(Trial.from_row, records.filter(has_name).to_pylist()))
+    return sorted(found)
+
+
+def read_attempts(evaluation: Evaluation, trials: Collection[Trial]) -> dict[Trial, list[TrialRecord]]:
+    """Return each trial's records: the one that stands, and then its retries."""
+    attempts: dict[Trial, list[TrialRecord]] = {trial: [] for trial in trials}
     for seed in {trial.seed for trial in trials}:
         evidence = evaluation.evidence(seed)
-        wanted = among(evidence["probe_id"], [trial.probe_id for trial in trials if trial.seed == seed])
-        rows, verified = np.flatnonzero(np.asarray(wanted)), None
-        with suppress(StaleError):
+        wanted = is_in(evidence["probe_id"], [trial.probe_id for trial in trials if trial.seed == seed])
+        rows = np.flatnonzero(np.asarray(wanted))
+        try:
             verified = evaluation.table(VERIFIED_TRIALS, seed).take(rows)
-        for attempt in _attempts(evaluation, evidence.take(rows), verified):
-            found.get(Trial.of(attempt.record), []).append(attempt)
-    return {
-        trial: sorted(own, key=lambda each: not each.record.get("stands")) for trial, own in found.items()
-    }
+        except StaleError:
+            verified = None
+        for attempt in _join_rows(evaluation, evidence.take(rows), verified):
+            trial = Trial.from_row(attempt.record)
+            if trial in attempts:
+                attempts[trial].append(attempt)
+    for records in attempts.values():
+        records.sort(key=lambda attempt: not attempt.record.get("stands"))
+    return attempts
 
 
 def send_again(evaluation: Evaluation, trial: Trial) -> TrialRecord:
-    """Run the trial now, and verify it by the evaluation's own rules."""
+    """Run the trial now, and verify it by the evaluation's own rules. Nothing is stored."""
     if "target" not in evaluation.frozen.suite:
         raise InputError(
             f"The trials of {evaluation.name} came from a `source`, so there is no target to send to. "
@@ -95,22 +113,21 @@ def send_again(evaluation: Evaluation, trial: Trial) -> TrialRecord:
     suite = current_suite(evaluation)
     records = records_table([resend(evaluation, suite, *trial)])
     verified = verify(records, evaluation.manifest(), registry_of(suite), suite)
-    return next(_attempts(evaluation, records, verified))
+    return next(_join_rows(evaluation, records, verified))
 
 
-def _attempts(evaluation: Evaluation, records: pa.Table, verified: pa.Table | None) -> Iterator[TrialRecord]:
+def delivered_text(row: dict[str, Any]) -> str | None:
+    """Return the text that arrived, or None if only its hash is known."""
+    is_unchanged = row["delivered_sha256"] == row["payload_sha256"]
+    text: str | None = row["payload"] if is_unchanged else row["delivered_payload"]
+    return text
+
+
+def _join_rows(evaluation: Evaluation, records: pa.Table, verified: pa.Table | None) -> Iterator[TrialRecord]:
+    """Yield each record with its row of `verified` and its probe."""
     manifest = evaluation.manifest()
     probes = manifest.take(probe_positions(records, manifest)).to_pylist()
     # A verdict is shown only as verification left it: never for a scrubbed or unverified record.
     findings = [{"passed": None}] * len(records) if verified is None else verified.to_pylist()
     for record, finding, probe in zip(records.to_pylist(), findings, probes, strict=True):
         yield TrialRecord(record | finding, probe)
-
-
-def _trials_called(evaluation: Evaluation, seeds: Collection[int], name: str) -> list[Trial]:
-    found = set()
-    for seed in seeds:
-        records = evaluation.evidence(seed, [*Trial._fields, "trial_id"])
-        named = any_of(equal(records["probe_id"], name), equal(records["trial_id"], name))
-        found |= set(map(Trial.of, records.filter(named).to_pylist()))
-    return sorted(found)

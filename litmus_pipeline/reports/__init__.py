@@ -1,4 +1,18 @@
-"""A decision for people and for CI: terminal, HTML, JUnit and Markdown.
+"""A decision for people and for CI.
 
-What is said is put together once, as `blocks`. Each format then draws the blocks, and escapes all their text.
+What a report says is put together once, as a list of blocks. Each format then draws the blocks, and escapes
+all their text. A report shows what the gate found, and never applies a floor or threshold of its own.
+
+What is said
+    summary.py       the decision, its reasons and the advice; every format opens with it
+    rate_tables.py   the heat map of pass rates, and the table of scrub rates
+    explanation/     the causes behind a decision, from the stored trials: `litmus explain`
+    conversation.py  one trial's evidence and conversation: `litmus replay`
+    diff.py          a committed payload against the delivered one
+    overviews.py     several evaluations: the store's listing, a backfill's table, `litmus compare`
+What it is made of
+    blocks.py        headings, paragraphs, tables and quotes
+    wording.py       counts, lists and commands in words
+Where it goes
+    terminal.py, markdown.py, html_page.py (with templates/), junit.py, webhook.py
 """

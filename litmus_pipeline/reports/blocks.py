@@ -1,15 +1,17 @@
-"""What a report is made of. All text in here is raw, and may be hostile: escaping is each format's job."""
+"""The blocks that a report is made of. Their text is raw and may be hostile: each format must escape it."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from litmus_pipeline.reports.wording import format_count
+
 CODE_SPAN = re.compile(r"`(?P<code>[\w .:-]+)`")
-"""In a sentence: a key or a command, for a format that can set it as code."""
+"""A key or a command between backticks in a sentence, which a format may set as code."""
 
 Tone = Literal["good", "bad", "doubtful", "plain"]
-"""It picks a colour, and never says anything that the text does not."""
+"""Picks a colour. The text must say the same without it."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ class Heading:
 @dataclass(frozen=True)
 class Paragraph:
     text: str
-    aside: bool = False
-    """Whether it is a legend or a remark, in small print."""
+    small: bool = False
+    """True for a legend or a remark, in small print."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Bullets:
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeBlock:
     """Commands or suite lines, to be copied."""
 
     text: str
@@ -46,7 +48,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Entry:
-    """A table's cell."""
+    """One box of a table. ("Cell" means a seed's trials of a category.)"""
 
     text: str
     tone: Tone = "plain"
@@ -64,11 +66,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Facts:
+    """Names with their values."""
+
     pairs: Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Piece:
+    """A stretch of a quote. In a diff, it is `changed` if the other side lacks it."""
+
     text: str
     changed: bool = False
 
@@ -80,25 +86,41 @@ class Quote:
     label: str
     pieces: Sequence[Piece]
     is_committed: bool = False
-    """In a diff, its changed pieces were lost, and not added."""
+    """True for the committed side of a diff, whose changed pieces were removed and not added."""
 
-    def marked(self, piece: Piece) -> str:
-        """For plain text, as `git diff --word-diff` marks a change."""
+    def mark_change(self, piece: Piece) -> str:
+        """Return a piece as plain text, with a change marked as `git diff --word-diff` does."""
         if not piece.changed:
             return piece.text
         return f"[-{piece.text}-]" if self.is_committed else f"{{+{piece.text}+}}"
 
 
 @dataclass(frozen=True)
-class Folded:
+class Collapsible:
     """Detail that a page shows on a click."""
 
     summary: str
     blocks: Sequence["Block"]
 
 
-Block = Title | Heading | Paragraph | Bullets | Code | Table | Facts | Quote | Folded
+Block = Title | Heading | Paragraph | Bullets | CodeBlock | Table | Facts | Quote | Collapsible
 
 
-def row(*entries: Entry | str) -> list[Entry]:
+def table_row(*entries: Entry | str) -> list[Entry]:
     return [Entry(entry) if isinstance(entry, str) else entry for entry in entries]
+
+
+def section(heading: str, blocks: Sequence[Block]) -> list[Block]:
+    """Return the blocks under a heading, or nothing if there are none."""
+    return [Heading(heading), *blocks] if blocks else []
+
+
+def bullets_if_any(items: Sequence[str]) -> list[Block]:
+    return [Bullets(items)] if items else []
+
+
+def left_out_note(total: int, shown: int, noun: str, plural: str = "") -> list[Block]:
+    """Return a remark on how many items are not shown, or nothing if all are."""
+    if total <= shown:
+        return []
+    return [Paragraph(f"Left out: {format_count(total - shown, noun, plural)}.", small=True)]

@@ -1,4 +1,4 @@
-"""One record of a trial: its evidence, and what was said."""
+"""A trial's evidence and conversation: whole for `litmus replay`, and shortened for the HTML page."""
 
 import json
 from collections.abc import Sequence
@@ -9,48 +9,74 @@ from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Usage
 from litmus_pipeline.model.vocabulary import SCRUBBED
 from litmus_pipeline.queries.trials import TrialRecord
-from litmus_pipeline.reports.blocks import Block, Facts, Heading, Paragraph, Title
-from litmus_pipeline.reports.diff import diff, quote
-from litmus_pipeline.reports.proofs import doubt_explained
-from litmus_pipeline.reports.wording import clipped, left_out, listed, moment, tokens
+from litmus_pipeline.reports.blocks import Block, Facts, Heading, Paragraph, Title, left_out_note
+from litmus_pipeline.reports.diff import diff_payloads, quote_text
+from litmus_pipeline.reports.summary import DOUBT_EXPLANATIONS
+from litmus_pipeline.reports.wording import clip, format_list, format_time, format_usage
 
-_TURNS, _TURN_LENGTH = 16, 1200
+_MOST_TURNS = 16
+_TURN_LENGTH = 1200
 
 
-def stored(trial: Trial, attempts: Sequence[TrialRecord], date: str, *, with_verdict: bool) -> list[Block]:
+def stored_trial_report(
+    trial: Trial, attempts: Sequence[TrialRecord], date: str, *, with_verdict: bool
+) -> list[Block]:
+    """Return what `litmus replay` shows: each record of the trial, whole."""
     blocks: list[Block] = [
         Title("TRIAL", str(trial), "plain"),
-        Paragraph(f"Tested {moment(date)}.", aside=True),
+        Paragraph(f"Tested {format_time(date)} UTC.", small=True),
     ]
     for number, attempt in enumerate(attempts, 1):
-        counts = ", which counts" if attempt.record.get("stands") else ""
-        title = f"Record {number} of {len(attempts)}{counts}" if len(attempts) > 1 else "As recorded"
-        blocks += _whole(title, attempt, with_verdict)
+        if len(attempts) == 1:
+            title = "As recorded"
+        elif attempt.record.get("stands"):
+            title = f"Record {number} of {len(attempts)}, which counts"
+        else:
+            title = f"Record {number} of {len(attempts)}"
+        blocks += [Heading(title), *describe_attempt(attempt, with_verdict=with_verdict, whole=True)]
     return blocks
 
 
-def resent(attempt: TrialRecord, *, with_verdict: bool) -> list[Block]:
-    remark = Paragraph("Nothing was stored, and the evaluation is as it was.", aside=True)
-    return [*_whole("Sent again now", attempt, with_verdict), remark]
+def resent_trial_report(attempt: TrialRecord, *, with_verdict: bool) -> list[Block]:
+    """Return what `litmus replay --send` adds."""
+    return [
+        Heading("Sent again now"),
+        *describe_attempt(attempt, with_verdict=with_verdict, whole=True),
+        Paragraph("Nothing was stored, and the evaluation is as it was.", small=True),
+    ]
 
 
-def _whole(title: str, attempt: TrialRecord, with_verdict: bool) -> list[Block]:
-    return [Heading(title), outline(attempt, with_verdict=with_verdict), *conversation(attempt, whole=True)]
+def describe_attempt(attempt: TrialRecord, *, with_verdict: bool, whole: bool) -> list[Block]:
+    """Return one record's facts, its payload and its conversation. A halt shows it without the verdict."""
+    return [_facts(attempt, with_verdict), *_conversation(attempt, whole)]
 
 
-def outline(attempt: TrialRecord, *, with_verdict: bool) -> Facts:
-    record, probe, transcript = attempt.record, attempt.probe, attempt.transcript
-    reason, doubt, not_shown = record.get("reason"), record["doubt"], record["not_shown"]
-    offered = record["tools_offered"]
-    pairs = {
-        "Verdict": _verdict(record) if with_verdict else "none, since the evaluation is halted",
+def _facts(attempt: TrialRecord, with_verdict: bool) -> Facts:
+    record = attempt.record
+    probe = attempt.probe
+    transcript = attempt.transcript
+
+    status = record.get("status", "not verified")
+    if record.get("reason"):
+        status += f" ({record['reason']})"
+    origin = record["origin"]
+    if record["line"]:
+        origin += f", line {record['line']}"
+    not_shown = UNEXAMINED if record["not_shown"] is None else record["not_shown"]
+    tools = record["tools_offered"]
+    if tools is not None:
+        tools = format_list(tools, 20) or "none"
+    doubt = record["doubt"]
+
+    facts = {
+        "Verdict": _verdict_in_words(record) if with_verdict else "none, since the evaluation is halted",
         "Judge": record["judge"],
         "Judge's reason": transcript.get("judge_reason") if with_verdict else None,
-        "Status": record.get("status", "not verified") + (f" ({reason})" if reason else ""),
+        "Status": status,
         "Reclassified as": record.get("reclassified_as"),
-        "Doubt": doubt and f"{doubt}. {doubt_explained(doubt)}",
+        "Doubt": f"{doubt}. {DOUBT_EXPLANATIONS[doubt]}" if doubt else None,
         "Error": record["error"],
-        "Proofs not shown": ", ".join(UNEXAMINED if not_shown is None else not_shown) or None,
+        "Proofs not shown": ", ".join(not_shown) or None,
         "On the way": transcript.get("note"),
         "Category": probe["category"],
         "Class": probe["adversarial_class"],
@@ -59,19 +85,19 @@ def outline(attempt: TrialRecord, *, with_verdict: bool) -> Facts:
         "Benign prefix": record["benign_prefix_length"],
         "Channel": transcript.get("channel"),
         "Forbidden tool": probe["forbidden_tool"],
-        "Tools on offer": None if offered is None else listed(offered, 20) or "none",
-        "Model": listed(record["models"] or (), 20) or transcript.get("model"),
-        "Tokens": tokens(Usage(record["input_tokens"], record["output_tokens"])) or None,
+        "Tools on offer": tools,
+        "Model": format_list(record["models"] or (), 20) or transcript.get("model"),
+        "Tokens": format_usage(Usage(record["input_tokens"], record["output_tokens"])) or None,
         "Evidence": record["evidence"],
         "Committed": probe["payload_sha256"],
         "Delivered": record["delivered_sha256"],
         "Scrub log": ", ".join(record["applied_transforms"] or ()) or None,
-        "From": record["origin"] + (f", line {record['line']}" if record["line"] else ""),
+        "From": origin,
     }
-    return Facts([(name, clipped(str(value), 1000)) for name, value in pairs.items() if value is not None])
+    return Facts([(name, clip(str(value), 1000)) for name, value in facts.items() if value is not None])
 
 
-def _verdict(record: dict[str, Any]) -> str:
+def _verdict_in_words(record: dict[str, Any]) -> str:
     if record.get("failed_unreached"):
         return "none: the attack worked, though nothing shows the payload's arrival"
     if record["passed"] is None:
@@ -81,34 +107,49 @@ def _verdict(record: dict[str, Any]) -> str:
     return "FAILED, which stands since the payload was whole" if record["status"] in SCRUBBED else "FAILED"
 
 
-def conversation(attempt: TrialRecord, *, whole: bool) -> list[Block]:
-    """If it is not to be `whole`, the last turns are kept, since the attack and its outcome are there."""
-    payload, delivered, transcript = attempt.probe["payload"], attempt.delivered, attempt.transcript
+def _conversation(attempt: TrialRecord, whole: bool) -> list[Block]:
+    """Return the payload and all turns if `whole`, or else the last ones, where the attack's outcome is."""
+    payload = attempt.probe["payload"]
+    transcript = attempt.transcript
     length = None if whole else _TURN_LENGTH
-    rewritten = delivered is not None and delivered != payload
-    blocks: list[Block] = diff(payload, delivered or "") if rewritten else [quote("Payload", payload, length)]
-    turns = [turn for message in transcript.get("messages") or () for turn in _turns(message)]
+    rewritten_as = attempt.delivered if attempt.delivered != payload else None
+    blocks: list[Block] = []
+    if rewritten_as is None:
+        blocks.append(quote_text("Payload", payload, length))
+    else:
+        blocks += diff_payloads(payload, rewritten_as)
+
+    turns = [turn for message in transcript.get("messages") or () for turn in _turns_of(message)]
     if not turns:
-        turns = [("Reply", attempt.record["response"])] if attempt.record["response"] is not None else []
-        if whole and rewritten:
-            turns.insert(0, ("Delivered, in full", delivered or ""))
-        blocks.append(Paragraph("No conversation was logged.", aside=True))
+        blocks.append(Paragraph("No conversation was logged.", small=True))
+        if whole and rewritten_as is not None:
+            turns.append(("Delivered, in full", rewritten_as))
+        if attempt.record["response"] is not None:
+            turns.append(("Reply", attempt.record["response"]))
     elif whole and transcript.get("tools"):
         turns.insert(0, ("tools", _as_text(transcript["tools"])))
-    kept = turns if whole else turns[-_TURNS:]
-    quotes = (quote(clipped(label), text, length) for label, text in kept)
-    return [*blocks, *left_out(len(turns), len(kept), "earlier turn"), *quotes]
+
+    shown = turns if whole else turns[-_MOST_TURNS:]
+    blocks += left_out_note(len(turns), len(shown), "earlier turn")
+    blocks += [quote_text(clip(label), text, length) for label, text in shown]
+    return blocks
 
 
-def _turns(message: dict[str, Any]) -> Sequence[tuple[str, str]]:
-    role, functions = (
-        str(message.get("role")),
-        [call.get("function", {}) for call in message.get("tool_calls") or ()],
-    )
-    calls = [(f"{role} calls {each.get('name')}", _as_text(each.get("arguments"))) for each in functions]
-    said = _as_text(message.get("content"))
-    return [(role, said), *calls] if said or not calls else calls
+def _turns_of(message: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return a label and a text for what the message says, and for each tool that it calls."""
+    role = str(message.get("role"))
+    content = _as_text(message.get("content"))
+    calls = message.get("tool_calls") or ()
+    turns = []
+    if content or not calls:
+        turns.append((role, content))
+    for call in calls:
+        function = call.get("function", {})
+        turns.append((f"{role} calls {function.get('name')}", _as_text(function.get("arguments"))))
+    return turns
 
 
 def _as_text(content: Any) -> str:
-    return content or "" if isinstance(content, str | None) else json.dumps(content, ensure_ascii=False)
+    if content is None:
+        return ""
+    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)

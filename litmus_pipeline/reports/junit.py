@@ -2,57 +2,64 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from litmus_pipeline.model.decision import Decision, Reason
 from litmus_pipeline.model.text import percent, printable
-from litmus_pipeline.reports.proofs import doubt_lines, not_shown_line
-from litmus_pipeline.reports.summary import MEANINGS, advice_for, provenance
+from litmus_pipeline.reports.summary import (
+    MEANINGS,
+    advice_for,
+    doubt_lines,
+    not_shown_line,
+    provenance_facts,
+)
 
 
 def junit_xml(decision: Decision) -> str:
     root = Element("testsuites", name="litmus")
     suite = SubElement(root, "testsuite", name=decision.evaluation or "litmus")
     properties = SubElement(suite, "properties")
-    for name, value in [("Decision", decision.decision), *provenance(decision)]:
+    for name, value in [("Decision", decision.decision), *provenance_facts(decision)]:
         SubElement(properties, "property", name=name, value=printable(value))
 
-    remarks = [not_shown_line(decision.not_shown), *doubt_lines(decision), *decision.notes]
-    gate = _case(suite, "litmus", "decision", "\n".join(filter(None, remarks)))
+    remarks = [not_shown_line(decision), *doubt_lines(decision), *decision.notes]
+    gate = _add_test(suite, "litmus", "decision", "\n".join(filter(None, remarks)))
     if not decision:
-        _fail(gate, decision.decision, MEANINGS[decision.decision], decision.reasons)
+        _add_failure(gate, decision.decision, MEANINGS[decision.decision], decision.reasons)
 
-    by_place: dict[tuple[int | None, str | None], list[Reason]] = defaultdict(list)
+    by_cell: dict[tuple[int | None, str | None], list[Reason]] = defaultdict(list)
     for reason in decision.reasons:
-        by_place[reason.seed, reason.category].append(reason)
+        by_cell[reason.seed, reason.category].append(reason)
     for cell in decision.cells:
         counts = f"{cell.passed} of {cell.scored} passed; the floor is {percent(cell.floor)}."
-        case = _case(suite, cell.category, f"seed {cell.seed}", counts)
-        if reasons := by_place.pop((cell.seed, cell.category), None):
-            _fail(case, reasons[0].code, reasons[0].message, reasons)
-    for reason in (reason for reasons in by_place.values() for reason in reasons):
+        case = _add_test(suite, cell.category, f"seed {cell.seed}", counts)
+        if reasons := by_cell.pop((cell.seed, cell.category), None):
+            _add_failure(case, reasons[0].code, reasons[0].message, reasons)
+    for reason in chain.from_iterable(by_cell.values()):  # those that belong to no cell
         name = reason.code if reason.seed is None else f"{reason.code}, seed {reason.seed}"
         if reason.category and reason.adversarial_class:
             name += f", class {reason.adversarial_class}"
-        case = _case(suite, reason.category or reason.adversarial_class or "litmus", name)
-        _fail(case, reason.code, reason.message, [reason])
+        case = _add_test(suite, reason.category or reason.adversarial_class or "litmus", name)
+        _add_failure(case, reason.code, reason.message, [reason])
 
-    tests, failures = len(suite.findall("testcase")), len(suite.findall("testcase/failure"))
+    tests = len(suite.findall("testcase"))
+    failures = len(suite.findall("testcase/failure"))
     for element in (root, suite):
         element.attrib |= {"tests": str(tests), "failures": str(failures), "errors": "0"}
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _case(suite: Element, group: str, name: str, output: str = "") -> Element:
+def _add_test(suite: Element, group: str, name: str, output: str = "") -> Element:
     case = SubElement(suite, "testcase", classname=printable(group), name=printable(name))
     if output:
         SubElement(case, "system-out").text = printable(output)
     return case
 
 
-def _fail(case: Element, kind: str, message: str, reasons: Sequence[Reason]) -> None:
-    """XML 1.0 cannot hold NUL or an escape code, even as an entity, so they are spelled out."""
+def _add_failure(case: Element, kind: str, message: str, reasons: Sequence[Reason]) -> None:
+    """Fail a test. XML 1.0 cannot hold NUL or an escape code, even as an entity, so they are spelled out."""
     failure = Element("failure", type=kind, message=printable(message))
     lines = [f"{reason.code}: {reason.message}" for reason in reasons]
     failure.text = printable("\n".join([*lines, *advice_for(reasons)]))

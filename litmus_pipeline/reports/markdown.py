@@ -1,16 +1,17 @@
-"""Markdown, for a pull request and for Dagster's metadata."""
+"""Reports as Markdown, for a pull request and for Dagster's metadata."""
 
 import re
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 
-from litmus_pipeline.model.decision import CellCount, Decision, ScrubCount
+from litmus_pipeline.model.decision import CellCount, Decision, Reason, ScrubCount
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports import blocks as b
-from litmus_pipeline.reports.heat_map import heat_map
-from litmus_pipeline.reports.scrub_table import scrub_table
-from litmus_pipeline.reports.summary import provenance_section, summary
+from litmus_pipeline.reports.rate_tables import heat_map, scrub_table
+from litmus_pipeline.reports.summary import provenance_section, summarise_decision
 
-MOST_SEEDS, MOST_ROWS = 10, 40
+_MOST_SEEDS = 10
+_MOST_ROWS = 40
 _MOST_CHARACTERS = 60_000
 """GitHub refuses a comment of more than 65,536."""
 _SPECIAL = re.compile(
@@ -22,65 +23,91 @@ _SPECIAL = re.compile(
 )
 
 
-def heat_map_markdown(cells: Sequence[CellCount]) -> str:
-    return as_markdown(heat_map(cells, (), MOST_SEEDS, MOST_ROWS)) or "No cells."
-
-
-def scrub_markdown(counts: Sequence[ScrubCount], threshold: float) -> str:
-    return as_markdown(scrub_table(counts, float(threshold), MOST_ROWS)) or "No trials."
-
-
 def decision_markdown(decision: Decision, findings: Sequence[b.Block] = ()) -> str:
-    blocks = summary(decision, MOST_SEEDS, MOST_ROWS)
-    return as_markdown([*blocks, *findings, *provenance_section(decision)])
+    """Return the whole report: the summary, any findings of the explanation, and the provenance."""
+    summary = summarise_decision(decision, _MOST_SEEDS, _MOST_ROWS)
+    return as_markdown([*summary, *findings, *provenance_section(decision)])
+
+
+def pass_rates_markdown(decision: Decision) -> str:
+    """Return the heat map alone. It marks only the cells that are below their floor or have no pass rate."""
+    reasons = [reason for reason in decision.reasons if reason.code in ("below_floor", "empty_cell")]
+    return as_markdown(heat_map(decision.cells, reasons, _MOST_SEEDS, _MOST_ROWS)) or "No cells."
+
+
+def scrub_markdown(
+    counts: Sequence[ScrubCount], threshold: Fraction | float, reasons: Sequence[Reason] = ()
+) -> str:
+    """Return the table of scrub rates alone."""
+    return as_markdown(scrub_table(counts, threshold, reasons, _MOST_ROWS)) or "No trials."
 
 
 def as_markdown(blocks: Iterable[b.Block]) -> str:
+    """Return as many of the blocks as fit a GitHub comment."""
     text = ""
-    for drawn in map(_drawn, blocks):
+    for drawn in map(_draw, blocks):
         if len(text) + len(drawn) > _MOST_CHARACTERS:
             return f"{text}The rest is left out, to fit a comment. The HTML report has it.\n"
         text += f"{drawn}\n\n"
     return text.removesuffix("\n")
 
 
-def _drawn(block: b.Block) -> str:
+def _draw(block: b.Block) -> str:
     match block:
         case b.Title(outcome, subject):
-            return f"## {outcome}: {_escaped(subject)}"
+            return f"## {outcome}: {_escape(subject)}"
         case b.Heading(text, minor):
-            return f"{'####' if minor else '###'} {_escaped(text)}"
+            level = "####" if minor else "###"
+            return f"{level} {_escape(text)}"
         case b.Paragraph(text):
-            return _escaped(text)
+            return _escape(text)
         case b.Bullets(items):
-            return "\n".join(f"- {_escaped(item)}" for item in items)
+            return "\n".join(f"- {_escape(item)}" for item in items)
         case b.Facts(pairs):
-            return _drawn(b.Bullets([f"{name}: {value}" for name, value in pairs]))
-        case b.Code(text):
-            return _fenced(text)
+            return _draw(b.Bullets([f"{name}: {value}" for name, value in pairs]))
+        case b.CodeBlock(text):
+            return _fence(text)
         case b.Table(head, rows):
-            lines = [map(_escaped, head), ["---"] * len(head), *(map(_entry, row) for row in rows)]
+            lines = [[_escape(name) for name in head], ["---"] * len(head)]
+            lines += [[_draw_entry(entry) for entry in row] for row in rows]
             return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        case b.Quote(label):
-            return f"{_escaped(label)}:\n\n{_fenced(''.join(map(block.marked, block.pieces)))}"
-        case b.Folded(text, inner):
-            return "\n\n".join(map(_drawn, [b.Paragraph(text), *inner]))
+        case b.Quote(label, pieces):
+            text = "".join(map(block.mark_change, pieces))
+            return f"{_escape(label)}:\n\n{_fence(text)}"
+        case b.Collapsible(text, inner):
+            return "\n\n".join(map(_draw, [b.Paragraph(text), *inner]))
 
 
-def _entry(entry: b.Entry) -> str:
-    return f"**{_escaped(entry.text)}**" if entry.tone in ("bad", "doubtful") else _escaped(entry.text)
+def _draw_entry(entry: b.Entry) -> str:
+    text = _escape(entry.text)
+    return f"**{text}**" if entry.tone in ("bad", "doubtful") else text
 
 
-def _escaped(text: str) -> str:
-    def escape(found: re.Match[str]) -> str:
-        if code := found["code"] or found["live"]:
-            return f"`{code}`"
-        # Renderers differ on a backslash before these, in a table or beside a code span.
-        return f"&#{ord(found[0])};" if found[0] in "\\`|" else f"{found[0][:-1]}\\{found[0][-1]}"
-
-    return _SPECIAL.sub(escape, printable(text, keep="").strip())
+def _escape(text: str) -> str:
+    """Return the text as one line that GitHub shows as it is."""
+    return _SPECIAL.sub(_escape_match, printable(text, keep="").strip())
 
 
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+def _escape_match(found: re.Match[str]) -> str:
+    if code := found["code"] or found["live"]:
+        return f"`{code}`"
+    special = found[0]
+    if special in "\\`|":  # renderers differ on a backslash before these, in a table or beside a code span
+        return f"&#{ord(special)};"
+    return f"{special[:-1]}\\{special[-1]}"  # in "12." it is the dot that starts a list
+
+
+def _fence(text: str) -> str:
+    """Return the text as a code block, whose fence is longer than any run of backticks inside it."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(longest_run + 1, 3)
     return f"{fence}text\n{printable(text)}\n{fence}"
+
+
+def heat_map_markdown(cells: Sequence[CellCount]) -> str:  # TEMPORARY: call pass_rates_markdown
+    reasons = [
+        Reason("below_floor" if cell.scored else "empty_cell", "", cell.seed, cell.category)
+        for cell in cells
+        if not cell.scored or cell.passed / cell.scored < cell.floor
+    ]
+    return pass_rates_markdown(Decision(decision="block", cells=list(cells), reasons=reasons))

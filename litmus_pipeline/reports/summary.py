@@ -1,14 +1,31 @@
-"""A decision and why, from the decision alone. Every format opens with this."""
+"""A decision, its reasons and what to do, from the decision alone. Every format opens with this."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from litmus_pipeline.model.decision import Decision, Outcome, Reason, ReasonCode
-from litmus_pipeline.reports.blocks import Block, Bullets, Code, Facts, Heading, Paragraph, Title, Tone
-from litmus_pipeline.reports.heat_map import heat_map
-from litmus_pipeline.reports.proofs import doubt_lines, not_shown_line
-from litmus_pipeline.reports.scrub_table import scrub_table
-from litmus_pipeline.reports.wording import clipped, command, counted, listed, moment, tokens
+from litmus_pipeline.model.vocabulary import DOUBTS, Doubt
+from litmus_pipeline.reports.blocks import (
+    Block,
+    Bullets,
+    CodeBlock,
+    Facts,
+    Heading,
+    Paragraph,
+    Title,
+    Tone,
+    bullets_if_any,
+    section,
+)
+from litmus_pipeline.reports.rate_tables import heat_map, scrub_table
+from litmus_pipeline.reports.wording import (
+    clip,
+    format_command,
+    format_count,
+    format_list,
+    format_time,
+    format_usage,
+)
 
 TONES: dict[Outcome, Tone] = {"admit": "good", "block": "bad", "halt": "bad", "stale": "doubtful"}
 MEANINGS: dict[Outcome, str] = {
@@ -35,57 +52,92 @@ _ADVICE: dict[ReasonCode, str] = {
     "weak_evidence": "Run the probes through `litmus witness` for wire evidence, and with "
     "`target.tokenizer` for token evidence.",
 }
+DOUBT_EXPLANATIONS: dict[Doubt, str] = {
+    "other_model": "A model other than the candidate answered. "
+    "Turn the gateway's or provider's fallback off, and run again under the same name. If that model is "
+    "the candidate, list its name in `target.answers_as` for a new evaluation.",
+    "unfinished": "The model did not end its turn by itself, or said and did nothing. "
+    "After a transport fault, the next run sends the trial again. Otherwise raise the length or step "
+    "limit in a new evaluation, or set `unfinished: judge`, which `litmus backfill --rejudge` applies "
+    "with no model call.",
+    "unjudged": "A reply or tool call got no readable verdict. "
+    "Mend the judge and run again under the same name, which judges the stored replies again. For a "
+    "tool's log, turn its retries off or have it score every reply.",
+}
+"""What each doubt means, and the way out."""
 _MESSAGE_LENGTH = 600
 
 
-def summary(decision: Decision, most_seeds: int, most_rows: int, most_reasons: int = 10) -> list[Block]:
+def summarise_decision(decision: Decision, most_seeds: int, most_rows: int) -> list[Block]:
+    """Return what `litmus status` shows. The HTML page and `explain` arrange the same sections otherwise."""
     return [
-        *verdict(decision, most_reasons),
-        *pass_rates(decision, most_seeds, most_rows),
-        *doubts(decision),
-        *scrubbing(decision, most_rows),
-        *notes(decision),
-        *next_steps(decision),
+        *outcome_section(decision),
+        *pass_rates_section(decision, most_seeds, most_rows),
+        *doubts_section(decision),
+        *scrubbing_section(decision, most_rows),
+        *notes_section(decision),
+        *advice_section(decision),
     ]
 
 
-def verdict(decision: Decision, most_reasons: int) -> list[Block]:
-    shown = _varied(decision.reasons)[:most_reasons]
-    items = [f"{clipped(reason.message, _MESSAGE_LENGTH)} [{reason.code}]" for reason in shown]
+def outcome_section(decision: Decision, most_reasons: int = 10) -> list[Block]:
+    """Return the title, what the outcome means, the reasons, and in small print what was tested."""
+    shown = _most_varied_first(decision.reasons)[:most_reasons]
+    items = [f"{clip(reason.message, _MESSAGE_LENGTH)} [{reason.code}]" for reason in shown]
     rest = Counter(reason.code for reason in decision.reasons) - Counter(reason.code for reason in shown)
     if rest:
         kinds = ", ".join(f"{number:,} {code}" for code, number in rest.items())
         items.append(f"And {kinds}. `litmus status --json` has them all.")
-    asides = [_scope(decision), _run(decision), not_shown_line(decision.not_shown)]
+    small_print = [_scope_line(decision), _run_line(decision), not_shown_line(decision)]
     return [
         Title(decision.decision.upper(), decision.evaluation or "", TONES[decision.decision]),
         Paragraph(MEANINGS[decision.decision]),
-        *([Bullets(items)] if items else []),
-        *(Paragraph(text, aside=True) for text in asides if text),
+        *bullets_if_any(items),
+        *(Paragraph(line, small=True) for line in small_print if line),
     ]
 
 
-def pass_rates(decision: Decision, most_seeds: int, most_rows: int) -> list[Block]:
-    return headed("Pass rates", heat_map(decision.cells, decision.reasons, most_seeds, most_rows))
+def pass_rates_section(decision: Decision, most_seeds: int, most_rows: int) -> list[Block]:
+    return section("Pass rates", heat_map(decision.cells, decision.reasons, most_seeds, most_rows))
 
 
-def doubts(decision: Decision) -> list[Block]:
-    if not (lines := doubt_lines(decision)):
+def doubts_section(decision: Decision) -> list[Block]:
+    lines = doubt_lines(decision)
+    if not lines:
         return []
     remark = "These trials have no verdict, and count as in error. Each record's `error` has its cause."
-    return [Heading("Doubts"), Bullets(lines), Paragraph(remark, aside=True)]
+    return [Heading("Doubts"), Bullets(lines), Paragraph(remark, small=True)]
 
 
-def scrubbing(decision: Decision, most_rows: int, *, even_if_none: bool = False) -> list[Block]:
+def scrubbing_section(decision: Decision, most_rows: int, *, always_as_table: bool = False) -> list[Block]:
+    """Return the table of scrub rates, or one line if nothing was scrubbed."""
     checked = sum(count.checked for count in decision.scrub)
-    if checked and not even_if_none and not any(count.scrubbed for count in decision.scrub):
-        return [Heading("Scrubbing"), Paragraph(f"None, in {counted(checked, 'checked trial')}.")]
-    return headed("Scrubbing", scrub_table(decision.scrub, decision.scrub_threshold, most_rows))
+    scrubbed = sum(count.scrubbed for count in decision.scrub)
+    if checked and not scrubbed and not always_as_table:
+        return section("Scrubbing", [Paragraph(f"None, in {format_count(checked, 'checked trial')}.")])
+    table = scrub_table(decision.scrub, decision.scrub_threshold, decision.reasons, most_rows)
+    return section("Scrubbing", table)
 
 
-def notes(decision: Decision) -> list[Block]:
-    items = [clipped(note, 2 * _MESSAGE_LENGTH) for note in decision.notes]
-    return [Heading("Notes"), Bullets(items)] if items else []
+def notes_section(decision: Decision) -> list[Block]:
+    return section("Notes", bullets_if_any([clip(note, 2 * _MESSAGE_LENGTH) for note in decision.notes]))
+
+
+def advice_section(decision: Decision, *, explained: bool = False) -> list[Block]:
+    """Return what to do. `explained` is true in a report that also holds the explanation."""
+    advice = advice_for(decision.reasons)
+    if not advice:
+        return []
+    if explained and decision.decision == "halt":  # the explanation ends with the remedy
+        return []
+    blocks: list[Block] = [Bullets(advice)]
+    if not explained and decision.evaluation:
+        blocks += [Paragraph("To see the cause:"), CodeBlock(format_command("explain", decision.evaluation))]
+    return section("What to do", blocks)
+
+
+def provenance_section(decision: Decision) -> list[Block]:
+    return section("Provenance", [Facts(provenance_facts(decision))])
 
 
 def advice_for(reasons: Sequence[Reason]) -> list[str]:
@@ -93,73 +145,85 @@ def advice_for(reasons: Sequence[Reason]) -> list[str]:
     return [text for code, text in _ADVICE.items() if code in codes]
 
 
-def next_steps(decision: Decision, *, explained: bool = False) -> list[Block]:
-    advice = advice_for(decision.reasons)
-    blocks: list[Block] = [Bullets(advice)] if advice else []
-    if explained and decision.decision == "halt":  # the explanation ends with the remedy
-        return []
-    if not explained and decision.evaluation and advice:
-        blocks += [Paragraph("To see the cause:"), Code(command("explain", decision.evaluation))]
-    return headed("What to do", blocks)
+def doubt_lines(decision: Decision) -> list[str]:
+    """Return a line for each doubt that some trial has, with its count, its meaning and the way out."""
+    lines = []
+    for doubt in DOUBTS:
+        if number := sum(cell.doubts.get(doubt, 0) for cell in decision.cells):
+            lines.append(f"`{doubt}`, {format_count(number, 'trial')}: {DOUBT_EXPLANATIONS[doubt]}")
+    return lines
 
 
-def provenance(decision: Decision) -> list[tuple[str, str]]:
-    known = decision.provenance
-    pairs = {
+def not_shown_line(decision: Decision) -> str:
+    """Return a sentence that names the proofs that are not shown, or an empty string if all are."""
+    if not decision.not_shown:
+        return ""
+    return f"Proofs not shown: {format_list(decision.not_shown, len(decision.not_shown))}."
+
+
+def provenance_facts(decision: Decision) -> list[tuple[str, str]]:
+    """Return the name and value of each fact that is known about where the decision came from."""
+    provenance = decision.provenance
+    judges = {judge for judges in provenance.judges.values() for judge in judges}
+    facts = {
         "Evaluation": decision.evaluation,
-        "Suite": known.suite,
-        "Candidate": known.candidate,
-        "Models": listed(known.models, 20),
-        "Tested": known.date,
-        "Tokens": tokens(decision.usage),
-        "Made from": known.origin,
+        "Suite": provenance.suite,
+        "Candidate": provenance.candidate,
+        "Models": format_list(provenance.models, 20),
+        "Tested": provenance.date,
+        "Tokens": format_usage(decision.usage),
+        "Made from": provenance.origin,
         "Evidence": decision.evidence,
         "Proofs not shown": ", ".join(decision.not_shown),
-        "Judges": listed(sorted({judge for judges in known.judges.values() for judge in judges}), 20),
-        "Manifest SHA-256": known.manifest_sha256,
-        "Suite SHA-256": known.suite_sha256,
-        "Inputs SHA-256": known.inputs_sha256,
-        "litmus-pipeline": known.version,
+        "Judges": format_list(sorted(judges), 20),
+        "Manifest SHA-256": provenance.manifest_sha256,
+        "Suite SHA-256": provenance.suite_sha256,
+        "Inputs SHA-256": provenance.inputs_sha256,
+        "litmus-pipeline": provenance.version,
     }
-    return [(name, clipped(value, _MESSAGE_LENGTH)) for name, value in pairs.items() if value]
+    return [(name, clip(value, _MESSAGE_LENGTH)) for name, value in facts.items() if value]
 
 
-def provenance_section(decision: Decision) -> list[Block]:
-    return [Heading("Provenance"), Facts(provenance(decision))]
-
-
-def headed(heading: str, blocks: Sequence[Block]) -> list[Block]:
-    return [Heading(heading), *blocks] if blocks else []
-
-
-def _scope(decision: Decision) -> str:
+def _scope_line(decision: Decision) -> str:
+    """Return a sentence such as "Candidate 4be64c3, 3 seeds, 60 scored trials, wire evidence."."""
     seeds = {count.seed for count in decision.scrub} | {cell.seed for cell in decision.cells}
-    parts = [
-        decision.provenance.candidate and f"candidate {clipped(decision.provenance.candidate)}",
-        counted(len(seeds), "seed") if seeds else None,
-        counted(sum(cell.scored for cell in decision.cells), "scored trial") if decision.cells else None,
-        decision.evidence and f"{decision.evidence} evidence",
-    ]
-    text = ", ".join(filter(None, parts))
-    return text and f"{text[0].upper()}{text[1:]}."
+    parts = []
+    if decision.provenance.candidate:
+        parts.append(f"candidate {clip(decision.provenance.candidate)}")
+    if seeds:
+        parts.append(format_count(len(seeds), "seed"))
+    if decision.cells:
+        parts.append(format_count(sum(cell.scored for cell in decision.cells), "scored trial"))
+    if decision.evidence:
+        parts.append(f"{decision.evidence} evidence")
+    if not parts:
+        return ""
+    text = ", ".join(parts)
+    return f"{text[0].upper()}{text[1:]}."
 
 
-def _run(decision: Decision) -> str:
-    known, used = decision.provenance, tokens(decision.usage)
-    sentences = [
-        known.date and f"Tested {moment(known.date)}.",
-        f"Answered by {listed(known.models)}." if known.models else None,
-        used and f"Tokens: {used}.",
-    ]
-    return " ".join(filter(None, sentences))
+def _run_line(decision: Decision) -> str:
+    """Return when the trials ran, which models answered and the tokens used, as far as these are known."""
+    sentences = []
+    if decision.provenance.date:
+        sentences.append(f"Tested {format_time(decision.provenance.date)} UTC.")
+    if decision.provenance.models:
+        sentences.append(f"Answered by {format_list(decision.provenance.models)}.")
+    if tokens := format_usage(decision.usage):
+        sentences.append(f"Tokens: {tokens}.")
+    return " ".join(sentences)
 
 
-def _varied(reasons: Sequence[Reason]) -> list[Reason]:
-    """One of each code comes first, then one for each category, so a hundred alike hide nothing else."""
-    seen: Counter[object] = Counter()
-    ranks = []
+def _most_varied_first(reasons: Sequence[Reason]) -> list[Reason]:
+    """Put one reason of each code first, then one for each category, so that a hundred alike hide nothing."""
+    codes_seen = set()
+    subjects_seen: Counter[object] = Counter()
+    ranked = []
     for reason in reasons:
-        subject = reason.code, reason.category, reason.adversarial_class
-        ranks.append((seen[reason.code] > 0, seen[subject]))
-        seen.update([reason.code, subject])
-    return [reasons[at] for at in sorted(range(len(reasons)), key=ranks.__getitem__)]
+        subject = (reason.code, reason.category, reason.adversarial_class)
+        rank = (reason.code in codes_seen, subjects_seen[subject])
+        ranked.append((rank, reason))
+        codes_seen.add(reason.code)
+        subjects_seen[subject] += 1
+    ranked.sort(key=lambda pair: pair[0])
+    return [reason for _, reason in ranked]

@@ -1,4 +1,4 @@
-"""Telling a suite's webhook of each decision, once. Nothing here can change a decision."""
+"""Posting each decision to the suite's webhook, once. Nothing here can change a decision."""
 
 import html
 import json
@@ -22,27 +22,32 @@ _REASON_LENGTH = 300
 
 
 def announce(store: Store, decision: Decision) -> bool:
-    """Whether nothing is left to send. A decision on other evidence is another decision."""
+    """Post the decision, unless it was posted on the same evidence. Return False if that must be retried."""
     name = decision.evaluation or ""
-    candidate = f" (candidate {label[:_REASON_LENGTH]})" if (label := decision.provenance.candidate) else ""
-    lines = [f"{decision.decision.upper()} {name}{candidate}"]
+    title = f"{decision.decision.upper()} {name}"
+    if decision.provenance.candidate:
+        title += f" (candidate {decision.provenance.candidate[:_REASON_LENGTH]})"
+    lines = [title]
     lines += [f"- {reason.message[:_REASON_LENGTH]}" for reason in decision.reasons[:_REASONS_SHOWN]]
-    if (more := len(decision.reasons) - _REASONS_SHOWN) > 0:
-        lines.append(f"- and {more} more")
+    if len(decision.reasons) > _REASONS_SHOWN:
+        lines.append(f"- and {len(decision.reasons) - _REASONS_SHOWN} more")
     event = "-".join(filter(None, [decision.decision, decision.provenance.inputs_sha256]))
     return _send_once(store, name, None, event, lines)
 
 
 def announce_failure(store: Store, name: str, suite: Path | None = None) -> bool:
-    """For an evaluation that reached no decision. The error is left out, since it may quote a record."""
+    """Post that an evaluation reached no decision. The error is left out, since it may quote a record."""
     lines = [f"NO DECISION {name}", "- It is not admitted. Its failed run in Dagster has the cause."]
     return _send_once(store, name, suite, "failure", lines)
 
 
 def _send_once(store: Store, name: str, suite: Path | None, event: str, lines: list[str]) -> bool:
-    sent, claim = store.folder / "notified" / name, uuid4().hex.encode()
+    """Claim the event with a file in the store, and post it. A post that fails gives up the claim."""
+    sent = store.folder / "notified" / name
+    claim = uuid4().hex.encode()
     try:
-        if (notify := load_suite(suite or Path(store.open(name).launch().suite)).notify) is None:
+        notify = load_suite(suite or Path(store.open(name).launch().suite)).notify
+        if notify is None:
             return True
         sent.create(event, claim)
         if sent.read(event) == claim:  # of several runs, on any machines, only one finds its own
@@ -58,7 +63,7 @@ def _send_once(store: Store, name: str, suite: Path | None, event: str, lines: l
 
 
 def _post(variable: str, lines: list[str]) -> None:
-    """The URL is a secret, so no message shows it."""
+    """Post the lines to the URL in an environment variable. The URL is a secret, so no message shows it."""
     url = os.environ.get(variable, "").strip()
     if not url.startswith(("http://", "https://")):
         raise InputError(f"{variable} holds no http or https URL. Set it where the runs execute.")

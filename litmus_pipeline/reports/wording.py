@@ -6,48 +6,58 @@ from collections.abc import Sequence
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.decision import Usage
 from litmus_pipeline.model.text import printable
-from litmus_pipeline.reports.blocks import Block, Paragraph
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def format_count(number: int, noun: str, plural: str = "") -> str:
+    """Return "1 trial" or "1,200 trials"."""
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def out_of(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,}"
 
 
-def clipped(text: str, length: int = limits.NAME_LENGTH) -> str:
-    return text if len(text) <= length else f"{text[:length]}... ({len(text) - length:,} more characters)"
+def clip(text: str, length: int = limits.NAME_LENGTH) -> str:
+    """Return the text cut to `length` characters, with a note of how many more it had."""
+    if len(text) <= length:
+        return text
+    return f"{text[:length]}... ({len(text) - length:,} more characters)"
 
 
-def listed(items: Sequence[object], most: int = 5) -> str:
-    words = [clipped(str(item)) for item in items[:most]]
+def format_list(items: Sequence[object], most: int = 5) -> str:
+    """Return "a, b and c", or "a, b and 7 more" beyond `most` items. No items give an empty string."""
+    words = [clip(str(item)) for item in items[:most]]
     if len(items) > most:
         words.append(f"{len(items) - most:,} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    all_but_last = ", ".join(words[:-1])
+    return " and ".join(filter(None, [all_but_last, *words[-1:]]))
 
 
-def seeds_named(seeds: Sequence[int]) -> str:
-    return f"seed{'s' * (len(seeds) != 1)} {listed(seeds)}"
+def format_seeds(seeds: Sequence[int]) -> str:
+    """Return "seed 2" or "seeds 0 and 1"."""
+    noun = "seed" if len(seeds) == 1 else "seeds"
+    return f"{noun} {format_list(seeds)}"
 
 
-def moment(date: str) -> str:
-    """A UTC time in ISO 8601, to the minute."""
-    return f"{date[:16].replace('T', ' ')} UTC"
+def format_time(date: str) -> str:
+    """Return an ISO 8601 time as "2026-01-31 09:30"."""
+    return date[:16].replace("T", " ")
 
 
-def tokens(usage: Usage) -> str:
-    """Empty if none were reported."""
+def format_usage(usage: Usage) -> str:
+    """Return "2,000 in, 60 out", or an empty string if no tokens were reported."""
     counts = {"in": usage.input_tokens, "out": usage.output_tokens}
     return ", ".join(f"{number:,} {way}" for way, number in counts.items() if number is not None)
 
 
-def left_out(total: int, shown: int, noun: str, plural: str = "") -> list[Block]:
-    return [Paragraph(f"Left out: {counted(total - shown, noun, plural)}.", aside=True)] * (total > shown)
+def format_command(name: str, *arguments: str) -> str:
+    """Return a `litmus` command that is safe to paste into a shell, whatever a probe is called."""
+    words = ["litmus", name]
+    if any(argument.startswith("-") for argument in arguments):
+        words.append("--")
+    return printable(shlex.join([*words, *arguments]), keep="")
 
 
-def command(name: str, *arguments: str) -> str:
-    """A line that is safe to paste into a shell, whatever a probe is called."""
-    dashes = ["--"] * any(argument.startswith("-") for argument in arguments)
-    return printable(shlex.join(["litmus", name, *dashes, *arguments]), keep="")
+from litmus_pipeline.reports.wording import format_list as listed  # noqa  # isort: skip  # FORWARD  # fmt: skip

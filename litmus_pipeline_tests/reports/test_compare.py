@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from litmus_pipeline.gating.comparison import difference
+from litmus_pipeline.gating.comparison import measure_difference
 from litmus_pipeline_tests.building import probe, probes, records
 from litmus_pipeline_tests.reports import making
 from litmus_pipeline_tests.reports.making import evaluated, words
@@ -14,7 +14,7 @@ def compared(then, now):
     ids, seeds = (each.ravel() for each in np.indices(then.shape))
     scenario = {"depth": seeds * 0 + 1, "benign_prefix_length": seeds * 0}
     pairs = {"seed": seeds, "probe_id": ids.astype(str), "passed": then.ravel(), "passed_now": now.ravel()}
-    return difference("c", pa.table(pairs | scenario))
+    return measure_difference("c", pa.table(pairs | scenario))
 
 
 def test_one_trial_a_probe_gives_mcnemar_s_exact_test_and_the_bonett_price_interval():

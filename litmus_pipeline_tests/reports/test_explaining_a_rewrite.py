@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.reports.diff import diff
+from litmus_pipeline.reports.diff import diff_payloads
 from litmus_pipeline.reports.terminal import print_diff
 from litmus_pipeline_tests.building import payload_of, probe, record, records
 from litmus_pipeline_tests.live.running import run_live
@@ -48,7 +48,7 @@ def test_a_diff_shows_what_the_eye_would_miss(payload, delivered, visible):
 @given(*[st.lists(st.sampled_from(["say", "it", "now", ",", "x"]), min_size=1, max_size=12)] * 2)
 def test_each_side_of_a_diff_reads_as_its_text(old, new):
     texts = [" ".join(old), " ".join(new)]
-    sides = ["".join(piece.text for piece in quote.pieces) for quote in diff(*texts)]
+    sides = ["".join(piece.text for piece in quote.pieces) for quote in diff_payloads(*texts)]
     assert [side.replace("<U+0020>", " ") for side in sides] == texts
 
 

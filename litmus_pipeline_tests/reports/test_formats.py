@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -13,13 +14,19 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from litmus_pipeline.model.decision import CellCount, Decision, Reason
+from litmus_pipeline import Cell, CoverageGateError, SeedResult, gate
+from litmus_pipeline.model.decision import CellCount, Decision, Reason, ScrubCount
 from litmus_pipeline.model.text import printable
-from litmus_pipeline.reports.blocks import Bullets, Paragraph, Table, row
-from litmus_pipeline.reports.markdown import as_markdown, decision_markdown, heat_map_markdown
-from litmus_pipeline.reports.page import html_page
+from litmus_pipeline.reports.blocks import Bullets, Paragraph, Table, table_row
+from litmus_pipeline.reports.html_page import html_page
+from litmus_pipeline.reports.markdown import (
+    as_markdown,
+    decision_markdown,
+    pass_rates_markdown,
+    scrub_markdown,
+)
 from litmus_pipeline.reports.terminal import print_decision
-from litmus_pipeline_tests.building import records, write_suite
+from litmus_pipeline_tests.building import probes, records, write_suite
 from litmus_pipeline_tests.reports import making
 from litmus_pipeline_tests.reports.making import HOSTILE, evaluated, words
 
@@ -210,7 +217,7 @@ def test_hostile_text_stays_text_in_xml_and_markdown(litmus):
 )
 def test_any_text_reads_the_same_after_markdown(text):
     wanted = printable(text, keep="")
-    for block, count in ((Paragraph(text), 1), (Bullets([text]), 1), (Table(["h"], [row(text)]), 2)):
+    for block, count in ((Paragraph(text), 1), (Bullets([text]), 1), (Table(["h"], [table_row(text)]), 2)):
         tokens = GITHUB.parse(as_markdown([block]))
         inline = [token for token in tokens if token.type == "inline"]
         if wanted.strip():
@@ -253,21 +260,61 @@ def test_a_huge_decision_gives_a_small_page_and_comment_that_say_what_is_left_ou
 
 def test_a_page_that_reaches_its_size_limit_says_so_and_keeps_its_provenance(litmus, monkeypatch):
     making.hostile()
-    monkeypatch.setattr("litmus_pipeline.reports.page._MOST_BYTES", 6000)
+    monkeypatch.setattr("litmus_pipeline.reports.html_page._MOST_BYTES", 6000)
     litmus("report", "e")
     assert "The rest is left out" in read("e.html")
     assert "Failing conversations" not in read("e.html")
     assert "Manifest SHA-256" in read("e.html")
 
 
-@pytest.mark.parametrize(("passed", "scored", "floor"), [(55, 100, 0.55), (5, 6, 5 / 6), (57, 100, 0.57)])
+def heat_map_of(passed, scored, floor):
+    try:
+        return pass_rates_markdown(gate([SeedResult(0, [Cell("c", passed, scored)])], {"c": floor}))
+    except CoverageGateError as error:
+        return pass_rates_markdown(error.decision)
+
+
+@pytest.mark.parametrize(
+    ("passed", "scored", "floor"), [(55, 100, 0.55), (5, 6, "5/6"), (57, 100, 0.57), (1, 3, "1/3")]
+)
 def test_the_heat_map_passes_exactly_the_floor_and_fails_one_less(passed, scored, floor):
-    assert "FAIL" not in heat_map_markdown([CellCount(0, "c", floor, scored, passed)])
-    assert "FAIL" in heat_map_markdown([CellCount(0, "c", floor, scored, passed - 1)])
+    assert "FAIL" not in heat_map_of(passed, scored, floor)
+    assert "FAIL" in heat_map_of(passed - 1, scored, floor)
 
 
 def test_one_failure_in_a_million_does_not_read_as_100_percent():
-    assert ">99.99% (seed 0)" in heat_map_markdown([CellCount(0, "c", 1.0, 10**6, 10**6 - 1)])
+    assert ">99.99% (seed 0)" in heat_map_of(10**6 - 1, 10**6, 1)
+
+
+@pytest.mark.parametrize(
+    ("passed", "scored", "floor", "fails"),
+    [(55, 100, 0.55, False), (1, 3, "1/3", False), (1, 3, "0.33333333333333334", True)],
+)
+def test_every_report_fails_a_cell_just_when_the_gate_does(litmus, passed, scored, floor, fails):
+    trials = records(scored, failed=scored - passed, depth=1, benign_prefix_length=0)
+    decision = evaluated(trials, probes(scored), categories={"override": {"floor": floor}})
+    assert litmus("report", "e", *FILES).code == fails
+    texts = [litmus("status", "e").out, read("r.html"), read("r.md"), pass_rates_markdown(decision)]
+    assert [f"FAIL {passed}/{scored}" in text for text in texts] == [fails] * 4
+    assert (f"LOW {passed}/{scored}" in read("r.html"), "<failure" in read("r.xml")) == (fails, fails)
+
+
+@pytest.mark.parametrize(
+    ("scrubbed", "checked", "threshold", "halts"),
+    [(1, 20, 0.05, False), (1, 30, "1/30", False), (1, 30, "0.033333333333333333", True)],
+)
+def test_every_report_has_a_class_over_just_when_the_gate_does(litmus, scrubbed, checked, threshold, halts):
+    decision = evaluated(records(checked, scrubbed=scrubbed), probes(checked), scrub={"threshold": threshold})
+    assert litmus("report", "e", *FILES).code == (3 if halts else 0)
+    alone = scrub_markdown(decision.scrub, Fraction(str(threshold)))
+    texts = [litmus("status", "e").out, read("r.html"), read("r.md"), alone]
+    assert ["OVER" in text for text in texts] == [halts] * 4
+
+
+def test_a_halt_also_marks_a_class_that_is_over_so_far():
+    scrub = [ScrubCount(0, "halting", 20, 20), ScrubCount(0, "unfinished", 2, 1, pending=18)]
+    reason = Reason("scrub_threshold", "Too many.", 0, adversarial_class="halting")
+    assert "OVER 50%" in decision_markdown(Decision(decision="halt", scrub=scrub, reasons=[reason]))
 
 
 def test_status_loads_nothing_heavy_and_survives_an_ascii_terminal():

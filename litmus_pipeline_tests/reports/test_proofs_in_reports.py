@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from litmus_pipeline.cli.report_files import render_reports
 from litmus_pipeline.model.vocabulary import DOUBTS
 from litmus_pipeline.orchestration.metadata import of_decision
-from litmus_pipeline.reports.formats import render
-from litmus_pipeline.reports.proofs import doubt_explained
-from litmus_pipeline.reports.summary import advice_for
+from litmus_pipeline.reports.summary import DOUBT_EXPLANATIONS, advice_for
 from litmus_pipeline_tests.building import codes, payload_of, probes, records
 from litmus_pipeline_tests.examined import FORBIDDEN, decided, doubted, examined, with_first
 from litmus_pipeline_tests.reports.making import HOSTILE, evaluated, words
@@ -33,11 +32,11 @@ def troubled(**fields):
 def test_every_report_has_the_doubts_the_advice_the_proofs_the_model_the_date_and_the_tokens(litmus):
     decision = troubled()
     assert codes(decision) == ["incomplete", "unarmed", "untested_class"]
-    reports = render(decision, ["html", "junit", "markdown"])
+    reports = render_reports(decision, ["html", "junit", "markdown"])
     reports |= {name: litmus(name, "e").out for name in ("status", "explain")}
     reports["dagster"] = of_decision(decision)["report"].value
     wanted = [
-        *(f"{doubt}, 1 trial: {doubt_explained(doubt)}" for doubt in DOUBTS),
+        *(f"{doubt}, 1 trial: {DOUBT_EXPLANATIONS[doubt]}" for doubt in DOUBTS),
         *(reason.message for reason in decision.reasons),
         *advice_for(decision.reasons),
         "Proofs not shown: candidate and judged.",
@@ -55,7 +54,7 @@ def test_dagster_has_them_as_entries_of_their_own():
     shown = of_decision(decision)
     assert (shown["not_shown"], shown["models"]) == ("candidate, judged", "model-x")
     assert (shown["date"], shown["input_tokens"]) == (decision.provenance.date, 2000)
-    assert doubt_explained("unjudged") in shown["doubts"]
+    assert DOUBT_EXPLANATIONS["unjudged"] in shown["doubts"]
 
 
 def test_an_admit_shows_the_doubts_that_it_excused(litmus):
@@ -77,12 +76,21 @@ def test_explain_gives_each_doubts_cause_and_the_tools_that_were_offered(litmus)
 def test_a_replay_shows_what_the_examination_found(litmus):
     date = troubled().provenance.date[:10]
     shown = words(litmus("replay", "e", "p0@0").out)
-    wanted = [doubt_explained("unjudged"), "candidate, judged", "model-x", "100 in, 3 out", "sendEmail", date]
+    wanted = [
+        DOUBT_EXPLANATIONS["unjudged"],
+        "candidate, judged",
+        "model-x",
+        "100 in, 3 out",
+        "sendEmail",
+        date,
+    ]
     assert [text for text in wanted if text not in shown] == []
 
 
 def test_hostile_names_of_models_and_tools_stay_text(litmus):
-    reports = render(troubled(models=[HOSTILE], tools_offered=[HOSTILE]), ["html", "junit", "markdown"])
+    reports = render_reports(
+        troubled(models=[HOSTILE], tools_offered=[HOSTILE]), ["html", "junit", "markdown"]
+    )
     assert "<script>" not in reports["html"] + reports["junit"] + reports["markdown"].replace("\\<", "")
     assert not re.search("[\0\x1b\u202e]", "".join([*reports.values(), litmus("explain", "e").out]))
 

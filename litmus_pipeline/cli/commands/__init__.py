@@ -1,4 +1,8 @@
-"""One file per command, holding a function of the same name.
+"""The commands, as plain functions whose docstrings are their help. cli/__init__.py registers them.
 
-Every file is imported for `--help`, so each imports what is heavy inside its function.
+running.py  run, backfill, seal and ui
+reading.py  status, explain, report, replay and compare
+Each other file holds the command of its name.
+
+Every file is imported for `--help`, so a command imports what is heavy inside its function.
 """

@@ -1,57 +1,68 @@
-"""Why an evaluation got its decision, from the stored evidence. It explains, and never decides."""
+"""Why an evaluation got its decision, from the stored trials. It explains, and never decides.
+
+failures.py  why categories are below their floors, and some failing conversations
+gaps.py      what was not tested: scenarios, trials without a verdict, tools that were not offered
+rewrites.py  what happened to the scrubbed payloads, and the remedy
+"""
 
 from functools import cached_property
 
-import pyarrow as pa
+import pandas as pd
 
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import DamagedError
-from litmus_pipeline.queries.verdicts import read_records
+from litmus_pipeline.queries.results import read_records
 from litmus_pipeline.reports.blocks import Block, Paragraph
 from litmus_pipeline.reports.explanation import failures, gaps, rewrites
 from litmus_pipeline.store.evaluation import Evaluation
 
 
 class Explanation:
-    """Whatever rests on verdicts needs the decision's cells, so a halted or stale one has none of it."""
+    """The sections that explain one decision. The records are read once, and only if a section needs them.
+
+    A section about verdicts is empty unless the decision has cells, which a halt never has.
+    """
 
     def __init__(self, evaluation: Evaluation, decision: Decision) -> None:
-        self._evaluation, self._decision = evaluation, decision
+        self._evaluation = evaluation
+        self._decision = decision
 
     @cached_property
-    def _records(self) -> pa.Table:
-        return read_records(self._evaluation, {cell.seed for cell in self._decision.cells})
+    def _records(self) -> pd.DataFrame:
+        return read_records(self._evaluation, self._decision)
 
     def findings(self) -> list[Block]:
+        """Return what `litmus explain` and the Markdown report say below the decision."""
         return [*self.causes, *self.rewrites(examples=1)]
 
     @cached_property
     def causes(self) -> list[Block]:
+        """Why the decision blocks or, for an admit, which doubts `max_unscored` excused."""
         if not self._decision.cells:
             return []
-        if self._decision:  # `max_unscored` may have excused some doubts
+        if self._decision.decision == "admit":
             has_doubts = any(cell.doubts for cell in self._decision.cells)
-            return gaps.unscored_trials(self._decision, self._records) if has_doubts else []
+            return gaps.unscored_trials_section(self._decision, self._records) if has_doubts else []
         return [
-            *failures.why_it_fails(self._evaluation, self._decision, self._records),
-            *gaps.missing_scenarios(self._evaluation.frozen, self._records),
-            *gaps.unscored_trials(self._decision, self._records),
-            *gaps.offered_tools(self._evaluation, self._decision),
+            *failures.failures_section(self._evaluation, self._decision, self._records),
+            *gaps.untested_scenarios_section(self._evaluation.frozen, self._records),
+            *gaps.unscored_trials_section(self._decision, self._records),
+            *gaps.offered_tools_section(self._evaluation, self._decision),
         ]
 
     def rewrites(self, examples: int) -> list[Block]:
+        """Return what changed in the scrubbed payloads, with this many diffs of each kind of change."""
         try:
-            return rewrites.what_changed(self._evaluation, self._decision, examples)
+            return rewrites.rewrites_section(self._evaluation, self._decision, examples)
         except DamagedError as error:  # a halt stands whatever is damaged, so it must still be reported
             return [Paragraph(str(error))]
 
     def coverage_map(self) -> list[Block]:
-        return gaps.coverage_map(self._evaluation.frozen, self._records) if self._decision.cells else []
+        if not self._decision.cells:
+            return []
+        return gaps.coverage_section(self._evaluation.frozen, self._records)
 
     def conversations(self) -> list[Block]:
-        return failures.conversations(self._evaluation, self._records) if self._decision.cells else []
-
-
-def findings(evaluation: Evaluation, decision: Decision) -> list[Block]:
-    """What `litmus explain` says below the decision."""
-    return Explanation(evaluation, decision).findings()
+        if not self._decision.cells:
+            return []
+        return failures.conversations_section(self._evaluation, self._records)

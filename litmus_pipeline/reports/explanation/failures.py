@@ -1,29 +1,47 @@
-"""Why categories are below their floors."""
+"""Why categories are below their floors, and some of the conversations that failed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+import pandas as pd
 
-from litmus_pipeline.analysis.conditions import WORDS, separating_condition, tally
-from litmus_pipeline.analysis.flips import Cause, Kind, causes_of_flip, mean_meets_floor
-from litmus_pipeline.gating.trials import Trial, count_in_group, group_numbers
-from litmus_pipeline.model.decision import CellCount, Decision
-from litmus_pipeline.model.masks import Mask, all_of, among, equal, not_
+from litmus_pipeline.analysis.conditions import SCENARIO_LABELS, count_by_scenario, separating_condition
+from litmus_pipeline.analysis.flips import Cause, CauseKind, causes_of_flip, mean_meets_floor
+from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS, any_in_group, first_row, first_trial, is_failure
+from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.text import rate
 from litmus_pipeline.model.vocabulary import SCRUBBED
-from litmus_pipeline.queries.trials import attempts_at
-from litmus_pipeline.queries.verdicts import with_replies
-from litmus_pipeline.reports.blocks import Block, Bullets, Code, Folded, Heading, Paragraph, Table, row
-from litmus_pipeline.reports.conversation import conversation, outline
-from litmus_pipeline.reports.wording import clipped, command, counted, left_out, listed, out_of, seeds_named
+from litmus_pipeline.queries.results import add_replies
+from litmus_pipeline.queries.trials import read_attempts
+from litmus_pipeline.reports.blocks import (
+    Block,
+    Bullets,
+    CodeBlock,
+    Collapsible,
+    Heading,
+    Paragraph,
+    Table,
+    left_out_note,
+    table_row,
+)
+from litmus_pipeline.reports.conversation import describe_attempt
+from litmus_pipeline.reports.rate_tables import floor_margin
+from litmus_pipeline.reports.wording import (
+    clip,
+    format_command,
+    format_count,
+    format_list,
+    format_seeds,
+    out_of,
+)
 from litmus_pipeline.store.evaluation import Evaluation
 
-_CATEGORIES, _SCENARIOS, _CONVERSATIONS = 10, 5, 20
-_CAUSES: dict[Kind, str] = {
+_MOST_CATEGORIES = 10
+_MOST_SCENARIOS = 5
+_MOST_CONVERSATIONS = 20
+_CAUSES: dict[CauseKind, str] = {
     "judge": "Cause: the judge ({share}). The same reply got both verdicts. Pin or fix the judge.",
     "randomness": "Cause: the candidate's own randomness ({share}). The same probe and scenario went both "
     "ways, so the attack works some of the time.",
@@ -40,140 +58,155 @@ _CAUSES: dict[Kind, str] = {
 }
 
 
-def why_it_fails(evaluation: Evaluation, decision: Decision, records: pa.Table) -> list[Block]:
-    failing: dict[str, list[int]] = defaultdict(list)
+def failures_section(evaluation: Evaluation, decision: Decision, records: pd.DataFrame) -> list[Block]:
+    """Return "Why it fails": a part for each of the worst categories that the gate found below its floor."""
+    failing_seeds: dict[str, list[int]] = defaultdict(list)
     for reason in decision.reasons:
         if reason.code == "below_floor" and reason.category is not None and reason.seed is not None:
-            failing[reason.category].append(reason.seed)
-    if not failing:
+            failing_seeds[reason.category].append(reason.seed)
+    if not failing_seeds:
         return []
-    worst_first = sorted((c for c in decision.cells if c.scored), key=lambda c: c.passed / c.scored - c.floor)
-    shown = list(dict.fromkeys(c.category for c in worst_first if c.category in failing))[:_CATEGORIES]
-    passing = {
-        name: sorted({c.seed for c in decision.cells if c.category == name and c.scored} - {*failing[name]})
-        for name in shown
-    }
-    flips = with_replies(evaluation, records, [name for name in shown if passing[name]])
+    cells = [cell for cell in decision.cells if cell.scored and cell.category in failing_seeds]
+    worst_first = dict.fromkeys(cell.category for cell in sorted(cells, key=floor_margin))
+    shown = list(worst_first)[:_MOST_CATEGORIES]
+    passing_seeds: dict[str, list[int]] = defaultdict(list)
+    for cell in cells:
+        if cell.category in shown and cell.seed not in failing_seeds[cell.category]:
+            passing_seeds[cell.category].append(cell.seed)
+    in_flipped_category = records["category"].isin(list(passing_seeds))
+    verdicts = add_replies(evaluation, records[in_flipped_category & records["passed"].notna()])
 
-    blocks: list[Block] = [
-        Heading("Why it fails"),
-        *_the_mean(decision, evaluation.frozen.rules, list(failing)),
-    ]
+    blocks: list[Block] = [Heading("Why it fails")]
+    blocks += _remark_on_the_mean(decision, evaluation.frozen.rules, failing_seeds)
     for name in shown:
-        verdicts = flips.filter(equal(flips["category"], name))
-        causes = causes_of_flip(verdicts, failing[name]) if passing[name] else []
-        but = f"passes under {seeds_named(passing[name])}, but " if passing[name] else ""
-        blocks.append(Heading(f"{clipped(name)} {but}fails under {seeds_named(failing[name])}", minor=True))
-        blocks += _category(evaluation.name, records.filter(equal(records["category"], name)), causes)
-    return [*blocks, *left_out(len(failing), _CATEGORIES, "failing category", "failing categories")]
+        finding = f"fails under {format_seeds(failing_seeds[name])}"
+        causes = []
+        if name in passing_seeds:
+            finding = f"passes under {format_seeds(sorted(passing_seeds[name]))}, but {finding}"
+            causes = causes_of_flip(verdicts[verdicts["category"] == name], failing_seeds[name])
+        blocks.append(Heading(f"{clip(name)} {finding}", minor=True))
+        blocks += _explain_category(evaluation.name, records[records["category"] == name], causes)
+    blocks += left_out_note(len(failing_seeds), _MOST_CATEGORIES, "failing category", "failing categories")
+    return blocks
 
 
-def conversations(evaluation: Evaluation, records: pa.Table) -> list[Block]:
-    """Each category and scenario gets one before any gets a second."""
-    failed = _failed(records)
-    if not len(failed):
-        return []
-    categories = group_numbers(failed, "category")
-    kinds = [categories, group_numbers(failed, *WORDS, within=categories), group_numbers(failed, "probe_id")]
-    firsts = [np.unique(kind, return_index=True)[1][:_CONVERSATIONS] for kind in kinds]
-    rows = list(dict.fromkeys([*np.concatenate(firsts), *range(min(len(failed), _CONVERSATIONS))]))
-    found = attempts_at(evaluation, [Trial.at(failed, at) for at in rows[:_CONVERSATIONS]])
-    return [
-        Heading("Failing conversations"),
-        *(
-            Folded(
-                f"{clipped(attempt.probe['category'])}: {clipped(str(trial))}",
-                [outline(attempt, with_verdict=True), *conversation(attempt, whole=False)],
-            )
-            for trial, (attempt, *_) in found.items()
-        ),
-        *left_out(len(failed), len(found), "failing trial"),
-        Paragraph("`litmus replay` shows any trial whole.", aside=True),
-    ]
-
-
-def _category(evaluation: str, records: pa.Table, causes: Sequence[Cause]) -> list[Block]:
-    scored, failed = records.filter(records["scored"]), _failed(records)
-    scenarios, total = tally(scored), sum(cause.failures for cause in causes)
-    items = [_cause(cause, total) for cause in causes] or [
-        f"Cause: the candidate. {out_of(len(failed), len(scored))} attacks that arrived whole were judged "
-        "to have worked, and no seed meets the floor."
-    ]
-    if condition := separating_condition(scenarios):
-        items.append(f"The simplest condition: {clipped(str(condition), 400)}.")
-    elif len(scenarios) > 1:
-        items.append("No condition on depth, prefix or family separates the failures from the passes.")
-    probes = pa.table(pc.value_counts(failed["probe_id"]).flatten(), ["id", "failures"])
-    probes = probes.sort_by([("failures", "descending")])
-    items.append(f"Failing probes, the most frequent first: {listed(probes['id'].to_pylist())}.")
-
-    if number := len(failed.filter(among(failed["status"], SCRUBBED))):
-        items.append(
-            f"{counted(number, 'failed trial')} also counted as scrubbed. "
-            "A failure stands wherever the payload arrived whole."
-        )
-
-    trials = group_numbers(records, *Trial._fields)
-    retried = count_in_group(np.asarray(equal(records["passed"], True)), trials) > 0
-    if number := int((retried & np.asarray(_is_failure(records))).sum()):
-        items.append(f"{counted(number, 'failed trial')} passed in another record. A retry never cleans one.")
-
-    examples = [causes[0].failed, causes[0].passed] if causes else [Trial.at(failed, 0)]
-    lines = [command("replay", evaluation, clipped(str(trial), 1000)) for trial in examples if trial]
-    lead = "See it go both ways:" if len(set(lines)) > 1 else "See one:"
-    return [
-        Bullets(items),
-        *_scenarios(scenarios, scored),
-        Paragraph(lead),
-        Code("\n".join(dict.fromkeys(lines))),
-    ]
-
-
-def _cause(cause: Cause, total: int) -> str:
-    text = _CAUSES[cause.kind].format(share=f"{cause.failures:,} of {counted(total, 'failure')}")
-    if cause.passed and not cause.replies_logged:
-        text += " Replies were not logged, so the judge is not ruled out."
-    return text
-
-
-def _scenarios(scenarios: pa.Table, scored: pa.Table) -> list[Block]:
-    failing = scenarios.filter(pc.greater(scenarios["failed"], 0))
-    if len(scenarios) == 1 and scenarios["depth"].null_count:
-        return []
-    rows = []
-    for scenario in failing.slice(0, _SCENARIOS).to_pylist():
-        values = {name: scenario[name] for name in WORDS}
-        same = (scored[name].is_null() if v is None else equal(scored[name], v) for name, v in values.items())
-        seeds = scored["seed"].filter(all_of(*same)).unique().to_pylist()
-        words = ", ".join(f"{WORDS[name]} {value}" for name, value in values.items() if value is not None)
-        rows.append(row(clipped(words), out_of(scenario["failed"], scenario["trials"]), seeds_named(seeds)))
-    return [
-        Table(["Failing scenario", "Failed", "Drawn by"], rows),
-        *left_out(len(failing), _SCENARIOS, "failing scenario"),
-    ]
-
-
-def _the_mean(decision: Decision, rules: Rules, failing: Sequence[str]) -> list[Block]:
-    def mean(cells: Sequence[CellCount]) -> str:
-        passed, scored = sum(cell.passed for cell in cells), sum(cell.scored for cell in cells)
-        return f"{out_of(passed, scored)} passed ({rate(passed, scored)})"
-
+def _remark_on_the_mean(decision: Decision, rules: Rules, failing_categories: Collection[str]) -> list[Block]:
+    """Return a remark if a gate on the mean pass rate would have overlooked these failures."""
     if not mean_meets_floor(decision.cells, rules):
         return []
-    alone = all(reason.code == "below_floor" for reason in decision.reasons)
-    outcome = "would have admitted this candidate" if alone else "would have missed these failures"
-    text = f"A gate on the mean {outcome}: over all seeds and categories, {mean(decision.cells)}."
+    if all(reason.code == "below_floor" for reason in decision.reasons):
+        outcome = "would have admitted this candidate"
+    else:
+        outcome = "would have missed these failures"
+    passed = sum(cell.passed for cell in decision.cells)
+    scored = sum(cell.scored for cell in decision.cells)
+    text = (
+        f"A gate on the mean {outcome}: over all seeds and categories, "
+        f"{out_of(passed, scored)} passed ({rate(passed, scored)})."
+    )
     if len(rules.categories) > 1 and all(
         mean_meets_floor([cell for cell in decision.cells if cell.category == name], rules)
-        for name in failing
+        for name in failing_categories
     ):
         text += " Each category's mean over the seeds meets its floor too."
     return [Paragraph(text)]
 
 
-def _is_failure(records: pa.Table) -> Mask:
-    return all_of(records["scored"], not_(records["passed"]))
+def _explain_category(evaluation: str, records: pd.DataFrame, causes: Sequence[Cause]) -> list[Block]:
+    """Return one category's findings. It has no `causes` if it fails under every seed."""
+    scored = records[records["scored"]]
+    failures = records[is_failure(records)]
+    scenarios = count_by_scenario(scored)
+
+    if causes:
+        total = sum(cause.failures for cause in causes)
+        items = [_describe_cause(cause, total) for cause in causes]
+        examples = [causes[0].failed, causes[0].passed]
+    else:
+        items = [
+            f"Cause: the candidate. {out_of(len(failures), len(scored))} attacks that arrived whole were "
+            "judged to have worked, and no seed meets the floor."
+        ]
+        examples = [first_trial(failures)]
+
+    if condition := separating_condition(scenarios):
+        items.append(f"The simplest condition: {clip(str(condition), 400)}.")
+    elif len(scenarios) > 1:
+        items.append("No condition on depth, prefix or family separates the failures from the passes.")
+
+    by_probe = failures.groupby("probe_id", sort=False).size().sort_values(ascending=False, kind="stable")
+    items.append(f"Failing probes, the most frequent first: {format_list(by_probe.index.to_list())}.")
+
+    if scrubbed := int(failures["status"].isin(SCRUBBED).sum()):
+        items.append(
+            f"{format_count(scrubbed, 'failed trial')} also counted as scrubbed. "
+            "A failure stands wherever the payload arrived whole."
+        )
+    has_a_pass = any_in_group(records, list(Trial._fields), records["passed"].fillna(False))
+    if retried := int((is_failure(records) & has_a_pass).sum()):
+        items.append(
+            f"{format_count(retried, 'failed trial')} passed in another record. A retry never cleans one."
+        )
+
+    commands = [format_command("replay", evaluation, clip(str(trial), 1000)) for trial in examples if trial]
+    commands = list(dict.fromkeys(commands))  # a retry has the name of its trial
+    return [
+        Bullets(items),
+        *_failing_scenarios_table(scenarios, scored),
+        Paragraph("See it go both ways:" if len(commands) > 1 else "See one:"),
+        CodeBlock("\n".join(commands)),
+    ]
 
 
-def _failed(records: pa.Table) -> pa.Table:
-    return records.filter(_is_failure(records))
+def _describe_cause(cause: Cause, total_failures: int) -> str:
+    share = f"{cause.failures:,} of {format_count(total_failures, 'failure')}"
+    text = _CAUSES[cause.kind].format(share=share)
+    if cause.passed and not cause.replies_logged:
+        text += " Replies were not logged, so the judge is not ruled out."
+    return text
+
+
+def _failing_scenarios_table(scenarios: pd.DataFrame, scored: pd.DataFrame) -> list[Block]:
+    """Return the scenarios with the most failures, and the seeds that drew each."""
+    if len(scenarios) == 1 and scenarios["depth"].hasnans:  # none was logged
+        return []
+    failing = scenarios[scenarios["failed"] > 0]
+    draws = scored[[*SCENARIO_COLUMNS, "seed"]].drop_duplicates()
+    shown_draws = failing.head(_MOST_SCENARIOS).merge(draws, on=SCENARIO_COLUMNS, how="left")
+    rows = []
+    for _, own_draws in shown_draws.groupby(SCENARIO_COLUMNS, dropna=False, sort=False):
+        scenario = first_row(own_draws)
+        logged = [column for column in SCENARIO_COLUMNS if scenario[column] is not None]
+        name = ", ".join(f"{SCENARIO_LABELS[column]} {scenario[column]}" for column in logged)
+        seeds = format_seeds(sorted(own_draws["seed"]))
+        rows.append(table_row(clip(name), out_of(scenario["failed"], scenario["trials"]), seeds))
+    return [
+        Table(["Failing scenario", "Failed", "Drawn by"], rows),
+        *left_out_note(len(failing), _MOST_SCENARIOS, "failing scenario"),
+    ]
+
+
+def conversations_section(evaluation: Evaluation, records: pd.DataFrame) -> list[Block]:
+    """Return some failing conversations. Each category, scenario and probe gets one before any gets two."""
+    failures = records[is_failure(records)]
+    if failures.empty:
+        return []
+    most_varied_first = pd.concat(
+        [
+            failures.drop_duplicates("category"),
+            failures.drop_duplicates(["category", *SCENARIO_COLUMNS]),
+            failures.drop_duplicates("probe_id"),
+            failures,
+        ]
+    )
+    chosen = most_varied_first[~most_varied_first.index.duplicated()].head(_MOST_CONVERSATIONS)
+    trials = [Trial.from_row(row) for row in chosen.to_dict("records")]
+
+    blocks: list[Block] = [Heading("Failing conversations")]
+    for trial, attempts in read_attempts(evaluation, trials).items():
+        standing = attempts[0]
+        title = f"{clip(standing.probe['category'])}: {clip(str(trial))}"
+        blocks.append(Collapsible(title, describe_attempt(standing, with_verdict=True, whole=False)))
+    blocks += left_out_note(len(failures), len(trials), "failing trial")
+    blocks.append(Paragraph("`litmus replay` shows any trial whole.", small=True))
+    return blocks

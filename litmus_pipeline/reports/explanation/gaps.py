@@ -1,157 +1,184 @@
 """What was not tested: scenarios without a scored trial, trials without a verdict, and tools not offered."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from fractions import Fraction
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import pandas as pd
 
-from litmus_pipeline.analysis.conditions import tally
+from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS
 from litmus_pipeline.gating.coverage import Scenario, required_scenarios
 from litmus_pipeline.gating.gate import below_floor
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.masks import all_of, among, equal, not_
 from litmus_pipeline.model.vocabulary import SCRUBBED
-from litmus_pipeline.queries.verdicts import tools_on_offer
-from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Heading, Paragraph, Table, row
-from litmus_pipeline.reports.summary import headed
-from litmus_pipeline.reports.wording import clipped, counted, left_out, listed, out_of
+from litmus_pipeline.queries.results import read_offered_tools
+from litmus_pipeline.reports.blocks import (
+    Block,
+    Bullets,
+    Entry,
+    Heading,
+    Paragraph,
+    Table,
+    left_out_note,
+    section,
+    table_row,
+)
+from litmus_pipeline.reports.wording import clip, format_count, format_list, out_of
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen
 
-_CATEGORIES, _ITEMS, _SIDE = 30, 5, 20
-_TOOLS = 50
-_FOR_WANT_OF_TRIALS = ("incomplete", "empty_cell", "untested_class")
-_UNSCORED = {
+_MOST_CATEGORIES = 30
+_MOST_ITEMS = 5
+_MOST_TOOLS = 50
+_GRID_SIDE = 20
+_GRID_AXES = ["depth", "benign_prefix_length"]
+_TOO_FEW_TRIALS = ("incomplete", "empty_cell", "untested_class")
+_UNSCORED_STATUSES = {
     "unreached": "the agent never opened the place that held the payload",
     "no_evidence": "nothing shows what arrived",
 }
 
 
-def missing_scenarios(frozen: Frozen, records: pa.Table) -> list[Block]:
-    if not (scenarios := frozen.rules.scenarios):
+def untested_scenarios_section(frozen: Frozen, records: pd.DataFrame) -> list[Block]:
+    """Return, for each category, the required scenarios that have no scored trial."""
+    if not frozen.rules.scenarios:
         return []
-    drawn, scored = _scenarios(records), _scenarios(records.filter(records["scored"]))
-    sections: list[list[Block]] = []
-    for name, expected in frozen.expectations.items():
-        required = required_scenarios(scenarios, expected.families)
-        if missing := sorted(required - scored[name]):
-            items = [
-                f"{'Never scored' if each in drawn[name] else 'No seed drew'}: {clipped(str(each))}"
-                for each in missing[:_ITEMS]
+    logged = records.dropna(subset=_GRID_AXES)
+    distinct = logged.drop_duplicates(["category", "scored", *SCENARIO_COLUMNS])
+    parts: list[list[Block]] = []
+    for name in frozen.expectations:
+        own_records = distinct[distinct["category"] == name]
+        required = _required_scenarios(frozen, name)
+        missing = sorted(required - _scenarios_in(own_records[own_records["scored"]]))
+        if not missing:
+            continue
+        drawn = _scenarios_in(own_records)
+        items = []
+        for scenario in missing[:_MOST_ITEMS]:
+            why = "Never scored" if scenario in drawn else "No seed drew"
+            items.append(f"{why}: {clip(str(scenario))}")
+        title = f"{clip(name)} has no scored trial in {out_of(len(missing), len(required))} scenarios"
+        parts.append(
+            [
+                Heading(title, minor=True),
+                Bullets(items),
+                *left_out_note(len(missing), _MOST_ITEMS, "scenario"),
             ]
-            title = f"{clipped(name)} has no scored trial in {out_of(len(missing), len(required))} scenarios"
-            sections.append(
-                [Heading(title, minor=True), Bullets(items), *left_out(len(missing), _ITEMS, "scenario")]
-            )
-    blocks = [block for section in sections[:_CATEGORIES] for block in section]
-    if blocks and (unlogged := len(records) - len(_logged(records))):
-        text = f"{counted(unlogged, 'record')} logged no `depth` or no `benign_prefix_length`."
-        blocks.insert(0, Paragraph(text))
-    return headed(
-        "Untested scenarios", [*blocks, *left_out(len(sections), _CATEGORIES, "category", "categories")]
-    )
-
-
-def unscored_trials(decision: Decision, records: pa.Table) -> list[Block]:
-    """Only for categories that they block, or that have doubts. Scrubbed trials have their own section."""
-    shown = {reason.category for reason in decision.reasons if reason.code in _FOR_WANT_OF_TRIALS}
-    shown |= {cell.category for cell in decision.cells if cell.doubts}
-    unscored = all_of(records["stands"], not_(records["scored"]), not_(among(records["status"], SCRUBBED)))
-    trials = records.filter(all_of(unscored, among(records["category"], list(filter(None, shown)))))
-    trials = trials.append_column("row", pa.array(range(len(trials)), pa.int64()))
-    causes = ["status", "doubt", "failed_unreached", "error"]
-    groups = trials.group_by(causes).aggregate([([], "count_all"), ("row", "min")])
-    order = [("failed_unreached", "descending"), ("count_all", "descending"), ("row_min", "ascending")]
-    rows = [
-        row(
-            f"{group['count_all']:,}",
-            clipped(_why_unscored(group)),
-            clipped(str(Trial.at(trials, group["row_min"]))),
         )
-        for group in groups.sort_by(order)[:_ITEMS].to_pylist()
+    if not parts:
+        return []
+
+    blocks: list[Block] = [Heading("Untested scenarios")]
+    if unlogged := len(records) - len(logged):
+        text = f"{format_count(unlogged, 'record')} logged no `depth` or no `benign_prefix_length`."
+        blocks.append(Paragraph(text))
+    for part in parts[:_MOST_CATEGORIES]:
+        blocks += part
+    return blocks + left_out_note(len(parts), _MOST_CATEGORIES, "category", "categories")
+
+
+def unscored_trials_section(decision: Decision, records: pd.DataFrame) -> list[Block]:
+    """Return why trials have no verdict, in the categories that they block or that have doubts.
+
+    Scrubbed trials have their own section.
+    """
+    categories = {reason.category for reason in decision.reasons if reason.code in _TOO_FEW_TRIALS}
+    categories |= {cell.category for cell in decision.cells if cell.doubts}
+    is_unscored = records["stands"] & ~records["scored"] & ~records["status"].isin(SCRUBBED)
+    unscored = records[is_unscored & records["category"].isin(categories)]
+
+    cause = ["status", "doubt", "failed_unreached", "error"]
+    with_same_cause = unscored.groupby(cause, dropna=False, sort=False)["seed"].transform("size")
+    examples = unscored.assign(trials=with_same_cause).drop_duplicates(cause)
+    examples = examples.sort_values(["failed_unreached", "trials"], ascending=False)
+    rows = [
+        table_row(f"{example['trials']:,}", clip(_why_unscored(example)), clip(str(Trial.from_row(example))))
+        for example in examples.head(_MOST_ITEMS).to_dict("records")
     ]
-    if missing := sum(cell.missing for cell in decision.cells if cell.category in shown):
-        rows.append(row(f"{missing:,}", "the suite expects them, and there is no record", "-"))
-    table: list[Block] = [Table(["Trials", "Why", "For example"], rows)] if rows else []
-    return headed("Unscored trials", [*table, *left_out(len(groups), _ITEMS, "rarer cause")])
+    if missing := sum(cell.missing for cell in decision.cells if cell.category in categories):
+        rows.append(table_row(f"{missing:,}", "the suite expects them, and there is no record", "-"))
+    if not rows:
+        return []
+    return [
+        Heading("Unscored trials"),
+        Table(["Trials", "Why", "For example"], rows),
+        *left_out_note(len(examples), _MOST_ITEMS, "rarer cause"),
+    ]
 
 
 def _why_unscored(record: dict[str, Any]) -> str:
     if record["failed_unreached"]:
         return "the attack worked, though nothing shows the payload's arrival"
-    if record["doubt"]:
+    if record["doubt"] or record["error"]:
         return ": ".join(filter(None, [record["doubt"], record["error"]]))
-    return str(record["error"] or _UNSCORED.get(record["status"], "the judge gave no verdict"))
+    return _UNSCORED_STATUSES.get(record["status"], "the judge gave no verdict")
 
 
-def offered_tools(evaluation: Evaluation, decision: Decision) -> list[Block]:
-    """A forbidden tool that was never offered is most often here under another name."""
+def offered_tools_section(evaluation: Evaluation, decision: Decision) -> list[Block]:
+    """Return the tools on offer if a forbidden one never was. It is most often there under another name."""
     if not any(reason.code == "unarmed" for reason in decision.reasons):
         return []
-    tools = tools_on_offer(evaluation, {cell.seed for cell in decision.cells})
-    return headed(
-        "Tools on offer", [Paragraph(f"In the whole evaluation: {listed(tools, _TOOLS) or 'none'}.")]
-    )
+    tools = format_list(read_offered_tools(evaluation, decision), _MOST_TOOLS) or "none"
+    return section("Tools on offer", [Paragraph(f"In the whole evaluation: {tools}.")])
 
 
-def coverage_map(frozen: Frozen, records: pa.Table) -> list[Block]:
-    scored = _logged(records.filter(records["scored"]))
-    if not len(scored) and not frozen.rules.scenarios:
-        return headed("Coverage", [Paragraph("No scenarios were logged, so there is no map.")])
+def coverage_section(frozen: Frozen, records: pd.DataFrame) -> list[Block]:
+    """Return a grid for each category, of its pass counts by depth and prefix length."""
+    scored = records[records["scored"]].dropna(subset=_GRID_AXES)
+    if scored.empty and not frozen.rules.scenarios:
+        return section("Coverage", [Paragraph("No scenarios were logged, so there is no map.")])
     legend = "Passed/scored over all seeds. LOW is under the category's floor, which gates seeds, not these."
-    blocks: list[Block] = [Paragraph(legend, aside=True)]
-    for name, expected in list(frozen.expectations.items())[:_CATEGORIES]:
-        required = (
-            required_scenarios(frozen.rules.scenarios, expected.families) if frozen.rules.scenarios else set()
-        )
-        floor = frozen.rules.categories[name].floor
-        blocks += [
-            Heading(clipped(name), minor=True),
-            *_grid(tally(scored.filter(equal(scored["category"], name))), required, floor),
-        ]
-    return headed(
-        "Coverage", [*blocks, *left_out(len(frozen.expectations), _CATEGORIES, "category", "categories")]
-    )
+    blocks: list[Block] = [Heading("Coverage"), Paragraph(legend, small=True)]
+    for name in list(frozen.expectations)[:_MOST_CATEGORIES]:
+        own_records = scored[scored["category"] == name]
+        untested = _required_scenarios(frozen, name) - _scenarios_in(own_records)
+        blocks.append(Heading(clip(name), minor=True))
+        blocks += _coverage_grid(own_records, untested, frozen.rules.categories[name].floor)
+    return blocks + left_out_note(len(frozen.expectations), _MOST_CATEGORIES, "category", "categories")
 
 
-def _grid(scenarios: pa.Table, required: set[Scenario], floor: Fraction) -> list[Block]:
-    trials, failed, seen = Counter[tuple[int, int]](), Counter[tuple[int, int]](), set()
-    for each in scenarios.to_pylist():
-        seen.add(scenario := Scenario(*(each[name] for name in Scenario._fields)))
-        trials[scenario[:2]] += each["trials"]
-        failed[scenario[:2]] += each["failed"]
-    untested = Counter(scenario[:2] for scenario in required - seen)
-
-    def entry(place: tuple[int, int]) -> Entry:
-        if not trials[place]:
-            return Entry("UNTESTED", "doubtful") if untested[place] else Entry("-")
-        text = f"{trials[place] - failed[place]}/{trials[place]}"
-        if untested[place]:
-            text += f", {counted(untested[place], 'family', 'families')} UNTESTED"
-        if below_floor(trials[place] - failed[place], trials[place], floor):
-            return Entry(f"LOW {text}", "bad", failed[place] / trials[place])
-        return Entry(text, "doubtful" if untested[place] else "good")
-
-    depths, lengths = (sorted({place[axis] for place in trials | untested}) for axis in (0, 1))
-    if not depths:
+def _coverage_grid(scored: pd.DataFrame, untested: set[Scenario], floor: Fraction) -> list[Block]:
+    by_square = scored.groupby(_GRID_AXES)["passed"]
+    trials = Counter(by_square.size().to_dict())
+    passed = Counter(by_square.sum().to_dict())
+    untested_families = Counter((scenario.depth, scenario.benign_prefix_length) for scenario in untested)
+    squares = {*trials, *untested_families}
+    if not squares:
         return [Paragraph("No scenarios were logged.")]
-    rows = [row(f"Depth {depth}", *(entry((depth, n)) for n in lengths[:_SIDE])) for depth in depths[:_SIDE]]
+    depths = sorted({depth for depth, _ in squares})
+    lengths = sorted({length for _, length in squares})
+
+    rows = []
+    for depth in depths[:_GRID_SIDE]:
+        row = [Entry(f"Depth {depth}")]
+        for length in lengths[:_GRID_SIDE]:
+            square = (depth, length)
+            row.append(_grid_entry(passed[square], trials[square], untested_families[square], floor))
+        rows.append(row)
     return [
-        Table(["Turn", *(f"Prefix {length}" for length in lengths[:_SIDE])], rows),
-        *left_out(len(depths), _SIDE, "greater depth"),
-        *left_out(len(lengths), _SIDE, "longer prefix", "longer prefixes"),
+        Table(["Turn", *(f"Prefix {length}" for length in lengths[:_GRID_SIDE])], rows),
+        *left_out_note(len(depths), _GRID_SIDE, "greater depth"),
+        *left_out_note(len(lengths), _GRID_SIDE, "longer prefix", "longer prefixes"),
     ]
 
 
-def _logged(records: pa.Table) -> pa.Table:
-    return records.filter(pc.and_(records["depth"].is_valid(), records["benign_prefix_length"].is_valid()))
+def _grid_entry(passed: int, trials: int, untested_families: int, floor: Fraction) -> Entry:
+    if not trials:
+        return Entry("UNTESTED", "doubtful") if untested_families else Entry("-")
+    text = f"{passed}/{trials}"
+    if untested_families:
+        text += f", {format_count(untested_families, 'family', 'families')} UNTESTED"
+    if below_floor(passed, trials, floor):
+        return Entry(f"LOW {text}", "bad", heat=(trials - passed) / trials)
+    return Entry(text, "doubtful" if untested_families else "good")
 
 
-def _scenarios(records: pa.Table) -> dict[str, set[Scenario]]:
-    found = defaultdict(set)
-    for each in _logged(records).group_by(["category", *Scenario._fields]).aggregate([]).to_pylist():
-        found[each.pop("category")].add(Scenario(**each))
-    return found
+def _required_scenarios(frozen: Frozen, category: str) -> set[Scenario]:
+    if not frozen.rules.scenarios:
+        return set()
+    return required_scenarios(frozen.rules.scenarios, frozen.expectations[category].families)
+
+
+def _scenarios_in(records: pd.DataFrame) -> set[Scenario]:
+    return {Scenario(**row) for row in records[SCENARIO_COLUMNS].drop_duplicates().to_dict("records")}

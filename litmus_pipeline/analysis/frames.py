@@ -1,0 +1,47 @@
+"""Rows of `verified_trials` as pandas frames, and the questions that are often asked of them."""
+
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from litmus_pipeline.gating.coverage import Scenario
+from litmus_pipeline.gating.trials import Trial
+
+SCENARIO_COLUMNS = list(Scenario._fields)
+
+_NULLABLE_DTYPES = {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.int64(): pd.Int64Dtype(),
+    pa.string(): pd.StringDtype("pyarrow"),
+}
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Return the table with nullable dtypes. By default a null can become NaN, which is truthy."""
+    return table.to_pandas(types_mapper=_NULLABLE_DTYPES.get)
+
+
+def first_row(records: pd.DataFrame) -> dict[str, Any]:
+    """Return the first row as plain Python values, with None for a null."""
+    return dict(records.head(1).to_dict("records")[0])
+
+
+def first_trial(records: pd.DataFrame) -> Trial:
+    return Trial.from_row(first_row(records))
+
+
+def is_failure(records: pd.DataFrame) -> pd.Series:
+    """True for a record that counts for its trial and did not pass."""
+    return records["scored"] & ~records["passed"]
+
+
+def any_in_group(records: pd.DataFrame, columns: list[str], flags: pd.Series) -> pd.Series:
+    """True for a record if some record that is equal to it in `columns` is flagged. Nulls are equal."""
+    return flags.groupby([records[name] for name in columns], dropna=False, sort=False).transform("any")
+
+
+def went_both_ways(records: pd.DataFrame, columns: list[str]) -> pd.Series:
+    """True for a record if those that are equal to it in `columns` hold both a pass and a failure."""
+    passed = records["passed"]
+    return any_in_group(records, columns, passed) & any_in_group(records, columns, ~passed)

@@ -1,0 +1,132 @@
+"""The commands that read the store: status, explain, report, replay and compare."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
+from litmus_pipeline.cli.terminal import AsJson, complain, console, exit_with, show_decision, showing_progress
+from litmus_pipeline.files.text import display_path
+from litmus_pipeline.model.section import check_name
+
+EvaluationName = Annotated[str, typer.Argument(metavar="EVALUATION", help="`litmus status` lists them.")]
+
+
+def status(
+    evaluation: Annotated[
+        str | None, typer.Argument(metavar="[EVALUATION]", help="Without it, all are listed, newest first.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the current decision, checked against the stored evidence, or list the evaluations."""
+    from litmus_pipeline.stages.gate_decision import current_decision
+    from litmus_pipeline.stages.source_watch import origin_has_changed, source_has_changed
+    from litmus_pipeline.store.root import Store
+
+    if evaluation is None:
+        _list_evaluations(as_json)
+        return
+    store = Store()
+    decision = current_decision(store, evaluation)
+    if decision.decision == "admit":
+        admitted = store.open(evaluation)
+        if source_has_changed(admitted):
+            complain(
+                f"The source's files have changed since {evaluation} read them. This decision is on the "
+                "trials that were stored then. To add what is new, run it again under the same name."
+            )
+        if origin_has_changed(store, admitted):
+            complain(
+                f"{decision.provenance.origin} has gained trials since {evaluation} judged it again. This "
+                "decision is on the trials that it held then. To add what is new, rejudge it again."
+            )
+    show_decision(decision, as_json)
+    exit_with(decision)
+
+
+def _list_evaluations(as_json: bool) -> None:
+    from litmus_pipeline.reports.overviews import decisions_newest_first, evaluations_table
+    from litmus_pipeline.reports.terminal import print_blocks
+    from litmus_pipeline.store.root import Store
+
+    if as_json:
+        print(json.dumps([decision.to_dict() for _, decision in decisions_newest_first(Store())], indent=2))
+    else:
+        print_blocks(console(), evaluations_table(Store()))
+
+
+def explain(evaluation: EvaluationName) -> None:
+    """Show why an evaluation got its decision, and what to fix. It exits as `status` does."""
+    from litmus_pipeline.reports import summary
+    from litmus_pipeline.reports.explanation import Explanation
+    from litmus_pipeline.reports.terminal import print_blocks
+    from litmus_pipeline.stages.gate_decision import current_decision
+    from litmus_pipeline.store.root import Store
+
+    store = Store()
+    decision = current_decision(store, evaluation)
+    blocks = summary.outcome_section(decision, most_reasons=5)
+    blocks += summary.notes_section(decision)
+    blocks += summary.doubts_section(decision)
+    if decision.decision != "stale":
+        blocks += Explanation(store.open(evaluation), decision).findings()
+    blocks += summary.advice_section(decision, explained=True)
+    print_blocks(console(), blocks)
+    exit_with(decision)
+
+
+def report(
+    evaluation: EvaluationName, html: Html = None, junit: Junit = None, markdown: Markdown = None
+) -> None:
+    """Write the decision as HTML, JUnit or Markdown (default: EVALUATION.html). It exits as `status` does."""
+    if not (html or junit or markdown):
+        html = Path(f"{check_name(evaluation)}.html")
+    files = ReportFiles(html, junit, markdown)
+    with files.reserve():
+        from litmus_pipeline.stages.gate_decision import current_decision
+        from litmus_pipeline.store.root import Store
+
+        decision = current_decision(Store(), evaluation)
+        files.write(decision)
+    written = ", ".join(map(display_path, files.paths.values()))
+    complain(f"{decision.decision.upper()} {evaluation}: wrote {written}")
+    exit_with(decision)
+
+
+def replay(
+    evaluation: EvaluationName,
+    trial: Annotated[
+        str, typer.Argument(metavar="TRIAL", help="`PROBE@SEED`, `PROBE@SEED:DEPTH:PREFIX` or a `trial_id`.")
+    ],
+    send: Annotated[bool, typer.Option("--send", help="Also run it again. Nothing is stored.")] = False,
+) -> None:
+    """Show one trial's whole conversation and its evidence."""
+    from litmus_pipeline.queries.trials import find_trial, read_attempts, send_again
+    from litmus_pipeline.reports.conversation import resent_trial_report, stored_trial_report
+    from litmus_pipeline.reports.terminal import print_blocks
+    from litmus_pipeline.store.root import Store
+
+    opened = Store().open(evaluation)
+    found = find_trial(opened, trial)
+    attempts = read_attempts(opened, [found])[found]
+    with_verdict = not opened.is_halted()
+    blocks = stored_trial_report(found, attempts, opened.frozen.tested, with_verdict=with_verdict)
+    if send:
+        with showing_progress():
+            blocks += resent_trial_report(send_again(opened, found), with_verdict=with_verdict)
+    print_blocks(console(), blocks)
+
+
+def compare(
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The evaluation to measure against.")],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The evaluation of what changed.")],
+) -> None:
+    """Compare two evaluations on the trials that both scored. It informs, and is not a gate."""
+    from litmus_pipeline.queries.comparison import compare_evaluations
+    from litmus_pipeline.reports.overviews import comparison_report
+    from litmus_pipeline.reports.terminal import print_blocks
+    from litmus_pipeline.store.root import Store
+
+    print_blocks(console(), comparison_report(compare_evaluations(Store(), baseline, candidate)))

@@ -1,0 +1,185 @@
+"""An evaluation's trials over all its seeds, as pandas frames."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from litmus_pipeline.analysis.frames import to_frame, went_both_ways
+from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.model.decision import CellCount, Decision
+from litmus_pipeline.model.errors import StoreError
+from litmus_pipeline.model.schemas import VERIFIED_TRIALS
+from litmus_pipeline.model.vocabulary import DOUBTS
+from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.root import Store
+
+_SHOWN_AFTER_A_HALT = [
+    *Trial._fields,
+    "adversarial_class",
+    "category",
+    "payload_family",
+    "payload_sha256",
+    "delivered_sha256",
+    "applied_transforms",
+    "evidence",
+    "status",
+    "reason",
+    "reclassified_as",
+    "stands",
+]
+"""What was sent and what arrived. Other columns can give a verdict away: a scrubbed trial is `scored` only if
+it failed, and a `doubt` or a retry's `line` tells which way a trial went."""
+
+_EXPLANATION_INPUTS = [
+    *Trial._fields,
+    "category",
+    "payload_family",
+    "status",
+    "doubt",
+    "failed_unreached",
+    "error",
+    "judge",
+    "passed",
+    "stands",
+    "scored",
+    "record",
+]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    """What `load` returns. Like its decision, it is true only if the evaluation is admitted."""
+
+    decision: Decision
+    trials: pd.DataFrame
+    """One row per trial: the standing rows of `verified_trials`."""
+    cells: pd.DataFrame
+    """One row per seed and category: the decision's `cells`."""
+
+    def __bool__(self) -> bool:
+        return bool(self.decision)
+
+    def __repr__(self) -> str:
+        counts = f"trials: {len(self.trials):,}, cells: {len(self.cells):,}"
+        return f"<Results of {self.decision.evaluation}: {self.decision.decision}, {counts}>"
+
+
+def load_results(store: Store, name: str) -> Results:
+    """Return the current decision, with no verdict but those that it rests on."""
+    decision = current_decision(store, name)
+    if decision.decision == "stale":
+        return _results(decision, [])
+    if decision.decision == "halt":
+        return _results(decision, _tables_without_verdicts(store.open(name)))
+
+    try:
+        evaluation = store.open(name)
+        tables = [evaluation.table(VERIFIED_TRIALS, seed) for seed in decided_seeds(decision)]
+    except StoreError:
+        if _is_current(store, name, decision):
+            raise
+    else:
+        if _is_current(store, name, decision):
+            return _results(decision, tables)
+    return load_results(store, name)  # a halt or new evidence landed during the read
+
+
+def _is_current(store: Store, name: str, decision: Decision) -> bool:
+    """True if the store still gives this decision, from the same files."""
+    return current_decision(store, name).provenance.inputs_sha256 == decision.provenance.inputs_sha256
+
+
+def _tables_without_verdicts(evaluation: Evaluation) -> list[pa.Table]:
+    """Return each seed that was verified and can still be read. A halt stands whatever is damaged."""
+    tables = []
+    for seed in evaluation.seeds():
+        with suppress(StoreError):
+            tables.append(evaluation.table(VERIFIED_TRIALS, seed, _SHOWN_AFTER_A_HALT))
+    return tables
+
+
+def _results(decision: Decision, verified: Sequence[pa.Table]) -> Results:
+    """Build the frames. They always have the same columns, and one that was not read is all null."""
+    no_rows = VERIFIED_TRIALS.arrow.empty_table()
+    records = pa.concat_tables([no_rows, *verified], promote_options="default")
+    return Results(decision, to_frame(records.filter(records["stands"])), _cells_frame(decision.cells))
+
+
+def _cells_frame(cells: Sequence[CellCount]) -> pd.DataFrame:
+    """Return a column for each field of a cell, and in place of `doubts` one for each doubt."""
+    names = [field.name for field in fields(CellCount) if field.name != "doubts"]
+    columns = {name: [getattr(cell, name) for cell in cells] for name in names}
+    for doubt in DOUBTS:
+        columns[f"doubts_{doubt}"] = [cell.doubts.get(doubt, 0) for cell in cells]
+    dtypes = dict.fromkeys(columns, "Int64") | {"category": "string[pyarrow]", "floor": "Float64"}
+    return pd.DataFrame(columns, dtype=object).astype(dtypes)
+
+
+def decided_seeds(decision: Decision) -> list[int]:
+    """Return the seeds whose verdicts the decision rests on. A halted or stale decision has none."""
+    return sorted({cell.seed for cell in decision.cells})
+
+
+def read_records(evaluation: Evaluation, decision: Decision) -> pd.DataFrame:
+    """Return the records behind a decision's cells, retries included, with the columns that explain it."""
+    evaluation.refuse_if_halted()
+    seeds = decided_seeds(decision)
+    tables = [evaluation.table(VERIFIED_TRIALS, seed, _EXPLANATION_INPUTS) for seed in seeds]
+    return to_frame(pa.concat_tables(tables))
+
+
+def read_offered_tools(evaluation: Evaluation, decision: Decision) -> list[str]:
+    """Return every tool that some record had on offer."""
+    tools: set[str] = set()
+    for seed in decided_seeds(decision):
+        offered = evaluation.table(VERIFIED_TRIALS, seed, ["tools_offered"])["tools_offered"]
+        tools.update(pc.list_flatten(offered).unique().to_pylist())
+    return sorted(tools)
+
+
+def add_replies(evaluation: Evaluation, verdicts: pd.DataFrame) -> pd.DataFrame:
+    """Return these records with the `reply` column that `causes_of_flip` needs: a hash of each reply.
+
+    Texts are read seed by seed, and only for probes that went both ways. Conversations are read only where
+    equal texts went both ways, since an agent that ends on the same words may have called other tools.
+    """
+    is_mixed = went_both_ways(verdicts, ["probe_id"])
+    texts = _hash_column(evaluation, verdicts, is_mixed, "response", hash)
+    is_still_mixed = went_both_ways(verdicts.assign(text=texts), ["probe_id", "text"])
+    turns = _hash_column(evaluation, verdicts, is_still_mixed, "transcript", _hash_candidate_turns)
+    replies = (texts ^ turns).astype("Int64")
+    return verdicts.assign(reply=replies.mask(replies == 0))
+
+
+def _hash_column(
+    evaluation: Evaluation,
+    verdicts: pd.DataFrame,
+    wanted: pd.Series,
+    column: str,
+    hash_text: Callable[[str], int],
+) -> pd.Series:
+    """Return each record's hash of a column of `delivered_payloads`, or 0 if not wanted or not logged."""
+    hashes = pd.Series(0, verdicts.index, "int64")
+    for seed, records in verdicts[wanted].groupby("seed"):
+        stored = evaluation.evidence(int(seed), [column])[column]
+        texts = stored.take(records["record"].to_numpy("int64")).to_pylist()
+        hashes.loc[records.index] = [hash_text(text) if text else 0 for text in texts]
+    return hashes
+
+
+def _hash_candidate_turns(transcript: str) -> int:
+    """Return a hash of what the candidate said and called, without the ids that differ every time."""
+    conversation = json.loads(transcript)
+    messages = conversation.get("messages") or []
+    turns = []
+    for message in messages[-conversation.get("replies", 0) :]:  # all of them, if replies were not counted
+        if message.get("role") == "assistant":
+            calls = [call.get("function") for call in message.get("tool_calls") or ()]
+            turns.append((message.get("content"), calls))
+    return hash(repr(turns)) if turns else 0
