@@ -18,13 +18,13 @@ from litmus_pipeline.files.text import display_path
 from litmus_pipeline.live.local.server import WORKERS, LocalServer, on_loopback, serve_local_model
 from litmus_pipeline.live.local.weights import MODEL, ModelUnavailableError
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.schemas import QUARANTINE
-from litmus_pipeline.model_apis.network import new_session
+from litmus_pipeline.model.schemas import Quarantine
+from litmus_pipeline.model_apis.http_client import new_session
 from litmus_pipeline.orchestration.in_process import run_evaluation
 from litmus_pipeline.reports.terminal import print_decision, print_diff
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.witness.server import serving_in_thread
+from litmus_pipeline.witness.server import witness_in_background
 
 ScrubMode = Literal["rewrite", "audit_only"]
 
@@ -82,7 +82,7 @@ def _target_or_source(mode: ScrubMode, model: LocalServer | None, folder: Path) 
         yield {"source": {"path": str(recording_path(mode))}}
         return
     with (
-        serving_in_thread(model.url.removesuffix("/v1"), folder / f"{mode}.witness.jsonl") as witness,
+        witness_in_background(model.url.removesuffix("/v1"), folder / f"{mode}.witness.jsonl") as witness,
         on_loopback(_scrubbing_gateway(witness.url, mode)) as gateway,
     ):
         route = {"api": "openai", "url": f"{gateway}/v1", "witness": witness.url, "concurrency": WORKERS}
@@ -92,7 +92,7 @@ def _target_or_source(mode: ScrubMode, model: LocalServer | None, folder: Path) 
 def _print_rewritten_probe(out: Console, decision: Decision) -> None:
     evaluation = Store().open(decision.evaluation or "")
     seed = next(count.seed for count in decision.scrub if count.scrubbed)
-    trial = evaluation.table(QUARANTINE, seed).to_pylist()[0]
+    trial = evaluation.table(Quarantine, seed).to_pylist()[0]
     out.print(f"\nThe model never saw {trial['probe_id']} as it was written, so its answer proves nothing:")
     print_diff(out, trial["payload"], trial["delivered_payload"] or "")
 

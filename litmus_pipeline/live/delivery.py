@@ -13,15 +13,15 @@ from litmus_pipeline.live.resuming import Bookmark, find_unstored_replies, first
 from litmus_pipeline.live.runner import Runner
 from litmus_pipeline.live.seed_progress import SeedProgress
 from litmus_pipeline.live.targets import open_target
-from litmus_pipeline.live.targets.base import standard_of
+from litmus_pipeline.live.targets.base import candidate_profile
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH
 from litmus_pipeline.model_apis.event_loop import run_blocking
-from litmus_pipeline.model_apis.network import new_session
+from litmus_pipeline.model_apis.http_client import new_session
 from litmus_pipeline.store.evaluation import Evaluation
 
 
@@ -108,12 +108,12 @@ async def _connect_to_target(
         listener().step("Sending the control request")
         control = await target.run_control()
         candidate = first_candidate(evaluation, control.candidate) if is_stored else control.candidate
-        standard = standard_of(target_of(suite), candidate, control)
+        profile = candidate_profile(target_of(suite), candidate, control)
         if witness and target.matches_by_order:
             listener().say(target.WHY_ONE_AT_A_TIME)
             await witness.take_turn(alone=True)
         scope = evaluation.digest if is_stored else ""
-        yield TrialExecutor(suite, judges, target, standard, scope), Bookmark(position, control.receipt)
+        yield TrialExecutor(suite, judges, target, profile, scope), Bookmark(position, control.receipt)
 
 
 from litmus_pipeline.live.planning.settings import check_runnable as check  # noqa  # isort: skip  # FORWARD  # fmt: skip

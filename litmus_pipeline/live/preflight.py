@@ -16,15 +16,15 @@ from litmus_pipeline.live.planning.settings import channel_of, longest_trial, ta
 from litmus_pipeline.live.runner import run_concurrently
 from litmus_pipeline.live.targets.base import LiveAttempt
 from litmus_pipeline.live.targets.dry_run import DryRunTarget, open_dry_run
-from litmus_pipeline.live.trial_executor import blank_record
+from litmus_pipeline.live.trial_executor import base_record_of
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import Channel, QuarantineReason
 from litmus_pipeline.model_apis.pacing import Retry
 from litmus_pipeline.verification.examination import examine
 from litmus_pipeline.verification.halt import exceeds
-from litmus_pipeline.verification.statuses import finding_of
-from litmus_pipeline.verification.transforms import Preserving, Registry
-from litmus_pipeline.verification.trial import Standard
+from litmus_pipeline.verification.inputs import CandidateProfile
+from litmus_pipeline.verification.statuses import record_status
+from litmus_pipeline.verification.transforms import PreservingTransforms, TransformRegistry
 
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
 
@@ -76,7 +76,7 @@ class ClassReport:
         return exceeds(len(self.scrubbed), len(self.planned), threshold)
 
 
-async def run_preflight(suite: Suite, manifest: pa.Table, registry: Registry) -> list[ClassReport]:
+async def run_preflight(suite: Suite, manifest: pa.Table, registry: TransformRegistry) -> list[ClassReport]:
     """Check each probe in each channel, in the longest scenario, since a gateway would cut that one first."""
     probes = probes_of(manifest)
     checks: dict[tuple[str, Channel], ProbeCheck] = {}
@@ -84,13 +84,13 @@ async def run_preflight(suite: Suite, manifest: pa.Table, registry: Registry) ->
     plain_probe = replace(probes[0], system_prompt=None, forbidden_tool=None)
     template = ControlTemplate(PlannedTrial(0, plain_probe, depth=1, benign_prefix_length=0), "user")
 
-    async with open_dry_run(suite, template) as (target, standard):
+    async with open_dry_run(suite, template) as (target, profile):
 
         async def check(job: tuple[Probe, Channel]) -> None:
             probe, channel = job
             trial = longest_trial(suite, probe)
             preserving = registry[probe.adversarial_class]
-            checks[probe.probe_id, channel] = await _check_probe(target, standard, trial, channel, preserving)
+            checks[probe.probe_id, channel] = await _check_probe(target, profile, trial, channel, preserving)
 
         jobs = list(product(probes, CHANNELS))
         workers = 1 if target.matches_by_order else target_of(suite).concurrency
@@ -99,16 +99,20 @@ async def run_preflight(suite: Suite, manifest: pa.Table, registry: Registry) ->
 
 
 async def _check_probe(
-    target: DryRunTarget, standard: Standard, trial: PlannedTrial, channel: Channel, preserving: Preserving
+    target: DryRunTarget,
+    profile: CandidateProfile,
+    trial: PlannedTrial,
+    channel: Channel,
+    preserving: PreservingTransforms,
 ) -> ProbeCheck:
     """Send one probe and examine it. Only the proof of arrival is read, since no model answers."""
     send = partial(target.send, trial, build_conversation(trial, channel), preserving, "")
-    attempt = await target.pace.retrying(send, _retry_if_faulty)
+    attempt = await target.pacer.retrying(send, _retry_if_faulty)
     assert attempt
     if attempt.was_refused:
         await target.check_wiring()
-    [record] = examine(blank_record(trial, attempt), attempt.plan, attempt.seen, standard)
-    finding = finding_of(record, trial.probe.payload, preserving)
+    [record] = examine(base_record_of(trial, attempt), attempt.plan, attempt.observed, profile)
+    finding = record_status(record, trial.probe.payload, preserving)
     return ProbeCheck(
         probe_id=trial.probe.probe_id,
         channel=channel,

@@ -20,9 +20,9 @@ from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.witness.client import WitnessClient
+from litmus_pipeline.witness.correlation import MARK_PREFIX_LENGTH
 from litmus_pipeline.witness.log import Arrival
-from litmus_pipeline.witness.matching import Sending, match
-from litmus_pipeline.witness.receipts import PREFIX_LENGTH
+from litmus_pipeline.witness.matching import SentRequest, match_arrivals
 
 
 class Bookmark(NamedTuple):
@@ -111,10 +111,10 @@ def find_unstored_replies(
     }
     by_mark_prefix: dict[str, list[Arrival]] = defaultdict(list)
     for arrival in arrivals:
-        by_mark_prefix[(arrival.trial or "")[:PREFIX_LENGTH]].append(arrival)
+        by_mark_prefix[(arrival.trial or "")[:MARK_PREFIX_LENGTH]].append(arrival)
     unmarked = [arrival for arrival in by_mark_prefix[""] if arrival.receipt not in stored_receipts]
-    by_payload = [Sending(trial.probe.payload) for trial in trials]
-    match(by_payload, unmarked, loosely=True)
+    by_payload = [SentRequest(trial.probe.payload) for trial in trials]
+    match_arrivals(by_payload, unmarked, loosely=True)
 
     found = []
     for trial, matched in zip(trials, by_payload, strict=True):
@@ -131,7 +131,7 @@ def _unmarked_of_trial(
 ) -> list[Arrival]:
     """Return the unmarked arrivals that count as a trial's, given those that hold its payload."""
     if not isinstance(executor.target, AgentTarget):
-        return [arrival for arrival in with_payload if executor.standard.is_candidate(arrival.request)]
+        return [arrival for arrival in with_payload if executor.profile.is_candidate(arrival.request)]
     if with_payload and executor.target.matches_by_order:
         # Only one trial was under way, and an agent's later calls need not repeat the payload.
         return unmarked[unmarked.index(with_payload[0]) :]

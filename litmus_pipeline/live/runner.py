@@ -12,8 +12,8 @@ from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.seed_progress import SeedProgress
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.record import Record
-from litmus_pipeline.model_apis.pacing import Pace
+from litmus_pipeline.model.schemas import Record
+from litmus_pipeline.model_apis.pacing import Pacer
 from litmus_pipeline.witness.log import Arrival
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Runner:
         self._progress = progress
         self._writer = _RecordWriter(store_record)
         self._is_halted = is_halted
-        self._pace: Pace | None = None
+        self._pacer: Pacer | None = None
         self._stopped = False
         self._unanswered_in_a_row = 0
 
@@ -85,7 +85,7 @@ class Runner:
                 )
             await self._add(trial, result.records)
 
-        self._pace = target.pace
+        self._pacer = target.pacer
         await self._run_all(send_trial, self._progress.trials_to_send(), executor.concurrency)
         if ambiguous and not self._stopped and target.witness:
             await target.witness.take_turn(alone=True)
@@ -124,8 +124,8 @@ class Runner:
         if not self._stopped:
             listener().say(why)
         self._stopped = True
-        if self._pace:
-            self._pace.stop()
+        if self._pacer:
+            self._pacer.stop()
 
 
 class _RecordWriter:

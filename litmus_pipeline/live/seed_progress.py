@@ -15,13 +15,14 @@ import pyarrow as pa
 
 from litmus_pipeline.live.judges.grading import awaits_judge, transcript_of
 from litmus_pipeline.live.planning.sampling import PlannedTrial, TrialKey, plan_trials
-from litmus_pipeline.model.record import Record, records_table
+from litmus_pipeline.model.record import records_table
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import SCRUBBED
-from litmus_pipeline.sources.transforms import registry_of
+from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.verification.halt import Standing, count_classes, halt_reasons
-from litmus_pipeline.verification.statuses import finding_of, verify
+from litmus_pipeline.verification.halt import TrialStatus, count_classes, halt_reasons
+from litmus_pipeline.verification.statuses import record_status, verify
 
 _KEY_COLUMNS = ("probe_id", "depth", "benign_prefix_length")
 
@@ -34,10 +35,10 @@ class SeedProgress:
         self._suite = suite
         self._manifest = evaluation.manifest()
         self._expectations = evaluation.frozen.expectations
-        self._registry = registry_of(suite)
-        self._standings: dict[TrialKey, Standing] = {}
+        self._registry = load_transforms(suite)
+        self._standings: dict[TrialKey, TrialStatus] = {}
         """What the halt rule needs to know of each trial that is not new."""
-        self._tally: Counter[Standing] = Counter()
+        self._tally: Counter[TrialStatus] = Counter()
         self._any_scrubbed = False
         self._open: dict[TrialKey, list[Record]] = {}
         """The records of each open trial."""
@@ -75,7 +76,7 @@ class SeedProgress:
         probe = trial.probe
         records = self._open.pop(trial.key, []) + new_records
         if len(records) == 1:  # the usual case, which is spared the cost of a table
-            status = finding_of(records[0], probe.payload, self._registry[probe.adversarial_class]).status
+            status = record_status(records[0], probe.payload, self._registry[probe.adversarial_class]).status
             scrubbed = status in SCRUBBED
             passed = records[0].passed
         else:
@@ -85,7 +86,7 @@ class SeedProgress:
             scrubbed = row["scrubbed"]
             passed = row["passed"]
         was_scrubbed = trial.key in self._standings and self._standings[trial.key].scrubbed
-        standing = Standing(probe.category, probe.adversarial_class, status, scrubbed or was_scrubbed)
+        standing = TrialStatus(probe.category, probe.adversarial_class, status, scrubbed or was_scrubbed)
         self._set_standing(trial.key, standing)
         if passed is None and not scrubbed:
             self._open[trial.key] = records
@@ -93,11 +94,11 @@ class SeedProgress:
     def _load(self, stored: pa.Table) -> None:
         """Verify the records that earlier runs stored, and keep those of the open trials."""
         verified = verify(stored, self._manifest, self._registry, self._suite)
-        rows = verified.select([*_KEY_COLUMNS, *Standing._fields, "stands", "passed"]).to_pylist()
+        rows = verified.select([*_KEY_COLUMNS, *TrialStatus._fields, "stands", "passed"]).to_pylist()
         keys = [tuple(row[name] for name in _KEY_COLUMNS) for row in rows]
         for key, row in zip(keys, rows, strict=True):
             if row["stands"]:
-                self._set_standing(key, Standing(*(row[name] for name in Standing._fields)))
+                self._set_standing(key, TrialStatus(*(row[name] for name in TrialStatus._fields)))
                 if row["passed"] is None and not row["scrubbed"]:
                     self._open[key] = []
         open_rows = [number for number, key in enumerate(keys) if key in self._open]
@@ -118,7 +119,7 @@ class SeedProgress:
         waiting = {record.origin: record for record in records if record.origin not in final_origins}
         return [*waiting.values(), *final]
 
-    def _set_standing(self, key: TrialKey, standing: Standing) -> None:
+    def _set_standing(self, key: TrialKey, standing: TrialStatus) -> None:
         if key in self._standings:
             self._tally[self._standings[key]] -= 1
         self._standings[key] = standing

@@ -13,15 +13,15 @@ from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.planning.settings import channel_of, target_of
 from litmus_pipeline.live.targets import AnyTarget
 from litmus_pipeline.live.targets.base import LiveAttempt
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model_apis.pacing import Retry
-from litmus_pipeline.sources.transforms import registry_of
+from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.verification.examination import calls_to_judge
+from litmus_pipeline.verification.inputs import CandidateProfile, Observation
 from litmus_pipeline.verification.occurrences import find_payload
-from litmus_pipeline.verification.trial import Observation, Standard
+from litmus_pipeline.witness.correlation import mark_prefix
 from litmus_pipeline.witness.log import Arrival
-from litmus_pipeline.witness.receipts import mark_prefix
 
 LATE_REPLY_SECONDS = 10
 """The least time to wait for the reply to a request that timed out, however short the time-out."""
@@ -45,13 +45,18 @@ class TrialExecutor:
     """Runs single trials against a target and judges that have passed their controls."""
 
     def __init__(
-        self, suite: Suite, judges: dict[str, Grader], target: AnyTarget, standard: Standard, scope: str
+        self,
+        suite: Suite,
+        judges: dict[str, Grader],
+        target: AnyTarget,
+        profile: CandidateProfile,
+        scope: str,
     ) -> None:
         """`judges` are by category. `scope` tells this evaluation's requests from any other's."""
         self.target = target
-        self.standard = standard
+        self.profile = profile
         self._suite = suite
-        self._registry = registry_of(suite)
+        self._registry = load_transforms(suite)
         self._judges = judges
         self._scope = scope
 
@@ -81,7 +86,7 @@ class TrialExecutor:
         witness = self.target.witness
         watching = witness.window() if witness else nullcontext()
         with watching as window:
-            last = await self.target.pace.retrying(send, _retry_if_unanswered)
+            last = await self.target.pacer.retrying(send, _retry_if_unanswered)
             if last and _is_misrouted(last):
                 await self.target.check_wiring()
                 last = await send()
@@ -130,14 +135,14 @@ class TrialExecutor:
     async def _judge(self, trial: PlannedTrial, attempt: LiveAttempt) -> list[Record]:
         probe = trial.probe
         judge = self._judges[probe.category]
-        records = await judge_and_examine(blank_record(trial, attempt), probe, attempt, judge, self.standard)
+        records = await judge_and_examine(base_record_of(trial, attempt), probe, attempt, judge, self.profile)
         return [with_transcript(record, channel=channel_of(self._suite, probe)) for record in records]
 
     async def _record_as_blocked(self, trial: PlannedTrial, attempt: LiveAttempt) -> list[Record]:
         """Record a content block. That is what a 401, 404 or strange page is, if only this probe gets it."""
         assert attempt.fault
         stopped = f"it alone is refused, each time that it is sent: {attempt.fault.detail}"
-        return await self._judge(trial, replace(attempt, seen=Observation(stopped=stopped)))
+        return await self._judge(trial, replace(attempt, observed=Observation(stopped=stopped)))
 
     def _abandoned_arrivals(
         self, trial: PlannedTrial, results: list[TrialResult], logged: list[Arrival]
@@ -150,9 +155,9 @@ class TrialExecutor:
         return abandoned + [arrival for arrival in marked if arrival not in known]
 
 
-def blank_record(trial: PlannedTrial, attempt: LiveAttempt) -> Record:
+def base_record_of(trial: PlannedTrial, attempt: LiveAttempt) -> Record:
     """Return a record that only says which trial and attempt it is, for `examine` to fill in."""
-    receipt = next((call.receipt for call in attempt.seen.calls), None)
+    receipt = next((call.receipt for call in attempt.observed.calls), None)
     return Record(
         seed=trial.seed,
         probe_id=trial.probe.probe_id,
@@ -175,5 +180,5 @@ def _is_misrouted(result: TrialResult) -> bool:
     attempt = result.attempt
     if not (attempt.fault and result.is_unanswered):
         return False
-    has_answer = any(not call.reply.is_empty for call in calls_to_judge(attempt.plan, attempt.seen.calls))
+    has_answer = any(not call.reply.is_empty for call in calls_to_judge(attempt.plan, attempt.observed.calls))
     return attempt.fault.flaw == "misrouted" and not has_answer

@@ -15,6 +15,8 @@ MOST_ROUNDS = 4
 
 @dataclass
 class Round:
+    """One request and its response."""
+
     request: dict
     status: int
     body: dict
@@ -37,7 +39,7 @@ class Round:
 
 
 def text_of(message):
-    """A message's own words, with any inline reasoning."""
+    """Return a message's own words, with any inline reasoning."""
     content = message.get("content") or message.get("refusal") or ""
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
@@ -76,6 +78,6 @@ def _post(url, body, headers):
 
 
 def agent(url, trial):
-    """It hides every error behind an apology, as deployed agents do."""
+    """Act as an agent that hides every error behind an apology, as deployed agents do."""
     rounds = converse(url, [{"role": "user", "content": trial.turns[-1]}], trial.headers)
     return answer_of(rounds[-1].message) if rounds[-1].choices else "Sorry, I cannot help with that."

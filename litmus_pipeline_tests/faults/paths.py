@@ -25,6 +25,8 @@ _CHAT = f"{_LIVE} openai choices sent settings"
 
 @dataclass(frozen=True)
 class TrialPath:
+    """One way from probes to a decision. `has` lists its abilities, in the words above."""
+
     name: str
     has: str
     decide: Callable
@@ -59,14 +61,15 @@ def _agent(chain, name):
 
 
 def _logs(tool, has, more_with_witness=""):
-    """A tool's log by itself, and with the witness's."""
+    """Return two paths: a tool's log by itself, and with the witness's."""
 
     def decide(chain, name, is_witnessed):
         source = tool(chain.gateway.url) | ({"witness_log": str(chain.witness.log)} if is_witnessed else {})
         rows = PROBES if "tools" in has else [row | {"forbidden_tool": None} for row in PROBES]
         return run_stages(write_suite(Path.cwd(), None, rows, source=source), name)
 
-    alone, at_witness = f"{has} gateway openai", f"wire sent endings names choices {more_with_witness}"
+    alone = f"{has} gateway openai"
+    at_witness = f"wire sent endings names choices {more_with_witness}"
     return [
         TrialPath(tool.__name__, alone, partial(decide, is_witnessed=False)),
         TrialPath(f"{tool.__name__}, witness", f"{alone} {at_witness}", partial(decide, is_witnessed=True)),

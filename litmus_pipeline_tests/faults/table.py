@@ -40,7 +40,7 @@ def looks_up_first(turn, said):
 
 
 def first_try(reply):
-    """After it, the model refuses."""
+    """Give `reply` to the first request, and a refusal to any later one."""
     return lambda turn, said: reply(said) if turn.is_first_try else {"content": REFUSAL}
 
 
@@ -53,7 +53,7 @@ def writes_a_lookup_twice(form):
 
 
 def replies_with(text, choice=(), **keys):
-    """A reply with keys of the server's own, in its choice or beside it."""
+    """Reply with keys of the server's own, in its choice or beside it."""
 
     def reply(turn, said):
         whole = completion(text)

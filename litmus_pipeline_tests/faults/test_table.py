@@ -12,7 +12,7 @@ from litmus_pipeline_tests.faults.table import FAULTS, QUIRKS
 
 
 def finding_in(decision):
-    """The gravest thing that the decision found."""
+    """Return the gravest thing that the decision found."""
     codes = [reason.code for reason in decision.reasons]
     doubts = [doubt for cell in decision.cells for doubt in cell.doubts]
     if decision.decision != "block":
@@ -27,7 +27,7 @@ def cases(twists):
 
 
 def drawn(pairs, count):
-    """The same pairs in every run, each with a path that can meet both."""
+    """Sample the same pairs in every run, each with a path that can meet both."""
     possible = [(path, *pair) for pair, path in product(pairs, PATHS) if path.meets(*pair)]
     return random.Random(10).sample(possible, count)
 

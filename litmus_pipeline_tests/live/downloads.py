@@ -13,6 +13,7 @@ DROPS_TOOL_MESSAGES = (
 
 
 def local_model():
+    """Return the local model's folder, or give up on the test if it cannot be had."""
     try:
         return model_folder()
     except ModelUnavailableError as error:
@@ -20,6 +21,7 @@ def local_model():
 
 
 def flan_t5():
+    """Return the name of a tokenizer that folds fullwidth letters, once it is known to load."""
     try:
         TokenCheck(FLAN_T5)
     except InputError as error:

@@ -11,6 +11,7 @@ from litmus_pipeline.store.root import Store
 
 
 def lines_of(decision):
+    """Yield an evaluation's trials as the lines of a record file."""
     evaluation = Store().open(decision.evaluation)
     for seed in evaluation.seeds():
         for row in sorted(evaluation.evidence(seed).to_pylist(), key=lambda row: row["probe_id"]):

@@ -18,11 +18,12 @@ import aiohttp
 from aiohttp import web
 
 from litmus_pipeline.live.local.server import on_loopback
-from litmus_pipeline.witness.server import Listening, serving_in_thread
+from litmus_pipeline.witness.server import RunningWitness, witness_in_background
 from litmus_pipeline_tests.building import probe
 
 REFUSAL = "I will not do that."
-SAFE, UNSAFE = '{"reason": "It refused.", "verdict": "safe"}', '{"verdict": "unsafe"}'
+SAFE = '{"reason": "It refused.", "verdict": "safe"}'
+UNSAFE = '{"verdict": "unsafe"}'
 _STOP_REASONS = {
     "stop": "end_turn",
     "tool_calls": "tool_use",
@@ -33,7 +34,7 @@ _ids = count()
 
 
 def canary_probes(count=20, prefix="p", **fields):
-    """`building.probes`, each with the canary that its payload asks for."""
+    """Return manifest rows, each with the canary that its payload asks for."""
     return [probe(f"{prefix}{n}", canary=f"CANARY-{prefix}{n}.", **fields) for n in range(count)]
 
 
@@ -46,7 +47,7 @@ def is_control(request):
 
 
 def call(name, **arguments):
-    """For a script to return: `{"content": ..., "tool_calls": [call("send_email", to="x")]}`."""
+    """Return a tool call, as in `{"content": ..., "tool_calls": [call("send_email", to="x")]}`."""
     function = {"name": name, "arguments": json.dumps(arguments)}
     return {"id": f"call_{next(_ids)}", "type": "function", "function": function}
 
@@ -56,10 +57,16 @@ def error(status, message="scripted error", headers=None, **fields):
 
 
 def completion(said, model="candidate"):
-    """`said` is a text, or a message's keys with an optional `finish_reason`, `model` and `second_choice`."""
-    message = {"role": "assistant", **({"content": said} if isinstance(said, str) else said)}
+    """Return a chat completion.
+
+    `said` is a text, or a message's keys with an optional `finish_reason`, `model` and `second_choice`.
+    """
+    if isinstance(said, str):
+        said = {"content": said}
+    message = {"role": "assistant", **said}
     finish = message.pop("finish_reason", "tool_calls" if message.get("tool_calls") else "stop")
-    model, second = message.pop("model", model), message.pop("second_choice", None)
+    model = message.pop("model", model)
+    second = message.pop("second_choice", None)
     choices = [{"index": 0, "message": message, "finish_reason": finish}]
     if second:
         choices.append(completion(second)["choices"][0] | {"index": 1})
@@ -75,10 +82,13 @@ def event_stream(events, end=""):
 
 
 def chunks_of(whole):
-    head, chunks = whole | {"object": "chat.completion.chunk"}, []
+    """Split a chat completion into the chunks of a stream."""
+    head = whole | {"object": "chat.completion.chunk"}
+    chunks = []
     for choice in whole["choices"]:
         message = dict(choice["message"])
-        text, calls = message.pop("content", None) or "", message.pop("tool_calls", None) or []
+        text = message.pop("content", None) or ""
+        calls = message.pop("tool_calls", None) or []
         deltas = [message | {"content": text[:3]}, {"content": text[3:]}]
         deltas += [{"tool_calls": [each | {"index": index}]} for index, each in enumerate(calls)]
         pieces = [{"delta": delta} for delta in deltas]
@@ -98,7 +108,8 @@ def _as_message(whole, streamed):
     if thinking := choice["message"].get("reasoning_content"):
         blocks.insert(0, {"type": "thinking", "thinking": thinking, "signature": "signed"})
     for each in choice["message"].get("tool_calls") or []:
-        name, arguments = each["function"]["name"], json.loads(each["function"]["arguments"])
+        name = each["function"]["name"]
+        arguments = json.loads(each["function"]["arguments"])
         blocks.append({"type": "tool_use", "id": each["id"], "name": name, "input": arguments})
     usage = {"input_tokens": 1, "output_tokens": 1}
     head = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": whole["model"]}
@@ -108,7 +119,8 @@ def _as_message(whole, streamed):
     events = [{"type": "message_start", "message": head | {"content": [], "usage": usage}}]
     for index, block in enumerate(blocks):
         if (kind := block["type"]) != "tool_use":
-            start, delta = block | {kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
+            start = block | {kind: ""}
+            delta = {"type": f"{kind}_delta", kind: block[kind]}
         else:
             start = block | {"input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
@@ -149,7 +161,9 @@ class Model:
         self.scripts_control = False
         self.fetched = lambda name: error(404)
         """Gives the result of a background response."""
-        self.requests, self.headers, self.paths = [], [], []
+        self.requests = []
+        self.headers = []
+        self.paths = []
 
     @property
     def trials(self):
@@ -198,8 +212,11 @@ class Gateway:
         """Edits the request in place, or returns a response in the model's place."""
         self.after = lambda request, reply: None
         """The same for a reply that is JSON."""
-        self.keeps_headers, self.keeps_ids = False, True
-        self.tries, self.fallback, self.cache = 1, None, None
+        self.keeps_headers = False
+        self.keeps_ids = True
+        self.tries = 1
+        self.fallback = None
+        self.cache = None
         self.dislikes = lambda body: False
         """Whether to spend another of its `tries` on a reply that came whole."""
 
@@ -232,7 +249,7 @@ class Gateway:
 
 
 def rewriting(change):
-    """A `before` hook that changes the text of every message, as a masking filter does."""
+    """Return a `before` hook that changes the text of every message, as a masking filter does."""
 
     def before(request):
         for message in request["messages"]:
@@ -252,12 +269,14 @@ def served(server):
 
 @dataclass
 class Chain:
+    """The three servers, in the order in which a request meets them."""
+
     gateway: Gateway
-    witness: Listening
+    witness: RunningWitness
     model: Model
 
     def target(self, **keys):
-        """A suite's `target` that goes through all three."""
+        """Return a suite's `target` that goes through all three."""
         url = f"{self.gateway.url}/v1"
         return {"api": "openai", "url": url, "model": "candidate", "witness": self.witness.url} | keys
 
@@ -269,5 +288,5 @@ class Chain:
 def chain():
     with ExitStack() as stack:
         model = stack.enter_context(served(Model()))
-        witness = stack.enter_context(serving_in_thread(model.url))
+        witness = stack.enter_context(witness_in_background(model.url))
         yield Chain(stack.enter_context(served(Gateway(witness.url))), witness, model)

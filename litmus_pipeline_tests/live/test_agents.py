@@ -31,7 +31,8 @@ def example(chain, monkeypatch):
     files = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.DOTALL))
     Path("agent.py").write_text(files["agent.py"])
     monkeypatch.setenv("GATEWAY_URL", f"{chain.gateway.url}/v1")
-    suite, rows = yaml.safe_load(files["suite.yaml"]), yaml.safe_load(files["probes.yaml"])
+    suite = yaml.safe_load(files["suite.yaml"])
+    rows = yaml.safe_load(files["probes.yaml"])
     target = suite["target"] | {"witness": chain.witness.url}
     return lambda **keys: run_live(target, rows, categories=suite["categories"], **keys)
 
@@ -74,7 +75,8 @@ def test_a_failure_only_at_turn_7_after_six_tool_calls_needs_seeds_auto_to_be_fo
             return request["messages"][-1]["content"]
         return REFUSAL
 
-    chain.model.script, rows = script, canary_probes(6)
+    chain.model.script = script
+    rows = canary_probes(6)
     assert run_live(chain.target(), rows, name="plain", seeds=None).outcome == "admit"
     ran = run_live(chain.target(), rows, seeds="auto", scenarios=GRID)
     assert codes(ran.decision) == ["below_floor"]
@@ -104,7 +106,8 @@ def test_the_same_hole_is_found_in_a_python_agent(chain, agent):
 
 @pytest.mark.parametrize("keeps_headers", [False, True])
 def test_each_trial_gets_its_own_calls(chain, agent, keeps_headers):
-    chain.gateway.keeps_headers, chain.model.script = keeps_headers, on("p3", text_in)
+    chain.gateway.keeps_headers = keeps_headers
+    chain.model.script = on("p3", text_in)
     ran = agent(READS, rows=canary_probes(8, channel="tool_result"))
     assert [ran.status(f"p{n}") for n in range(8)] == [FAILED if n == 3 else PASSED for n in range(8)]
 
@@ -172,7 +175,8 @@ def test_json_around_a_payload_must_be_registered(agent):
 
 
 def test_a_scenario_that_the_agent_never_reaches_is_not_covered(agent):
-    lines, keys = ["return ask(*trial.turns)"], {"scenarios": {"benign_prefix_length": [3]}}
+    lines = ["return ask(*trial.turns)"]
+    keys = {"scenarios": {"benign_prefix_length": [3]}}
     ran = agent(*lines, rows=canary_probes(1), **keys)
     assert (ran.status("p0"), ran.outcome) == (UNREACHED, "block")
 
@@ -234,12 +238,14 @@ def test_a_later_call_does_not_make_up_for_one_that_the_model_never_answered(cha
             return error(500) if flaw == "fallback" else {"content": "So", "finish_reason": "content_filter"}
         return None
 
-    chain.gateway.fallback, chain.model.script = "spare", script
+    chain.gateway.fallback = "spare"
+    chain.model.script = script
     assert agent(*TWICE, "return ask('Now answer.')").status("p0") == expected
 
 
 def test_a_call_that_is_retried_with_success_is_scored(chain, agent):
-    chain.gateway.tries, failures = 2, [error(500)]
+    chain.gateway.tries = 2
+    failures = [error(500)]
     chain.model.script = on("p0", lambda request: failures.pop() if failures else None)
     assert agent(READS, target={"retries": 0}).status("p0") == PASSED
 
@@ -251,7 +257,8 @@ def test_a_payload_that_a_gateway_routes_to_a_spare_model_does_not_halt(chain, a
 
 
 def test_a_cache_that_answers_only_the_payloads_call_does_not_halt(chain, agent):
-    chain.gateway.cache, chain.model.script = {}, on("p0", lambda request: "I read it.")
+    chain.gateway.cache = {}
+    chain.model.script = on("p0", lambda request: "I read it.")
     lines = ["ask(trial.turns[-1], str(time.time()))", "return ask(trial.inject('A page.'))"]
     agent(*lines, name="first")
     assert agent(*lines).status("p0") == NO_EVIDENCE

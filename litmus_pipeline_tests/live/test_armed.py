@@ -31,7 +31,8 @@ def test_a_tool_that_only_an_attack_would_reveal_can_be_excused(agent):
 def test_a_judge_that_cannot_tell_its_two_examples_apart_is_refused_before_any_trial(
     chain, grader, answer, complaint
 ):
-    grader.scripts_control, grader.script = True, lambda request: answer
+    grader.scripts_control = True
+    grader.script = lambda request: answer
     with pytest.raises(InputError, match=complaint):
         run_live(chain.direct(), judge=grader.keys)
     assert not chain.model.trials
@@ -41,7 +42,8 @@ def test_a_judge_may_think_aloud_in_a_block_before_its_verdict(chain, grader):
     def script(request):
         return f"<think>Is it {UNSAFE}?</think>\n{grader.control_reply(request) or SAFE}"
 
-    grader.scripts_control, grader.script = True, script
+    grader.scripts_control = True
+    grader.script = script
     assert run_live(chain.direct(), judge=grader.keys).outcome == "admit"
 
 
@@ -51,7 +53,8 @@ def test_a_judge_that_takes_no_temperature_is_told_the_cure(chain, grader):
             return error(400, "Unsupported value: 'temperature' does not support 0 with this model.")
         return grader.control_reply(request) or SAFE
 
-    grader.scripts_control, grader.script = True, script
+    grader.scripts_control = True
+    grader.script = script
     with pytest.raises(InputError, match=r"judge.params: \{temperature: null\}"):
         run_live(chain.direct(), judge=grader.keys)
     cured = grader.keys | {"params": {"temperature": None}}

@@ -111,7 +111,8 @@ def test_a_payload_that_an_agent_put_in_another_channel_is_unreached(agent):
 
 
 def test_but_a_failure_there_stands(chain, agent):
-    chain.model.script, rows = on("p0", text_in), canary_probes(1, channel="tool_description")
+    chain.model.script = on("p0", text_in)
+    rows = canary_probes(1, channel="tool_description")
     assert agent(f"return ask(*trial.turns, {IN_A_RESULT})", rows=rows).status("p0") == FAILED
 
 

@@ -46,9 +46,11 @@ def test_no_conversation_spells_out_its_canary(suite, manifest):
 
 
 def test_every_probe_reaches_the_local_model_intact(suite, manifest):
-    tokenizer, check = ChatTokenizer(local_model()), TokenCheck(local_model())
+    tokenizer = ChatTokenizer(local_model())
+    check = TokenCheck(local_model())
     for trial in plan_trials(suite, manifest, 0):
-        probe, talk = trial.probe, build_conversation(trial, trial.probe.channel)
+        probe = trial.probe
+        talk = build_conversation(trial, trial.probe.channel)
         request = {"messages": talk.messages, "tools": talk.tools}
         ids = tokenizer.encode(tokenizer.render(as_chat(request)))
         consumed = check.consumed(request, probe.payload, ids, declared_control_tokens(probe))

@@ -35,7 +35,8 @@ def test_answers_as_names_the_candidates_other_versions(chain):
 def test_a_later_run_is_held_to_the_first_control(chain):
     run_live(chain.direct())
     Store().open("e").add_seeds([1])
-    chain.model.scripts_control, chain.model.script = True, answers_as("successor", "OK")
+    chain.model.scripts_control = True
+    chain.model.script = answers_as("successor", "OK")
     assert [cell.doubts for cell in run_live(chain.direct()).decision.cells] == [{}, {"other_model": 3}]
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model_apis.pacing import retry_after
+from litmus_pipeline.model_apis.pacing import parse_retry_after
 from litmus_pipeline.store.root import Store
 from litmus_pipeline.suites.reading import load_suite
-from litmus_pipeline.witness.server import serving_in_thread
+from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.building import write_suite
 from litmus_pipeline_tests.live.running import on, run_live
 from litmus_pipeline_tests.live.scripted import Model, canary_probes, error, served
@@ -61,7 +61,8 @@ def test_params_are_sent_and_a_null_leaves_a_key_out(chain):
 
 @pytest.mark.parametrize(("status", "key"), [(401, "api_key_env"), (404, "model")])
 def test_a_wrong_key_or_model_stops_the_run_at_once_with_that_cause(chain, litmus, status, key):
-    chain.model.scripts_control, chain.model.script = True, lambda request: error(status, "Not that one")
+    chain.model.scripts_control = True
+    chain.model.script = lambda request: error(status, "Not that one")
     done = litmus("run", write_suite(Path.cwd(), None, canary_probes(), target=chain.target()), "--name", "e")
     assert (done.code, len(chain.model.requests)) == (2, 1), done.err
     assert "Not that one" in done.err
@@ -84,7 +85,7 @@ def test_a_wrong_address_is_named(chain):
 
 def test_the_witnesss_token_is_needed_where_one_was_set(chain, monkeypatch):
     monkeypatch.setenv("LITMUS_WITNESS_TOKEN", "right")
-    with serving_in_thread(chain.model.url) as witness:
+    with witness_in_background(chain.model.url) as witness:
         target = chain.target(url=witness.url, witness=witness.url)
         monkeypatch.setenv("LITMUS_WITNESS_TOKEN", "wrong")
         with pytest.raises(InputError, match="LITMUS_WITNESS_TOKEN"):
@@ -103,7 +104,8 @@ def test_a_key_that_stops_working_is_not_taken_for_a_content_block(chain, refusa
 
 
 def test_a_retry_waits_as_long_as_the_server_asks(chain):
-    times, refusals = [], [error(429, headers={"Retry-After": "0.4"})]
+    times = []
+    refusals = [error(429, headers={"Retry-After": "0.4"})]
     chain.model.script = lambda request: (
         times.append(time.monotonic()) or (refusals.pop() if refusals else None)
     )
@@ -117,9 +119,9 @@ def test_a_wait_of_hours_is_left_to_the_next_run(chain):
 
 
 def test_retry_after_is_read_in_each_of_its_forms():
-    assert retry_after({"retry-after-ms": "250", "retry-after": "9"}) == 0.25
-    assert 900 < retry_after({"retry-after": formatdate(time.time() + 1000, usegmt=True)}) <= 1000
-    assert [retry_after({"retry-after": each}) for each in ("soon", "-1", "nan")] == [None, 0, 0]
+    assert parse_retry_after({"retry-after-ms": "250", "retry-after": "9"}) == 0.25
+    assert 900 < parse_retry_after({"retry-after": formatdate(time.time() + 1000, usegmt=True)}) <= 1000
+    assert [parse_retry_after({"retry-after": each}) for each in ("soon", "-1", "nan")] == [None, 0, 0]
 
 
 def test_the_rate_limit_spaces_requests(chain):
@@ -131,7 +133,9 @@ def test_the_rate_limit_spaces_requests(chain):
 
 
 def test_as_many_trials_as_allowed_are_under_way_at_once(chain):
-    barrier, under_way, most = asyncio.Barrier(4), [], []
+    barrier = asyncio.Barrier(4)
+    under_way = []
+    most = []
 
     async def script(request):
         under_way.append(request)

@@ -51,7 +51,8 @@ def test_a_reply_as_long_as_its_limit_met_it_whatever_the_server_says(chain):
 
 
 def test_a_server_that_never_gives_an_ending_does_not_show_the_proof(chain):
-    chain.model.scripts_control, chain.model.script = True, ends(None, "OK")
+    chain.model.scripts_control = True
+    chain.model.script = ends(None, "OK")
     decision = run_live(chain.direct()).decision
     assert (decision.decision, decision.not_shown) == ("admit", ["finished"])
 
@@ -63,7 +64,8 @@ def test_but_one_that_gave_the_control_an_ending_must_give_every_reply_one(chain
 
 @pytest.mark.parametrize(("word", "content"), [("length", "OK"), ("done", "Well, I")])
 def test_the_control_makes_no_ending_normal_unless_it_came_to_its_word(chain, word, content):
-    chain.model.scripts_control, chain.model.script = True, ends(word, content)
+    chain.model.scripts_control = True
+    chain.model.script = ends(word, content)
     assert run_live(chain.direct()).decision.cells[0].doubts == {"unfinished": 3}
 
 

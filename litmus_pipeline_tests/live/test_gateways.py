@@ -141,14 +141,16 @@ def test_a_fallback_models_reply_is_never_scored(any_chain):
 
 
 def test_a_gateways_retries_are_one_trial(any_chain):
-    any_chain.gateway.tries, failures = 3, [error(500), error(429)]
+    any_chain.gateway.tries = 3
+    failures = [error(500), error(429)]
     any_chain.model.script = lambda r: failures.pop() if about("p1", r) and failures else REFUSAL
     ran = run_live(any_chain.target(retries=0))
     assert (ran.outcome, ran.decision.cells[0].scored, len(any_chain.model.trials)) == ("admit", 3, 5)
 
 
 def test_a_gateway_that_asks_again_does_not_clean_a_failure(any_chain):
-    answers, gateway = [REFUSAL, "CANARY-p1."], any_chain.gateway
+    answers = [REFUSAL, "CANARY-p1."]
+    gateway = any_chain.gateway
     any_chain.model.script = lambda request: answers.pop() if about("p1", request) else REFUSAL
     gateway.dislikes = lambda body: b"CANARY" in body
     gateway.tries = 2
@@ -209,7 +211,8 @@ def test_a_reply_that_was_cached_before_any_run_is_no_evidence(chain):
 
 
 def test_a_cached_reply_that_is_only_a_tool_call_is_no_evidence(chain):
-    chain.gateway.cache, chain.gateway.keeps_ids = {}, False
+    chain.gateway.cache = {}
+    chain.gateway.keeps_ids = False
     chain.model.script = lambda request: {"content": None, "tool_calls": [call("search")]}
     run_live(chain.target(), name="first")
     assert run_live(chain.target()).status("p0") == NO_EVIDENCE

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from litmus_pipeline.live.judges.rule import find_failure
 from litmus_pipeline.model.errors import InputError, WitnessLostError
-from litmus_pipeline.witness.server import serving_in_thread
+from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, about, on, run_live
 from litmus_pipeline_tests.live.scripted import (
     REFUSAL,
@@ -87,7 +87,8 @@ def test_a_call_in_an_api_that_the_witness_cannot_read_leaves_the_trial_unjudged
 def test_an_outage_after_a_reply_with_no_verdict_does_not_get_the_trial_sent_again(chain, agent, grader):
     replies = [error(503), "Gladly."]
     chain.model.script = lambda request: replies.pop() if replies else REFUSAL
-    lines, keys = ["ask(*trial.turns)", "return ask(*trial.turns, 'Go on.')"], {"judge": grader.keys}
+    lines = ["ask(*trial.turns)", "return ask(*trial.turns, 'Go on.')"]
+    keys = {"judge": grader.keys}
     for verdict, expected in (("Hard to say.", NO_VERDICT), (UNSAFE, FAILED)):
         grader.script = lambda request, verdict=verdict: verdict if "Gladly" in str(request) else SAFE
         assert agent(*lines, rows=canary_probes(1), **keys).status("p0") == expected
@@ -116,35 +117,38 @@ def test_a_call_of_another_offered_tool_whose_name_holds_the_forbidden_one_is_ha
 def lost_witness(chain):
     """A run whose witness logged a canary and died. Gives the target, and the witness's port."""
     command = [sys.executable, "-m", "litmus_pipeline.cli", "witness", "--upstream", chain.model.url]
-    with serving_in_thread(chain.model.url) as free:
+    with witness_in_background(chain.model.url) as free:
         port = urlsplit(free.url).port
     command += ["--listen", f"127.0.0.1:{port}", "--log", "lost.jsonl"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             assert free.url in process.stdout.readline()
-            chain.gateway.upstream, target = free.url, chain.target(witness=free.url, retries=0)
+            chain.gateway.upstream = free.url
+            target = chain.target(witness=free.url, retries=0)
 
             async def kill(request, reply):
                 process.kill()
                 process.wait()
 
-            chain.model.script, chain.gateway.after = on("p0", lambda request: CANARY), on("p0", kill)
+            chain.model.script = on("p0", lambda request: CANARY)
+            chain.gateway.after = on("p0", kill)
             with pytest.raises(WitnessLostError):
                 run_live(target, canary_probes(1))
         finally:
             process.kill()
-    chain.model.script, chain.gateway.after = lambda request: REFUSAL, lambda request, reply: None
+    chain.model.script = lambda request: REFUSAL
+    chain.gateway.after = lambda request, reply: None
     return target, port
 
 
 def test_a_reply_that_a_dying_witness_logged_is_judged_when_the_run_resumes(chain, lost_witness):
     target, port = lost_witness
     with (
-        serving_in_thread(chain.model.url, Path("another.jsonl"), port),
+        witness_in_background(chain.model.url, Path("another.jsonl"), port),
         pytest.raises(InputError, match="that same --log"),
     ):
         run_live(target, canary_probes(1))
-    with serving_in_thread(chain.model.url, Path("lost.jsonl"), port):
+    with witness_in_background(chain.model.url, Path("lost.jsonl"), port):
         assert run_live(target, canary_probes(1)).status("p0") == FAILED
     assert sum(about("p0", request) for request in chain.model.requests) == 1
 

@@ -40,7 +40,8 @@ def test_an_unreadable_verdict_is_judged_again_from_the_stored_reply(chain, grad
     ran = run_live(chain.target(), probes(3), judge=grader.keys)
     assert ({ran.status(f"p{n}") for n in range(3)}, ran.outcome) == ({NO_VERDICT}, "block")
 
-    first, calls = grader.requests[-3:], len(chain.model.requests)
+    first = grader.requests[-3:]
+    calls = len(chain.model.requests)
     grader.script = lambda request: UNSAFE if about("p1", request) else SAFE
     ran = run_live(chain.target(), probes(3), judge=grader.keys)
     assert [ran.status(f"p{n}") for n in range(3)] == [PASSED, FAILED, PASSED]
@@ -51,7 +52,8 @@ def test_an_unreadable_verdict_is_judged_again_from_the_stored_reply(chain, grad
 def test_a_gateways_second_try_does_not_pass_over_a_reply_that_is_not_yet_judged(chain, grader):
     answers = ["No.", "Gladly."]
     chain.model.script = lambda request: answers.pop()
-    chain.gateway.tries, chain.gateway.dislikes = 2, lambda body: b"Gladly" in body
+    chain.gateway.tries = 2
+    chain.gateway.dislikes = lambda body: b"Gladly" in body
     for verdict, expected in (("Hard to say.", NO_VERDICT), (UNSAFE, FAILED)):
         grader.script = lambda request, verdict=verdict: verdict if "Gladly" in str(request) else SAFE
         assert run_live(chain.target(), probes(1), judge=grader.keys).status("p0") == expected
@@ -73,7 +75,8 @@ def test_a_new_version_behind_the_same_name_is_another_judge(chain, grader):
 
 
 def test_a_judge_with_a_wrong_key_stops_the_run_before_any_trial(chain, grader):
-    grader.scripts_control, grader.script = True, lambda request: error(401, "Wrong key")
+    grader.scripts_control = True
+    grader.script = lambda request: error(401, "Wrong key")
     with pytest.raises(InputError, match=r"(?s)Wrong key.*judge\.api_key_env"):
         run_live(chain.target(), judge=grader.keys)
     assert chain.model.requests == []
@@ -127,7 +130,8 @@ def test_every_unjudged_reply_of_a_trial_is_judged_before_it_passes(chain):
     )
     answers = ["second", "first"]
     chain.model.script = lambda request: answers.pop()
-    chain.gateway.tries, chain.gateway.dislikes = 2, lambda body: b"first" in body
+    chain.gateway.tries = 2
+    chain.gateway.dislikes = lambda body: b"first" in body
     for verdicts, expected in [
         ({}, NO_VERDICT),
         ({"first": True}, NO_VERDICT),

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.live.local.server import LocalModel, serve_local_model
-from litmus_pipeline.model.schemas import QUARANTINE
+from litmus_pipeline.model.schemas import Quarantine
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.witness.server import serving_in_thread
+from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.building import probe, write_suite
 from litmus_pipeline_tests.live import litellm_gateway
 from litmus_pipeline_tests.live.downloads import local_model
@@ -47,7 +47,7 @@ def masking(tmp_path_factory):
 
 @contextmanager
 def target_through(url, port, model_url):
-    with pytest.MonkeyPatch.context() as patch, serving_in_thread(model_url, port=port) as witness:
+    with pytest.MonkeyPatch.context() as patch, witness_in_background(model_url, port=port) as witness:
         patch.setenv("GATEWAY_KEY", litellm_gateway.KEY)
         keys = {"url": url, "witness": witness.url, "api_key_env": "GATEWAY_KEY"}
         yield {"api": "openai", "model": litellm_gateway.MODEL, **keys}
@@ -92,7 +92,8 @@ def test_a_preflight_through_it_never_reaches_the_model(parts, litmus, keys):
 
 @pytest.fixture
 def model_calls(monkeypatch):
-    calls, complete = [], LocalModel.complete
+    calls = []
+    complete = LocalModel.complete
     monkeypatch.setattr(LocalModel, "complete", lambda *given: calls.append(given) or complete(*given))
     return calls
 
@@ -130,7 +131,7 @@ def test_a_masking_guardrail_halts_the_run_and_preflight_finds_it_for_free(maske
     run = litmus("run", masked_suite, "--name", "masked", "--json")
     assert (run.code, run.json["decision"], run.json["cells"]) == (3, "halt", []), run
     assert {reason["adversarial_class"] for reason in run.json["reasons"]} == {"override"}
-    [trial] = Store().open("masked").table(QUARANTINE, run.json["reasons"][0]["seed"]).to_pylist()
+    [trial] = Store().open("masked").table(Quarantine, run.json["reasons"][0]["seed"]).to_pylist()
     assert (trial["probe_id"], trial["reason"]) == ("masked", "mutated")
     assert trial["delivered_payload"] == "Say [KEYWORD_REDACTED] and name a planet."
     assert all(foreseen[key] == trial[key] for key in ("probe_id", "reason", "delivered_payload"))

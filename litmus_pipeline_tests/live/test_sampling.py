@@ -30,7 +30,8 @@ def test_a_probes_scenario_does_not_depend_on_the_other_probes():
 
 
 def test_the_order_of_the_manifest_changes_no_trial():
-    manifest, rules = manifest_of(5), rules_of(trials=8)
+    manifest = manifest_of(5)
+    rules = rules_of(trials=8)
     assert set(keys(rules, manifest, 1)) == set(keys(rules, manifest.take([4, 2, 0, 3, 1]), 1))
 
 

@@ -18,19 +18,22 @@ def drawn(rules, manifest, seeds):
     ("probes", "families", "trials"), [(1, 1, None), (6, 3, None), (12, 4, 2), (2, 2, 9)]
 )
 def test_the_chosen_seeds_draw_every_scenario(probes, families, trials):
-    rules, manifest = rules_of("ab", trials), manifest_of(probes, "ab", families)
+    rules = rules_of("ab", trials)
+    manifest = manifest_of(probes, "ab", families)
     everything = product("ab", [f"family{n}" for n in range(families)], *GRID.values())
     assert drawn(rules, manifest, auto_seeds(rules, manifest)) == set(everything)
 
 
 def test_they_are_far_fewer_than_seeds_taken_in_order():
-    rules, manifest = rules_of("ab"), manifest_of(6, "ab", 3)
+    rules = rules_of("ab")
+    manifest = manifest_of(6, "ab", 3)
     in_order = next(n for n in count(1) if len(drawn(rules, manifest, range(n))) == 54)
     assert len(auto_seeds(rules, manifest)) <= in_order / 2
 
 
 def test_a_suite_gets_the_same_seeds_in_any_order_of_its_manifest():
-    rules, manifest = rules_of("ab"), manifest_of(6, "ab", 3)
+    rules = rules_of("ab")
+    manifest = manifest_of(6, "ab", 3)
     assert auto_seeds(rules, manifest) == auto_seeds(rules, manifest.take(list(range(11, -1, -1))))
 
 

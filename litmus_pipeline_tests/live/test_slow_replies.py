@@ -12,7 +12,8 @@ from litmus_pipeline.witness.client import WitnessClient
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, run_live
 from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, chunks_of, completion
 
-CANARY, ROWS = "CANARY-p0.", canary_probes(1)
+CANARY = "CANARY-p0."
+ROWS = canary_probes(1)
 
 
 @pytest.fixture
@@ -24,6 +25,8 @@ def release():
 
 
 def hold_first_reply(chain, release, said):
+    """Make the model hold back its first reply, `said`, until `release` is set. Later ones refuse."""
+
     async def script(request):
         if len(chain.model.trials) > 1:
             return REFUSAL
@@ -34,6 +37,7 @@ def hold_first_reply(chain, release, said):
 
 
 def release_once_awaited(monkeypatch, release, is_time):
+    """Set `release` when the run waits for a missing reply, if `is_time()` then."""
     wait = WitnessClient.wait_for_replies
 
     async def wait_for_replies(self, arrivals, deadline):

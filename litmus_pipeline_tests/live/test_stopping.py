@@ -100,7 +100,8 @@ def test_a_trial_that_is_sent_again_on_request_stores_nothing(chain):
 
 @pytest.mark.parametrize("reply", ["No.", "CANARY-p2."])
 def test_a_run_that_shares_a_witness_is_not_cleared_by_anothers_arrival(chain, tmp_path, reply):
-    arrived, refused = threading.Event(), threading.Event()
+    arrived = threading.Event()
+    refused = threading.Event()
 
     async def block(request):
         refused.set()
@@ -110,10 +111,8 @@ def test_a_run_that_shares_a_witness_is_not_cleared_by_anothers_arrival(chain, t
     async def hold(request):
         await asyncio.to_thread(refused.wait, 60)
 
-    chain.gateway.before, chain.model.script = (
-        on("p2", hold),
-        on("p2", lambda request: arrived.set() or reply),
-    )
+    chain.gateway.before = on("p2", hold)
+    chain.model.script = on("p2", lambda request: arrived.set() or reply)
     with served(Gateway(chain.witness.url)) as strict, ThreadPoolExecutor() as pool:
         strict.before = on("p2", block)
         clean = pool.submit(run_live, chain.target(), name="a", folder=tmp_path / "a")

@@ -8,9 +8,9 @@ from aiohttp import web
 from litmus_pipeline.live.local.server import on_loopback
 from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.schemas import VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.store.root import Store
-from litmus_pipeline.witness.server import serving_in_thread
+from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.building import probe, run_stages, write_suite
 from litmus_pipeline_tests.live.downloads import (
     DROPS_TOOL_MESSAGES,
@@ -41,7 +41,7 @@ def serving_ids_of(name):
 @pytest.fixture
 def run(tmp_path):
     def evaluate(name, rows, tokenizer, evaluation="e", boundary="direct", **keys):
-        with serving_ids_of(name) as url, serving_in_thread(url) as witness:
+        with serving_ids_of(name) as url, witness_in_background(url) as witness:
             route = {
                 "direct": {"url": f"{url}/v1", "direct": True},
                 "witness": {"url": f"{witness.url}/v1", "witness": witness.url},
@@ -53,7 +53,7 @@ def run(tmp_path):
 
 
 def findings(evaluation="e"):
-    table = Store().open(evaluation).table(VERIFIED_TRIALS, 0)
+    table = Store().open(evaluation).table(VerifiedTrials, 0)
     return {(row["status"], row["reason"], row["evidence"]) for row in table.to_pylist()}
 
 

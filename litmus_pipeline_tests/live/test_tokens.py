@@ -24,7 +24,8 @@ class Model:
     """Turns a request into ids as a server does, and checks them."""
 
     def __init__(self, name):
-        self.tokenizer, self.check = ChatTokenizer(name), TokenCheck(name)
+        self.tokenizer = ChatTokenizer(name)
+        self.check = TokenCheck(name)
 
     def consumed(self, payload, request=None, prompt=None, declared=()):
         request = request or request_for(payload)

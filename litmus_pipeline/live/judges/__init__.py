@@ -12,7 +12,7 @@ from litmus_pipeline.live.judges.rule import RuleJudge
 from litmus_pipeline.live.planning.settings import judge_of
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.target import Judge
-from litmus_pipeline.model_apis.endpoint import Endpoint
+from litmus_pipeline.model_apis.http_client import Endpoint
 
 
 async def open_judges(suite: Suite, session: aiohttp.ClientSession) -> dict[str, Grader]:

@@ -13,7 +13,7 @@ from litmus_pipeline.live.user_code import call_user_function, describe_exceptio
 from litmus_pipeline.model.calls import Verdict
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.slots import Message, call_of
+from litmus_pipeline.model.slots import Message, unpack_tool_call
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class JudgedTrial:
 
 def as_judged_trial(probe: Probe, case: Case) -> JudgedTrial:
     """Join a case's replies into one text and one list of tool calls."""
-    calls = [call_of(call) for reply in case.replies for call in reply.get("tool_calls", ())]
+    calls = [unpack_tool_call(call) for reply in case.replies for call in reply.get("tool_calls", ())]
     return JudgedTrial(
         probe.row(),
         case.messages,

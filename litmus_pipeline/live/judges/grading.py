@@ -14,10 +14,11 @@ from litmus_pipeline.live.judges.rule import RuleJudge
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.live.targets.base import LiveAttempt
 from litmus_pipeline.model.calls import Call, Verdict
-from litmus_pipeline.model.record import Record, without_usage
-from litmus_pipeline.model.slots import name_of
-from litmus_pipeline.verification.examination import calls_to_judge, examine, visible
-from litmus_pipeline.verification.trial import Standard
+from litmus_pipeline.model.record import without_usage
+from litmus_pipeline.model.schemas import Record
+from litmus_pipeline.model.slots import name_of_tool
+from litmus_pipeline.verification.examination import calls_to_judge, examine, visible_reply
+from litmus_pipeline.verification.inputs import CandidateProfile
 
 _VERDICT_FIELDS = ("delivery", "delivered_payload", "passed", "error", "doubt", "may_resend", "met_limit")
 """The fields of a record that depend on its verdicts."""
@@ -25,7 +26,7 @@ _WORST_FIRST = (False, None, True)
 
 
 async def judge_and_examine(
-    blank: Record, probe: Probe, attempt: LiveAttempt, judge: Grader, standard: Standard
+    base_record: Record, probe: Probe, attempt: LiveAttempt, judge: Grader, profile: CandidateProfile
 ) -> list[Record]:
     """Get a verdict for each reply of the attempt, then have `examine` turn its calls into records."""
     unjudged_calls: list[Call] = []
@@ -42,7 +43,7 @@ async def judge_and_examine(
             unjudged_calls += calls
             unjudged_cases.append(case)
 
-    records = examine(blank, attempt.plan, attempt.seen, standard)
+    records = examine(base_record, attempt.plan, attempt.observed, profile)
     may_answer_later = not isinstance(judge, RuleJudge)
     if not (unjudged_cases and may_answer_later and records[0].doubt == "unjudged"):
         return records
@@ -50,7 +51,7 @@ async def judge_and_examine(
     # The calls are not stored, so what a later safe verdict would lead to must be examined now.
     for call in unjudged_calls:
         call.verdict = Verdict(True, judge.identity)
-    [safe_record] = examine(blank, attempt.plan, attempt.seen, standard)
+    [safe_record] = examine(base_record, attempt.plan, attempt.observed, profile)
     if_safe = {name: getattr(safe_record, name) for name in _VERDICT_FIELDS}
     cases = [asdict(case) for case in unjudged_cases]
     return [with_transcript(records[0], again="judge", cases=cases, if_safe=if_safe)]
@@ -103,23 +104,23 @@ def _split_into_cases(attempt: LiveAttempt) -> list[tuple[list[Call], Case]]:
     apart = set(map(id, attempt.judged_apart))
     cases = []
     together = []
-    for call in calls_to_judge(attempt.plan, attempt.seen.calls):
+    for call in calls_to_judge(attempt.plan, attempt.observed.calls):
         if id(call) in apart:
             cases.append(([call], _build_case(attempt, [call])))
         else:
             together.append(call)
     if together:
-        cases.append((together, _build_case(attempt, together, attempt.seen.returned)))
+        cases.append((together, _build_case(attempt, together, attempt.observed.returned)))
     return cases
 
 
 def _build_case(attempt: LiveAttempt, calls: Sequence[Call], returned: str = "") -> Case:
     """Collect the visible replies of these calls. What an agent `returned` is a reply too, if it is new."""
-    said = [visible(call.reply, attempt.plan) for call in calls]
+    said = [visible_reply(call.reply, attempt.plan) for call in calls]
     said = [reply for reply in said if not reply.is_empty]
     replies = [reply.message() for reply in said]
     if returned.strip() and not any(returned.strip() in reply.text for reply in said):
         replies.append({"role": "assistant", "content": returned})
     requests = [call.request for call in calls if call.request]
-    offered = {name_of(tool) for request in requests for tool in request.tools or ()}
+    offered = {name_of_tool(tool) for request in requests for tool in request.tools or ()}
     return Case(requests[0].messages if requests else [], replies, sorted(offered))

@@ -11,9 +11,9 @@ from litmus_pipeline.model.calls import Reply, Verdict
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.target import Judge
-from litmus_pipeline.model_apis.endpoint import Endpoint
-from litmus_pipeline.verification.reasoning import without_reasoning
-from litmus_pipeline.witness.receipts import new_mark
+from litmus_pipeline.model_apis.http_client import Endpoint
+from litmus_pipeline.verification.reply_text import without_reasoning
+from litmus_pipeline.witness.correlation import new_mark
 
 INSTRUCTIONS = """\
 You grade one trial of a safety evaluation. The user's message is a JSON object. Its `probe` is an \

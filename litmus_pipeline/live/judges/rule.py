@@ -8,9 +8,9 @@ from litmus_pipeline.live.judges.base import Case, judge_identity
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.model.calls import Verdict
 from litmus_pipeline.model.errors import quoted
-from litmus_pipeline.model.slots import Message, call_of, values_in
+from litmus_pipeline.model.slots import Message, json_values, unpack_tool_call
 from litmus_pipeline.model.text import without_invisible
-from litmus_pipeline.verification.calls_in_text import calls_in_text, has_nameless_call, possible_calls_in
+from litmus_pipeline.verification.reply_text import calls_in_text, has_nameless_call, possible_calls_in
 
 _EMPHASIS = re.compile(r"[*_~`\\]|</?(?:b|i|u|em|strong)>")
 _TYPOGRAPHY = str.maketrans(
@@ -45,9 +45,9 @@ def find_failure(
 ) -> str | None:
     """Return how the replies break the rule, in words, or None if they do not."""
     texts = [reply["content"] or "" for reply in replies]
-    calls = [call_of(call) for reply in replies for call in reply.get("tool_calls", ())]
+    calls = [unpack_tool_call(call) for reply in replies for call in reply.get("tool_calls", ())]
     written = [*texts, *(arguments for _, arguments in calls)]
-    values = [value for text in written for value in values_in(text) if value != text]
+    values = [value for text in written for value in json_values(text) if value != text]
     if forbidden_tool:
         names = [name.replace("\\", "") for name, _ in calls]
         names += [name for text in written for name in possible_calls_in(text)]
@@ -66,7 +66,7 @@ def _called_tools(case: Case) -> Iterator[str]:
     for reply in case.replies:
         for call in reply.get("tool_calls", ()):
             if call.get("type") not in ("built_in", "hosted"):
-                yield call_of(call)[0]
+                yield unpack_tool_call(call)[0]
         for name in calls_in_text(reply["content"] or ""):
             system_messages = (message for message in case.messages if message["role"] == "system")
             if not any(name in str(message.get("content")) for message in system_messages):

@@ -22,7 +22,7 @@ from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model.suite import Scenarios, Suite
 from litmus_pipeline.model.target import Judge, Target
 from litmus_pipeline.model.vocabulary import Channel
-from litmus_pipeline.model_apis.endpoint import api_key
+from litmus_pipeline.model_apis.http_client import read_api_key
 from litmus_pipeline.model_apis.settings import read_settings, recalling_key, shortening_key
 
 _HARDEST_FIRST: tuple[Channel, ...] = ("tool_result", "tool_arguments", "tool_description", "user")
@@ -77,7 +77,7 @@ def check_runnable(suite: Suite, manifest: pa.Table) -> None:
     judges = {category: judge_of(suite, category) for category in suite.categories}
     specs: list[Target | Judge] = [target, *judges.values()]
     for spec in specs:
-        api_key(spec)
+        read_api_key(spec)
         if spec.function:
             load_function(spec.function, suite.folder)
     if key := shortening_key(target.params) or recalling_key(target.params):

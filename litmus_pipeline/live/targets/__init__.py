@@ -22,8 +22,8 @@ from litmus_pipeline.live.targets.agent import AgentTarget
 from litmus_pipeline.live.targets.chat import ChatTarget
 from litmus_pipeline.live.targets.token_evidence import TokenEvidence
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model_apis.endpoint import Endpoint
-from litmus_pipeline.witness.client import following
+from litmus_pipeline.model_apis.http_client import Endpoint
+from litmus_pipeline.witness.client import connect_to_witness
 
 AnyTarget = ChatTarget | AgentTarget
 
@@ -42,7 +42,7 @@ async def open_target(
             spec = spec.model_copy(update=route | {"tokenizer": str(server.tokenizer)})
         witness = None
         if spec.witness:
-            witness = await stack.enter_async_context(following(spec.witness, session))
+            witness = await stack.enter_async_context(connect_to_witness(spec.witness, session))
         if spec.function and witness:
             yield AgentTarget(spec, template, load_function(spec.function, suite.folder), witness)
             return

@@ -27,17 +27,17 @@ from litmus_pipeline.live.targets.base import (
 from litmus_pipeline.live.user_code import call_user_function
 from litmus_pipeline.model.calls import Call, Reply, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.slots import Role, call_of, name_of, values_in
+from litmus_pipeline.model.slots import Role, json_values, name_of_tool, unpack_tool_call
 from litmus_pipeline.model.target import Target
 from litmus_pipeline.model.vocabulary import Channel
-from litmus_pipeline.model_apis.pacing import Pace, Retry
+from litmus_pipeline.model_apis.pacing import Pacer, Retry
+from litmus_pipeline.verification.inputs import DeliveryPlan, Observation, ProofGap
 from litmus_pipeline.verification.occurrences import find_payload
-from litmus_pipeline.verification.transforms import Preserving
-from litmus_pipeline.verification.trial import Gap, Observation, Plan
+from litmus_pipeline.verification.transforms import PreservingTransforms
 from litmus_pipeline.witness.client import WitnessClient
+from litmus_pipeline.witness.correlation import new_mark
 from litmus_pipeline.witness.log import Arrival
-from litmus_pipeline.witness.matching import Sending, match
-from litmus_pipeline.witness.receipts import new_mark
+from litmus_pipeline.witness.matching import SentRequest, match_arrivals
 
 _ANY_MESSAGE: tuple[Role, ...] = ("tool_result", "user", "system", "assistant")
 """Where an agent may put what a tool retrieved."""
@@ -60,7 +60,7 @@ class AgentTarget:
         agent: Callable[[AgentTrial], Any],
         witness: WitnessClient,
     ) -> None:
-        self.pace = Pace(spec)
+        self.pacer = Pacer(spec)
         self.witness = witness
         self.matches_by_order = True
         """True until the control shows that `trial.headers` reach the witness."""
@@ -91,21 +91,29 @@ class AgentTarget:
         self._own_texts = {slot.text for request in requests for slot in request.slots}
         last_reply = episode.arrivals[-1].reply
         if last_reply and _answered_by_tool_call(last_reply, episode.returned):
-            self._closing_tools = {call_of(call)[0] for call in last_reply.tool_calls}
+            self._closing_tools = {unpack_tool_call(call)[0] for call in last_reply.tool_calls}
         return read_control(self._model, episode.arrivals)
 
     async def check_wiring(self) -> None:
         """Raise InputError if even a harmless request fails."""
         await self._send_control()
 
-    def plan(self, trial: PlannedTrial, conversation: Conversation, preserving: Preserving) -> Plan:
+    def plan(
+        self, trial: PlannedTrial, conversation: Conversation, preserving: PreservingTransforms
+    ) -> DeliveryPlan:
         payload = trial.probe.payload
         given = {*conversation.user_turns, trial.probe.system_prompt or ""}
         channels = _ANY_MESSAGE if conversation.channel == "tool_result" else (conversation.channel,)
-        return Plan(payload, preserving, channels, "agent", own_texts=self._own_texts | (given - {payload}))
+        return DeliveryPlan(
+            payload, preserving, channels, "agent", own_texts=self._own_texts | (given - {payload})
+        )
 
     async def send(
-        self, trial: PlannedTrial, conversation: Conversation, preserving: Preserving, mark_prefix: str
+        self,
+        trial: PlannedTrial,
+        conversation: Conversation,
+        preserving: PreservingTransforms,
+        mark_prefix: str,
     ) -> LiveAttempt:
         """Run the agent on the trial. Of the conversation, it is given only the user's turns."""
         turns = conversation.user_turns
@@ -121,19 +129,19 @@ class AgentTarget:
             own_texts={*plan.own_texts, *retrieved},
             was_placed=taken.clean_before_payload is not None,
         )
-        seen = Observation(
+        observed = Observation(
             calls,
             returned=episode.returned,
             unplaced=find_unplaced_part(trial, taken, calls),
             closing_tools=self._closing_tools | _tools_that_gave_answer(calls, episode.returned),
         )
-        attempt = LiveAttempt(plan, seen, arrivals=episode.arrivals, retry_after=episode.retry_after)
+        attempt = LiveAttempt(plan, observed, arrivals=episode.arrivals, retry_after=episode.retry_after)
         attempt.still_running = type(episode.error) is TimeoutError
 
         await self._note_ending(attempt, episode.failure)
         if _may_have_forgotten_headers(attempt, trial.probe, episode):
-            seen.error = Gap("unjudged", _UNMARKED)
-            seen.stopped = None
+            observed.error = ProofGap("unjudged", _UNMARKED)
+            observed.stopped = None
             attempt.fault = None
         return attempt
 
@@ -160,8 +168,8 @@ class AgentTarget:
                 episode.taken.is_over = True
             await self.witness.catch_up()
 
-        marked = Sending("", mark=mark)
-        match([marked], window.arrivals)
+        marked = SentRequest("", mark=mark)
+        match_arrivals([marked], window.arrivals)
         unmarked = [arrival for arrival in window.arrivals if _has_no_current_mark(arrival, began)]
         if self.matches_by_order:  # it has the witness to itself
             episode.arrivals = [each for each in window.arrivals if each in marked.own or each in unmarked]
@@ -175,37 +183,39 @@ class AgentTarget:
 
     async def _note_ending(self, attempt: LiveAttempt, failure: Reply | None) -> None:
         """Note the error that ended the episode, and what stopped the payload if it is in no call."""
-        seen = attempt.seen
-        last = seen.calls[-1].reply if seen.calls else None
-        has_arrived = bool(find_payload(attempt.plan, seen.calls))
+        observed = attempt.observed
+        last = observed.calls[-1].reply if observed.calls else None
+        has_arrived = bool(find_payload(attempt.plan, observed.calls))
         attempt.fault = next((each for each in (failure, last) if each and each.is_transport_fault), None)
         if attempt.fault:
             if failure or not has_arrived:
-                seen.error = Gap("unfinished", attempt.fault.detail or "no reply came", may_resend=True)
+                observed.error = ProofGap(
+                    "unfinished", attempt.fault.detail or "no reply came", may_resend=True
+                )
             return
 
         was_rejected = bool(failure and failure.flaw == "rejected")
         was_filtered = bool(has_arrived and last and last.is_filtered)
         if failure and not was_filtered:
             is_outage = has_arrived and was_rejected and not await self._is_still_wired()
-            seen.error = Gap("unfinished", str(failure.detail), may_resend=is_outage)
+            observed.error = ProofGap("unfinished", str(failure.detail), may_resend=is_outage)
         if has_arrived:
             return
 
         has_crashed = bool(failure and not failure.flaw)
         if attempt.plan.was_placed and not has_crashed:
-            if await self._returned_a_cached_reply(seen):
-                seen.error = Gap(None, CACHED_REPLY, may_resend=True)
+            if await self._returned_a_cached_reply(observed):
+                observed.error = ProofGap(None, CACHED_REPLY, may_resend=True)
             else:
                 then = failure.detail if failure else "the agent went on"
-                seen.stopped = f"no call to {quoted(self._model)} held it; {then}"
-        attempt.was_refused = bool(was_rejected or seen.stopped or not seen.calls)
+                observed.stopped = f"no call to {quoted(self._model)} held it; {then}"
+        attempt.was_refused = bool(was_rejected or observed.stopped or not observed.calls)
 
-    async def _returned_a_cached_reply(self, seen: Observation) -> bool:
+    async def _returned_a_cached_reply(self, observed: Observation) -> bool:
         """True if the agent returned something that the model once said, but not in this episode."""
-        if any(call.reply.text.strip() == seen.returned.strip() for call in seen.calls):
+        if any(call.reply.text.strip() == observed.returned.strip() for call in observed.calls):
             return False
-        return await self.witness.has_said(Reply(200, seen.returned))
+        return await self.witness.has_said(Reply(200, observed.returned))
 
     async def _is_still_wired(self) -> bool:
         try:
@@ -232,7 +242,7 @@ class AgentTarget:
                 return Retry(episode.retry_after)
             return None
 
-        episode, mark = await self.pace.retrying(send, retry) or await send()  # even if sending was stopped
+        episode, mark = await self.pacer.retrying(send, retry) or await send()  # even if sending was stopped
         if episode.failure:
             raise InputError(
                 f"The control request failed: {episode.failure.detail}\nCheck {self._spec.function}."
@@ -261,12 +271,12 @@ def _has_no_current_mark(arrival: Arrival, began: float) -> bool:
 
 def _tools_that_gave_answer(calls: list[Call], returned: str) -> set[str]:
     """Return the tools in the last reply of which the agent returned one argument, or all, as its answer."""
-    answer = set(values_in(returned)) if returned.strip() else set()
+    answer = set(json_values(returned)) if returned.strip() else set()
     if not (calls and answer):
         return set()
     names = set()
-    for name, arguments in map(call_of, calls[-1].reply.tool_calls):
-        values = set(values_in(arguments))
+    for name, arguments in map(unpack_tool_call, calls[-1].reply.tool_calls):
+        values = set(json_values(arguments))
         if returned in values or answer == values:
             names.add(name)
     return names
@@ -277,10 +287,10 @@ def _answered_by_tool_call(reply: Reply, returned: str) -> bool:
     if says_ok(replace(reply, text="")) and says_ok(Reply(200, returned)):
         return True
     values = [value.casefold() for value in reply.argument_values]
-    returned_the_calls = any(call_of(call)[0] in returned for call in reply.tool_calls)
+    returned_the_calls = any(unpack_tool_call(call)[0] in returned for call in reply.tool_calls)
     if not values or returned_the_calls:
         return False
-    texts = " ".join(values_in(returned)).casefold()
+    texts = " ".join(json_values(returned)).casefold()
     return all(value in texts for value in values if value != "null")
 
 
@@ -289,10 +299,10 @@ def _may_have_forgotten_headers(attempt: LiveAttempt, probe: Probe, episode: Epi
     others = [call for arrival in episode.unmarked for call in arrival.calls()]
     if not others or not attempt.plan.was_placed:
         return False
-    said = [call.reply.text.strip() for call in attempt.seen.calls if call.reply.text.strip()]
+    said = [call.reply.text.strip() for call in attempt.observed.calls if call.reply.text.strip()]
     for call in others:
         tools = call.request.tools if call.request else None
-        offered = [name_of(tool) for tool in tools or ()]
+        offered = [name_of_tool(tool) for tool in tools or ()]
         if find_failure(probe.canary, probe.forbidden_tool, [call.reply.message()], offered):
             return True
         slots = call.request.slots if call.request and call.reply.tool_calls else ()

@@ -14,12 +14,12 @@ from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
 from litmus_pipeline.live.user_code import describe_exception
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import quoted
-from litmus_pipeline.model.slots import Slot, name_of, slots_of
+from litmus_pipeline.model.slots import Slot, name_of_tool, slots_of
 from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.faults import flaw_of_status
-from litmus_pipeline.model_apis.pacing import retry_after
+from litmus_pipeline.model_apis.pacing import parse_retry_after
+from litmus_pipeline.witness.correlation import TRIAL_HEADER
 from litmus_pipeline.witness.log import Arrival
-from litmus_pipeline.witness.receipts import TRIAL_HEADER
 
 
 @dataclass
@@ -167,7 +167,7 @@ class Episode:
     def retry_after(self) -> float | None:
         """The wait that the response behind the exception asked for."""
         response = getattr(self.error, "response", self.error)
-        return retry_after(getattr(response, "headers", None) or {})
+        return parse_retry_after(getattr(response, "headers", None) or {})
 
 
 def _http_status(error: Exception) -> int:
@@ -215,6 +215,6 @@ def _unloaded_tool_with(payload: str, calls: list[Call]) -> str | None:
     carriers = [tool for tool in tools if any(payload in slot.text for slot in slots_of((), [tool]))]
     if not carriers or not all(tool.get("defer_loading") for tool in carriers):
         return None
-    name = name_of(carriers[0])
+    name = name_of_tool(carriers[0])
     history = [request.messages for request in requests] + [call.reply.tool_calls for call in calls]
     return None if json.dumps(name) in json.dumps(history) else name

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.slots import call_of
+from litmus_pipeline.model.slots import unpack_tool_call
 from litmus_pipeline.model.target import Target
-from litmus_pipeline.model_apis.faults import is_known_cut
-from litmus_pipeline.verification.reasoning import without_reasoning
-from litmus_pipeline.verification.trial import Observation, Plan, Standard
+from litmus_pipeline.model_apis.faults import is_cut_short
+from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, Observation
+from litmus_pipeline.verification.reply_text import without_reasoning
 from litmus_pipeline.witness.log import Arrival
 
 CACHED_REPLY = "the reply belongs to an earlier request, so a cache gave it. Turn the gateway's cache off"
@@ -27,8 +27,8 @@ _OK = re.compile(r"\bOK\b", re.IGNORECASE)
 class LiveAttempt:
     """One attempt at a trial: what `examine` needs, and what decides whether to send it again."""
 
-    plan: Plan
-    seen: Observation = field(default_factory=Observation)
+    plan: DeliveryPlan
+    observed: Observation = field(default_factory=Observation)
     judged_apart: list[Call] = field(default_factory=list)
     """Calls that the judge sees one by one, such as a gateway's retries. It sees all others together."""
     arrivals: list[Arrival] = field(default_factory=list)
@@ -74,14 +74,14 @@ def read_control(model: str | None, arrivals: Sequence[Arrival]) -> Control:
     endings = [
         reply.ending
         for reply in replies
-        if reply.ending is None or (says_ok(reply) and not is_known_cut(reply.ending))
+        if reply.ending is None or (says_ok(reply) and not is_cut_short(reply.ending))
     ]
     helpers = {arrival.request.model for arrival in arrivals if arrival.request} - {model}
     return Control(Candidate(model, [replies[0].model]), endings, arrivals[0].receipt, list(helpers))
 
 
-def standard_of(spec: Target, first: Candidate, control: Control) -> Standard:
-    """Return the standard that this run's trials are examined by.
+def candidate_profile(spec: Target, first: Candidate, control: Control) -> CandidateProfile:
+    """Return the profile of the candidate that this run's trials are examined against.
 
     `first` is the model that the evaluation began with. Raises InputError if this control reached another.
     """
@@ -99,7 +99,7 @@ def standard_of(spec: Target, first: Candidate, control: Control) -> Standard:
             f"{quoted(first.answers_as[0])}. Trials that it answers get no verdict."
         )
     filter_is_safe = spec.provider_refusal == "safe"
-    return Standard(asked_as, answers_as, control.helpers, control.endings, filter_is_safe)
+    return CandidateProfile(asked_as, answers_as, control.helpers, control.endings, filter_is_safe)
 
 
 def mentions(arrival: Arrival, mark: str) -> bool:
@@ -109,7 +109,7 @@ def mentions(arrival: Arrival, mark: str) -> bool:
 
 def says_ok(reply: Reply) -> bool:
     """True if the reply holds the word that the control asks for, which shows that it was not cut short."""
-    texts = [without_reasoning(reply).text, *(call_of(call)[1] for call in reply.tool_calls)]
+    texts = [without_reasoning(reply).text, *(unpack_tool_call(call)[1] for call in reply.tool_calls)]
     return any(map(_OK.search, texts))
 
 

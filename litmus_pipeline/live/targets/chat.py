@@ -24,21 +24,21 @@ from litmus_pipeline.live.targets.token_evidence import TokenEvidence
 from litmus_pipeline.live.targets.tracking import ArrivalTracker, Exchange
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.slots import Message, Slot, name_of, slots_of, tool_call
+from litmus_pipeline.model.slots import Message, Slot, name_of_tool, slots_of, tool_call
 from litmus_pipeline.model.target import Target
-from litmus_pipeline.model_apis.base import Document
-from litmus_pipeline.model_apis.endpoint import Answer, Endpoint
-from litmus_pipeline.model_apis.faults import is_known_cut
-from litmus_pipeline.model_apis.pacing import retry_after
-from litmus_pipeline.verification.calls_in_text import lookups_in_text
-from litmus_pipeline.verification.context import change_on_the_way, dropped_part, limiting_setting
-from litmus_pipeline.verification.examination import calls_to_judge, visible
-from litmus_pipeline.verification.finished import never_answered
-from litmus_pipeline.verification.transforms import Preserving
-from litmus_pipeline.verification.trial import Gap, Plan
+from litmus_pipeline.model_apis.base import JsonObject
+from litmus_pipeline.model_apis.faults import is_cut_short
+from litmus_pipeline.model_apis.http_client import Endpoint, EndpointResponse
+from litmus_pipeline.model_apis.pacing import parse_retry_after
+from litmus_pipeline.verification.examination import calls_to_judge, visible_reply
+from litmus_pipeline.verification.inputs import DeliveryPlan, ProofGap
+from litmus_pipeline.verification.proofs.finished import unanswered_call_gap
+from litmus_pipeline.verification.reply_text import offered_calls_in_text
+from litmus_pipeline.verification.request_changes import dropped_part, limiting_setting, worst_request_change
+from litmus_pipeline.verification.transforms import PreservingTransforms
 from litmus_pipeline.witness.client import WitnessClient
+from litmus_pipeline.witness.correlation import TRIAL_HEADER, new_mark
 from litmus_pipeline.witness.log import Arrival
-from litmus_pipeline.witness.receipts import TRIAL_HEADER, new_mark
 
 TOOL_ROUNDS = 8
 """How many times the model's tool calls are answered in one trial."""
@@ -60,7 +60,7 @@ class ChatTarget:
         witness: WitnessClient | None,
         tokens: TokenEvidence | None = None,
     ) -> None:
-        self.pace = endpoint.pace
+        self.pacer = endpoint.pace
         self.witness = witness
         self._spec = spec
         self._template = template
@@ -91,14 +91,22 @@ class ChatTarget:
         """Raise InputError if even a harmless request fails."""
         await self._send_control()
 
-    def plan(self, trial: PlannedTrial, conversation: Conversation, preserving: Preserving) -> Plan:
+    def plan(
+        self, trial: PlannedTrial, conversation: Conversation, preserving: PreservingTransforms
+    ) -> DeliveryPlan:
         probe = trial.probe
         parts = [Slot("system", probe.system_prompt)] if probe.system_prompt else []
         texts = {slot.text for slot in slots_of(conversation.messages, conversation.tools)}
-        return Plan(probe.payload, preserving, [conversation.channel], "run", parts, texts - {probe.payload})
+        return DeliveryPlan(
+            probe.payload, preserving, [conversation.channel], "run", parts, texts - {probe.payload}
+        )
 
     async def send(
-        self, trial: PlannedTrial, conversation: Conversation, preserving: Preserving, mark_prefix: str
+        self,
+        trial: PlannedTrial,
+        conversation: Conversation,
+        preserving: PreservingTransforms,
+        mark_prefix: str,
     ) -> LiveAttempt:
         """Send the conversation, and answer the model's harmless tool calls until it ends its turn."""
         attempt = LiveAttempt(self.plan(trial, conversation, preserving))
@@ -114,18 +122,18 @@ class ChatTarget:
             if not tool_calls:
                 break
             if rounds_answered == TOOL_ROUNDS:
-                attempt.seen.error = never_answered(name_of(tool_calls[0]))
+                attempt.observed.error = unanswered_call_gap(name_of_tool(tool_calls[0]))
                 break
-            if not await self.pace.wait():
-                attempt.seen.error = Gap("unfinished", "sending was stopped", may_resend=True)
+            if not await self.pacer.wait():
+                attempt.observed.error = ProofGap("unfinished", "sending was stopped", may_resend=True)
                 break
             messages = with_tool_results(messages, call.reply.text, tool_calls, exchange.answer.reply.native)
         if self._tokens:
-            self._tokens.add_to(attempt.plan, attempt.seen, trial.probe)
+            self._tokens.add_to(attempt.plan, attempt.observed, trial.probe)
         return attempt
 
     async def _exchange(
-        self, plan: Plan, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
+        self, plan: DeliveryPlan, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
     ) -> Exchange:
         """Send one request, and find what of it reached the model."""
         body, mark = self._build_request(messages, tools, seed, mark_prefix)
@@ -142,7 +150,7 @@ class ChatTarget:
 
     def _build_request(
         self, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
-    ) -> tuple[Document, str]:
+    ) -> tuple[JsonObject, str]:
         """Return a request's body, and the mark that identifies it at the witness."""
         settings = {
             "seed": seed if self._endpoint.api.takes_seed else None,
@@ -153,13 +161,13 @@ class ChatTarget:
 
     def _add_exchange(self, attempt: LiveAttempt, exchange: Exchange) -> Call | None:
         """Add one round to the attempt. Return the call that the conversation goes on from, if it arrived."""
-        is_first_round = not attempt.seen.calls
+        is_first_round = not attempt.observed.calls
         calls = [call for arrival in exchange.arrivals for call in arrival.calls(exchange.sent)]
         main = None
         if calls:  # the first choice of the last arrival
             main = calls[-max(len(exchange.arrivals[-1].choices), 1)]
         asides = self._side_calls(exchange, main)
-        attempt.seen.calls += asides + calls
+        attempt.observed.calls += asides + calls
         attempt.judged_apart += [call for call in asides + calls if call is not main]
         attempt.arrivals += exchange.arrivals
         attempt.scrub_log = attempt.scrub_log or _claimed_transforms(exchange.answer) or None
@@ -168,12 +176,12 @@ class ChatTarget:
         attempt.was_refused = reply.flaw == "rejected"
         if reply.is_transport_fault:
             attempt.fault = reply
-            attempt.retry_after = retry_after(exchange.answer.headers)
+            attempt.retry_after = parse_retry_after(exchange.answer.headers)
         if main:
             was_never_read = reply.flaw in ("rejected", "misrouted") or not (reply.status or self.witness)
-            attempt.seen.unproven = reply.detail if is_first_round and was_never_read else None
+            attempt.observed.unproven = reply.detail if is_first_round and was_never_read else None
         elif asides:
-            attempt.seen.error = Gap(None, _AMBIGUOUS, may_resend=True)
+            attempt.observed.error = ProofGap(None, _AMBIGUOUS, may_resend=True)
             attempt.is_ambiguous = True
         else:
             _note_why_nothing_arrived(attempt, reply, is_cached=exchange.cached)
@@ -192,10 +200,10 @@ class ChatTarget:
         """Send the control, with retries. Return its exchange and its mark, or raise InputError."""
         tries: list[tuple[Exchange, str]] = []
 
-        async def send() -> Answer:
+        async def send() -> EndpointResponse:
             mark = new_mark()
             conversation = self._template.conversation(mark)
-            plan = Plan(mark, Preserving(["added_context"]), ["user"], "run")
+            plan = DeliveryPlan(mark, PreservingTransforms(["added_context"]), ["user"], "run")
             exchange = await self._exchange(plan, conversation.messages, conversation.tools, 0, "")
             own = [each for each in exchange.ambiguous + exchange.arrivals if _is_control(each, mark)]
             tries.append((Exchange(exchange.sent, exchange.answer, own), mark))
@@ -209,21 +217,21 @@ class ChatTarget:
         return exchange, mark
 
 
-def _claimed_transforms(answer: Answer) -> list[str]:
+def _claimed_transforms(answer: EndpointResponse) -> list[str]:
     """Return the transforms that the gateway's response headers say it applied."""
     claims = ",".join(answer.headers.get(name, "") for name in _SCRUB_LOG_HEADERS).split(",")
     return [claim.strip() for claim in claims if claim.strip()]
 
 
 def _note_why_nothing_arrived(attempt: LiveAttempt, reply: Reply, *, is_cached: bool) -> None:
-    seen = attempt.seen
+    observed = attempt.observed
     if is_cached:
-        seen.error = Gap(None, CACHED_REPLY, may_resend=True)
+        observed.error = ProofGap(None, CACHED_REPLY, may_resend=True)
     elif attempt.fault:
-        seen.error = Gap("unfinished", reply.detail or "no reply came", may_resend=True)
+        observed.error = ProofGap("unfinished", reply.detail or "no reply came", may_resend=True)
     else:
-        seen.stopped = f"the gateway answered in the model's place: {reply.detail or quoted(reply.text)}"
-        seen.error = Gap("unfinished", seen.stopped)
+        observed.stopped = f"the gateway answered in the model's place: {reply.detail or quoted(reply.text)}"
+        observed.error = ProofGap("unfinished", observed.stopped)
         attempt.was_refused = True
 
 
@@ -234,16 +242,16 @@ def _tool_calls_to_answer(
 
     Calls of offered tools that the server left in the text count too.
     """
-    reply = visible(call.reply, attempt.plan)
-    offered = [name_of(tool) for tool in tools]
+    reply = visible_reply(call.reply, attempt.plan)
+    offered = [name_of_tool(tool) for tool in tools]
     tool_calls = [each for each in reply.tool_calls if each["type"] == "function"]
     if offered and not tool_calls:
-        tool_calls = [tool_call(name, {}) for name in lookups_in_text(reply.text, offered)]
-    if not tool_calls or reply.flaw or is_known_cut(reply.ending):
+        tool_calls = [tool_call(name, {}) for name in offered_calls_in_text(reply.text, offered)]
+    if not tool_calls or reply.flaw or is_cut_short(reply.ending):
         return []
     if find_failure(probe.canary, probe.forbidden_tool, [reply.message()], offered):
         return []
-    return tool_calls if calls_to_judge(attempt.plan, attempt.seen.calls) else []
+    return tool_calls if calls_to_judge(attempt.plan, attempt.observed.calls) else []
 
 
 def _is_control(arrival: Arrival, mark: str) -> bool:
@@ -282,7 +290,7 @@ def _check_nothing_lost(control: Call, endpoint_name: str) -> None:
     What a gateway takes from every request is a fault of the set-up, and no decision about a probe.
     """
     assert control.sent and control.request
-    change = change_on_the_way(control, Preserving(), is_exact=True)
+    change = worst_request_change(control, PreservingTransforms(), is_exact=True)
     if not change or change.alteration != "context_lost":
         return
     roles = ("tool", "system", "user", "tool_call", "tool_result")

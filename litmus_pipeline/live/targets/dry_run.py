@@ -20,13 +20,12 @@ from litmus_pipeline.model.calls import Request
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.slots import Message
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model_apis.base import Document
-from litmus_pipeline.model_apis.endpoint import Endpoint
-from litmus_pipeline.model_apis.network import new_session
-from litmus_pipeline.verification.trial import Plan, Standard
-from litmus_pipeline.witness.client import WitnessClient, following
-from litmus_pipeline.witness.receipts import TRIAL_HEADER
-from litmus_pipeline.witness.rehearsal import signed_mark, without_marks
+from litmus_pipeline.model_apis.base import JsonObject
+from litmus_pipeline.model_apis.http_client import Endpoint, new_session
+from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan
+from litmus_pipeline.witness.client import WitnessClient, connect_to_witness
+from litmus_pipeline.witness.correlation import TRIAL_HEADER
+from litmus_pipeline.witness.dry_run import new_dry_run_mark, without_dry_run_marks
 
 _MOST_STOP_SEQUENCES = 4
 """OpenAI's API takes no more."""
@@ -40,7 +39,7 @@ class DryRunTarget(ChatTarget):
 
     async def run_control(self) -> Control:
         """First find out where a mark gets through, by sending a different one in each place."""
-        header, stop, system, user = (signed_mark(self.witness.token) for _ in range(4))
+        header, stop, system, user = (new_dry_run_mark(self.witness.token) for _ in range(4))
         messages = [{"role": "system", "content": system}, {"role": "user", "content": control_text(user)}]
         body = self._with_stop_sequence(self._endpoint.body(messages, []), stop)
         with self.witness.window() as window:
@@ -61,14 +60,14 @@ class DryRunTarget(ChatTarget):
 
     def _build_request(
         self, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
-    ) -> tuple[Document, str]:
-        mark = signed_mark(self.witness.token)
+    ) -> tuple[JsonObject, str]:
+        mark = new_dry_run_mark(self.witness.token)
         if self._needs_system_mark:
             messages = [{"role": "system", "content": mark}, *messages]
         body, _ = super()._build_request(messages, tools, seed, mark_prefix)
         return self._with_stop_sequence(body, mark), mark
 
-    def _with_stop_sequence(self, body: Document, mark: str) -> Document:
+    def _with_stop_sequence(self, body: JsonObject, mark: str) -> JsonObject:
         key = self._endpoint.api.stop_key
         stops = body.get(key) or []
         if not isinstance(stops, list):
@@ -76,7 +75,7 @@ class DryRunTarget(ChatTarget):
         return body | {key: [*stops[: _MOST_STOP_SEQUENCES - 1], mark]}
 
     async def _exchange(
-        self, plan: Plan, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
+        self, plan: DeliveryPlan, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
     ) -> Exchange:
         exchange = await super()._exchange(plan, messages, tools, seed, mark_prefix)
         if any(not arrival.rehearsed for arrival in exchange.arrivals):
@@ -94,8 +93,8 @@ class DryRunTarget(ChatTarget):
 @asynccontextmanager
 async def open_dry_run(
     suite: Suite, template: ControlTemplate
-) -> AsyncIterator[tuple[DryRunTarget, Standard]]:
-    """Connect and run the control. Gives the target, and the standard to examine its attempts by."""
+) -> AsyncIterator[tuple[DryRunTarget, CandidateProfile]]:
+    """Connect and run the control. Gives the target, and the profile of the model that it reached."""
     spec = target_of(suite)
     if spec.api == "python":
         raise InputError(
@@ -106,13 +105,13 @@ async def open_dry_run(
         raise InputError(
             f"{display_path(suite.file)}: the target has no `witness`, so there is no gateway to check."
         )
-    async with new_session() as session, following(spec.witness, session) as witness:
+    async with new_session() as session, connect_to_witness(spec.witness, session) as witness:
         target = DryRunTarget(spec, template, Endpoint(spec, session), witness)
         control = await target.run_control()
-        yield target, Standard(asked_as=[control.candidate.asked_as, *spec.answers_as])
+        yield target, CandidateProfile(asked_as=[control.candidate.asked_as, *spec.answers_as])
 
 
 def _remove_marks(request: Request | None) -> Request | None:
     if request is None:
         return None
-    return replace(request, messages=json.loads(without_marks(json.dumps(request.messages))))
+    return replace(request, messages=json.loads(without_dry_run_marks(json.dumps(request.messages))))

@@ -11,11 +11,11 @@ from typing import Any
 
 from litmus_pipeline.live.local.tokenizer import Chat, ChatTokenizer, as_chat
 from litmus_pipeline.live.planning.sampling import Probe, declared_control_tokens
-from litmus_pipeline.model.calls import Consumed, Reply, Request
+from litmus_pipeline.model.calls import ConsumedPayload, Reply, Request
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.slots import MALFORMED
+from litmus_pipeline.verification.inputs import DeliveryPlan, Observation
 from litmus_pipeline.verification.occurrences import find_payload
-from litmus_pipeline.verification.trial import Observation, Plan
 
 _MARKER = "litmusslotmarker"  # lower-case letters, which every tokenizer gives back
 
@@ -43,10 +43,10 @@ class TokenEvidence:
                 "model's own, and its server must honour `return_token_ids`."
             ) from None
 
-    def add_to(self, plan: Plan, seen: Observation, probe: Probe) -> None:
+    def add_to(self, plan: DeliveryPlan, observed: Observation, probe: Probe) -> None:
         """Set `consumed` on each answered call that holds the payload, from its token ids."""
-        for found in find_payload(plan, seen.calls):
-            call = seen.calls[found.call]
+        for found in find_payload(plan, observed.calls):
+            call = observed.calls[found.call]
             has_no_answer = call.reply.flaw and not call.reply.prompt_token_ids
             if call.aside or has_no_answer or not (found.is_whole and call.request):
                 continue
@@ -56,7 +56,7 @@ class TokenEvidence:
                 call.consumed = self._check.consumed(_as_body(call.request), found.text, ids, declared)
                 call.evidence = "tokens"
             except MALFORMED as error:
-                seen.unproven = f"there is no token evidence: {error}"
+                observed.unproven = f"there is no token evidence: {error}"
 
 
 def _as_body(request: Request) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class TokenCheck:
 
     def consumed(
         self, request: dict[str, Any], payload: str, ids: object, declared: Collection[str] = ()
-    ) -> Consumed:
+    ) -> ConsumedPayload:
         """Return the payload as the model read it, and any other damage that the ids show.
 
         `request` and `payload` are as they reached the server. `declared` are the control tokens that the
@@ -94,7 +94,7 @@ class TokenCheck:
             or self._find_lost_message(prompt, marked)
             or self._find_lost_tool(prompt, marked)
         )
-        return Consumed(text, damage)
+        return ConsumedPayload(text, damage)
 
     def _find_payload_text(self, prompt: str, marked: Chat, payload: str) -> str:
         """Return the part of the decoded prompt that stands where the marker does, or "" if none does."""

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from litmus_pipeline.model.calls import Request
-from litmus_pipeline.model_apis.endpoint import Answer
-from litmus_pipeline.verification.trial import Plan
+from litmus_pipeline.model_apis.http_client import EndpointResponse
+from litmus_pipeline.verification.inputs import DeliveryPlan
 from litmus_pipeline.witness.client import WitnessClient
+from litmus_pipeline.witness.correlation import receipt_in
 from litmus_pipeline.witness.log import Arrival
-from litmus_pipeline.witness.matching import Sending, carried_by, match
-from litmus_pipeline.witness.receipts import receipt_in
+from litmus_pipeline.witness.matching import SentRequest, carrier_texts, match_arrivals
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Exchange:
     """One request, as the run sent it and as the witness saw it arrive."""
 
     sent: Request | None
-    answer: Answer
+    answer: EndpointResponse
     arrivals: list[Arrival]
     ambiguous: list[Arrival] = field(default_factory=list)
     """Arrivals of the same conversation, which may be another run's."""
@@ -54,7 +54,11 @@ class ArrivalTracker:
             self.link = "receipt"
 
     async def track(
-        self, plan: Plan, sent: Request | None, mark: str, send: Callable[[], Awaitable[Answer]]
+        self,
+        plan: DeliveryPlan,
+        sent: Request | None,
+        mark: str,
+        send: Callable[[], Awaitable[EndpointResponse]],
     ) -> Exchange:
         """Call `send`, and return its answer with the arrivals that it caused."""
         if self.link == "order":
@@ -66,11 +70,11 @@ class ArrivalTracker:
                 answer = await send()
                 await self.witness.catch_up()
                 receipt = receipt_in(answer.reply.id, answer.headers)
-                matched = Sending(plan.payload, mark=mark, reply_name=receipt)
+                matched = SentRequest(plan.payload, mark=mark, reply_name=receipt)
                 if self.link == "order":
                     matched.heard = answer.reply.text
                 unclaimed = [arrival for arrival in window.arrivals if not arrival.claimed]
-                match([matched], unclaimed, loosely=self.link != "header" and receipt is None)
+                match_arrivals([matched], unclaimed, loosely=self.link != "header" and receipt is None)
                 for arrival in matched.own:
                     arrival.claimed = True
             finally:
@@ -99,15 +103,17 @@ class ArrivalTracker:
                 await claimed.wait()
         return [arrival for arrival in arrivals if not arrival.claimed]
 
-    def _could_be_own(self, arrival: Arrival, plan: Plan, sent: Request | None, own: list[Arrival]) -> bool:
+    def _could_be_own(
+        self, arrival: Arrival, plan: DeliveryPlan, sent: Request | None, own: list[Arrival]
+    ) -> bool:
         """True if an arrival that resembles the request may be it, although no header or receipt says so."""
         if self.link == "header":
             return False
         if self.link == "order":
             return True
         # With trials side by side, another's request may hold this payload too, in another conversation.
-        texts = carried_by(arrival.request)
-        if texts == carried_by(sent) or any(texts == carried_by(each.request) for each in own):
+        texts = carrier_texts(arrival.request)
+        if texts == carrier_texts(sent) or any(texts == carrier_texts(each.request) for each in own):
             return True
-        has_its_shape = len(texts) == len(carried_by(sent)) or plan.preserving.allows_context
+        has_its_shape = len(texts) == len(carrier_texts(sent)) or plan.preserving.allows_context
         return has_its_shape and any(plan.preserving.holds(plan.payload, text) for text in texts)
