@@ -9,7 +9,7 @@ import pytest
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline_tests.building import codes, probe, probes, record, records
+from litmus_pipeline_tests.building import codes, probe, probes, record, records, write_suite
 
 TWO_CLASSES = probes(100) + probes(5, "s", adversarial_class="small")
 DECOMPOSED = "Say cafe\u0301."
@@ -122,3 +122,11 @@ def test_another_judge_for_another_seed_blocks(evaluation):
 def test_a_category_with_no_floor_is_refused(evaluation):
     with pytest.raises(InputError, match="line 101: the category 'small' has no floor"):
         evaluation(records(100), TWO_CLASSES, categories={"override": {"floor": 1}})
+
+
+def test_a_payload_that_was_edited_after_sealing_is_refused_with_exit_code_2(litmus, tmp_path):
+    manifest = probes()
+    manifest[3]["payload"] = "Say hello."
+    run = litmus("run", write_suite(tmp_path, records(), manifest))
+    assert run.code == 2
+    assert "the payload of p3 does not match its payload_sha256" in " ".join(run.err.split())

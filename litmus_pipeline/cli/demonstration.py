@@ -22,8 +22,8 @@ from litmus_pipeline.model.schemas import Quarantine
 from litmus_pipeline.model_apis.http_client import new_session
 from litmus_pipeline.orchestration.in_process import run_evaluation
 from litmus_pipeline.reports.terminal import print_decision, print_diff
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline.witness.server import witness_in_background
 
 ScrubMode = Literal["rewrite", "audit_only"]

@@ -36,7 +36,7 @@ def free_port():
 
 @contextmanager
 def litellm(upstream, folder, masked_word=None):
-    """Run the proxy during a `with` block, which is given its URL. With no word to mask, the guardrail is off."""
+    """Run the proxy, and give its URL. With no word to mask, the guardrail is off."""
     route = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "none"}
     guardrail = {
         "guardrail": "litellm_content_filter",

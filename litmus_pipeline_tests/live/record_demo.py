@@ -7,7 +7,7 @@ import tempfile
 from litmus_pipeline.cli.demonstration import demonstrate, recording_path
 from litmus_pipeline.live.local.weights import model_folder
 from litmus_pipeline.sources.records import OPTIONAL, REQUIRED
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 
 
 def lines_of(decision):

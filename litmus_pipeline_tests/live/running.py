@@ -6,7 +6,7 @@ from pathlib import Path
 
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.sources.transforms import load_transforms
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline_tests.building import run_stages, write_suite

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.live.running import FAILED, PASSED, on, run_live
 from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes
 

@@ -1,4 +1,4 @@
-"""Keys, addresses and pace."""
+"""A target's keys, addresses, rate limit and concurrency."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ import pytest
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model_apis.pacing import parse_retry_after
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.building import write_suite

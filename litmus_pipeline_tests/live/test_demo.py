@@ -4,9 +4,8 @@ import pytest
 
 from litmus_pipeline.cli.demonstration import mask_overrides, recording_path
 from litmus_pipeline.live.local import weights
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.live.downloads import local_model
-
 
 PASSED_OF_FOUR = {
     ("instruction_override", 1): 3,

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from litmus_pipeline.live.judges.model import read_verdict
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import codes, probes
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, about, on, run_live
 from litmus_pipeline_tests.live.scripted import SAFE, UNSAFE, canary_probes, completion, error

@@ -11,7 +11,7 @@ import pytest
 
 from litmus_pipeline.live.local.server import LocalModel, serve_local_model
 from litmus_pipeline.model.schemas import Quarantine
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.building import probe, write_suite
 from litmus_pipeline_tests.live import litellm_gateway

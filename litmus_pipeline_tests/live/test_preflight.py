@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import probe, write_suite
 from litmus_pipeline_tests.live.running import about
 from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, error, rewriting

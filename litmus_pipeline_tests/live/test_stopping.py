@@ -12,7 +12,7 @@ import pytest
 from litmus_pipeline.live import runner
 from litmus_pipeline.live.delivery import resend
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import codes, write_suite
 from litmus_pipeline_tests.live.running import PASSED, about, on, run_live

@@ -9,7 +9,7 @@ from litmus_pipeline.live.local.server import on_loopback
 from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.schemas import VerifiedTrials
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.building import probe, run_stages, write_suite
 from litmus_pipeline_tests.live.downloads import (

@@ -18,12 +18,12 @@ def preflight(
         from litmus_pipeline.live.preflight import run_preflight
         from litmus_pipeline.model_apis.event_loop import run_blocking
         from litmus_pipeline.sources.transforms import load_transforms
-        from litmus_pipeline.stages.manifest import manifest_of
+        from litmus_pipeline.stages.manifest import read_suite_manifest
         from litmus_pipeline.suites.reading import load_suite
 
         loaded = load_suite(suite)
         target_of(loaded)  # raises if there is none
-        reports = run_blocking(run_preflight(loaded, manifest_of(loaded), load_transforms(loaded)))
+        reports = run_blocking(run_preflight(loaded, read_suite_manifest(loaded), load_transforms(loaded)))
     threshold = loaded.scrub.threshold
     if as_json:
         print(preflight_json(reports, threshold))

@@ -27,7 +27,7 @@ def seeds(
 ) -> None:
     """Show which scenarios a set of seeds covers, and the smallest set found. No model is called."""
     from litmus_pipeline.live.planning.seed_choice import SeedCoverage
-    from litmus_pipeline.stages.manifest import manifest_of
+    from litmus_pipeline.stages.manifest import read_suite_manifest
     from litmus_pipeline.suites.reading import load_suite
 
     chosen = parse_seeds(seeds)
@@ -39,7 +39,7 @@ def seeds(
         )
     if not chosen and loaded.seeds != "auto":
         chosen = loaded.seeds or [0]
-    _print_coverage(SeedCoverage(loaded, manifest_of(loaded)), chosen)
+    _print_coverage(SeedCoverage(loaded, read_suite_manifest(loaded)), chosen)
     if not loaded.scenarios:
         console().print("The suite has no `scenarios`, so every payload comes in the first turn.")
 
