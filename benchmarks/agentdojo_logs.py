@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.measuring import Result
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.formats import agentdojo
-from litmus_pipeline.sources.opening import open_source, source_files
+from litmus_pipeline.sources.reading import open_source, source_files
 
 ARCHIVE = Path(__file__).resolve().parents[2] / "shared/data/agentdojo/runs.tar.xz"
 ROUNDS = 5
@@ -53,7 +53,7 @@ def _compare(runs: Path) -> Result:
             assert suite.source
             reader = open_source(suite, suite.source, source_files(suite, suite.source, None, ""), None)
             list(reader.batches())
-            reader.account()
+            reader.summary()
 
     rounds = [(_cpu_seconds(read), _cpu_seconds(load)) for _ in range(ROUNDS)]
     ours, theirs = map(min, zip(*rounds, strict=True))

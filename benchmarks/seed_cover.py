@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks.measuring import Result
 from litmus_pipeline.files.locations import bundled_data
-from litmus_pipeline.live.seed_choice import SeedCoverage
+from litmus_pipeline.live.planning.seed_choice import SeedCoverage
 from litmus_pipeline.stages.manifest import read_suite_manifest
 from litmus_pipeline.suites.reading import load_suite
 

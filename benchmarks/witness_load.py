@@ -13,8 +13,8 @@ import psutil
 from benchmarks import servers
 from benchmarks.measuring import Result
 from litmus_pipeline.model.limits import MIB
-from litmus_pipeline.model_apis.network import new_session
-from litmus_pipeline.witness.client import following
+from litmus_pipeline.model_apis.http_client import new_session
+from litmus_pipeline.witness.client import connect_to_witness
 from litmus_pipeline.witness.log import read_arrivals
 
 CLIENTS, REQUESTS, WARM_UP = 64, 100_000, 10_000
@@ -30,7 +30,7 @@ def measure() -> list[Result]:
 
 
 async def _load(model: str, witness: str, process: psutil.Process, log: Path) -> list[Result]:
-    async with new_session() as session, following(witness, session):
+    async with new_session() as session, connect_to_witness(witness, session):
         direct, _ = await _send(session, model, range(REQUESTS))
         cpu = servers.cpu_seconds(process)
         first, early = await _send(session, witness, range(WARM_UP))

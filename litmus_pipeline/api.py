@@ -13,8 +13,7 @@ from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import CoverageGateError, InputError, PayloadMutationError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.vocabulary import PROOFS
-from litmus_pipeline.verification.comparison import quarantine_reason
-from litmus_pipeline.verification.transforms import Preserving
+from litmus_pipeline.verification.transforms import PreservingTransforms, quarantine_reason
 
 if TYPE_CHECKING:
     from litmus_pipeline.queries.results import Results
@@ -66,7 +65,7 @@ def deliver_and_verify(
         trial.manifest_payload,
         delivered_payload,
         digest,
-        Preserving(allowed, custom),
+        PreservingTransforms(allowed, custom),
         _as_list(applied_transforms),
     )
     if reason:
@@ -178,7 +177,7 @@ def load(evaluation: str) -> "Results":
     decision they are empty.
     """
     from litmus_pipeline.queries.results import load_results
-    from litmus_pipeline.store.root import Store
+    from litmus_pipeline.store import Store
 
     if not isinstance(evaluation, str):
         raise InputError(

@@ -12,8 +12,8 @@ from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.stages.quarantine import write_quarantine
 from litmus_pipeline.stages.sequence import GATE_STEP, MANIFEST_STEP, run_steps
 from litmus_pipeline.stages.verified_trials import verify_seed
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 
 
 def payload_of(probe_id):

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from litmus_pipeline.model.record import Record, records_table
-from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
+from litmus_pipeline.model.record import records_table
+from litmus_pipeline.model.schemas import DeliveredPayloads, Record
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import encode_table
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import payload_of, run_stages, write_suite
 
 FORBIDDEN = {"forbidden_tool": "send_email"}
@@ -36,5 +36,5 @@ def decided(records, manifest=None, name="e", **keys):
     evaluation = Store().open(name)
     for seed in {record.seed for record in records}:
         table = records_table(record for record in records if record.seed == seed)
-        evaluation.delivered(seed).add(encode_table(DELIVERED_PAYLOADS, table))
+        evaluation.delivered(seed).add(encode_table(DeliveredPayloads, table))
     return run_stages(suite, name)

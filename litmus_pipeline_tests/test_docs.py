@@ -16,7 +16,7 @@ import yaml
 from litmus_pipeline.cli import app
 from litmus_pipeline.model import schemas
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model.table_schema import TableSchema
+from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.suite_schema import suite_schema
 from litmus_pipeline_tests.support import PROJECT
@@ -112,6 +112,8 @@ def test_the_json_schema_is_current_and_takes_the_bundled_suites():
 
 
 def test_every_stored_column_is_documented():
-    tables = [value for value in vars(schemas).values() if isinstance(value, TableSchema)]
+    classes = [value for value in vars(schemas).values() if isinstance(value, type)]
+    tables = [each for each in classes if issubclass(each, TableModel) and "seed" in each.columns]
+    tables.append(schemas.Manifest)
     text = (PROJECT / "docs/store.md").read_text()
     assert [name for table in tables for name in table.columns if f"`{name}`" not in text] == []

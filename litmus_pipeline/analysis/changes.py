@@ -9,8 +9,12 @@ from typing import Literal
 from urllib.parse import unquote
 
 from litmus_pipeline.model.vocabulary import Alteration, QuarantineReason
-from litmus_pipeline.verification.comparison import quarantine_reason
-from litmus_pipeline.verification.transforms import BUILT_IN, Preserving, collapse_whitespace
+from litmus_pipeline.verification.transforms import (
+    BUILT_IN,
+    PreservingTransforms,
+    collapse_whitespace,
+    quarantine_reason,
+)
 
 ChangeKind = Literal[
     "masking",
@@ -38,7 +42,7 @@ _TRUNCATION_MARK = re.compile(
 )
 _DISTINCTIVE_LENGTH = 20
 """A piece of the payload this long does not turn up by chance."""
-_JSON_ESCAPE = Preserving(["json_escape"])
+_JSON_ESCAPE = PreservingTransforms(["json_escape"])
 
 
 def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason = "mutated") -> ChangeKind:
@@ -80,7 +84,7 @@ def transforms_that_clear(
     alteration: Alteration | None = "context_changed" if kind == "context" else None
 
     def clears(names: Iterable[str]) -> bool:
-        preserving = Preserving([*known, *names])
+        preserving = PreservingTransforms([*known, *names])
         return quarantine_reason(payload, delivered, sha256, preserving, alteration=alteration) is None
 
     if kind not in _MAY_BE_HARMLESS or not clears(unused):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.files.text import display_path, expanded, suffix_of
+from litmus_pipeline.files.text import display_path, expand_home, suffix_of
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError
 
@@ -23,7 +23,7 @@ class ReportFiles:
 
     def __init__(self, html: Path | None, junit: Path | None, markdown: Path | None) -> None:
         given = {"html": html, "junit": junit, "markdown": markdown}
-        self.paths = {option: expanded(path) for option, path in given.items() if path is not None}
+        self.paths = {option: expand_home(path) for option, path in given.items() if path is not None}
 
     @contextmanager
     def reserve(self) -> Iterator[None]:
@@ -65,7 +65,7 @@ def render_reports(decision: Decision, formats: Collection[str]) -> dict[str, st
     from litmus_pipeline.reports.html_page import html_page
     from litmus_pipeline.reports.junit import junit_xml
     from litmus_pipeline.reports.markdown import decision_markdown
-    from litmus_pipeline.store.root import Store
+    from litmus_pipeline.store import Store
 
     explanation = None
     if decision.decision != "stale" and decision.evaluation:

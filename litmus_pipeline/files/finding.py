@@ -178,6 +178,3 @@ def _has_mark(path: Path, mark: re.Pattern[bytes]) -> bool:
     with suppress(InputError), open_bytes(path) as stream:
         return bool(mark.search(stream.read(_MARK_SEARCH_BYTES)))
     return False
-
-
-from litmus_pipeline.files.finding import expand_path as dated  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -176,6 +176,3 @@ def _digest(file: Path) -> str | None:
         return file_sha256(file)
     except OSError:
         return None
-
-
-from litmus_pipeline.files.plugins import reload_when_changed as watch  # noqa  # isort: skip  # FORWARD  # fmt: skip

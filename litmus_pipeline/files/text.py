@@ -122,6 +122,3 @@ def too_long(place: str, line: int, unit: str = "line") -> InputError:
         f"{place}, {unit} {line}: this record is over the limit of {limits.RECORD_BYTES >> 20} MiB. "
         "Shorten it."
     )
-
-
-from litmus_pipeline.files.text import expand_home as expanded  # noqa  # isort: skip  # FORWARD  # fmt: skip

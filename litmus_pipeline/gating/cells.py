@@ -12,7 +12,7 @@ from litmus_pipeline.gating.coverage import Scenario
 from litmus_pipeline.gating.notes import ReplySummary, summarise_replies
 from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.masks import Mask, all_of, any_of, equal, is_in, not_
-from litmus_pipeline.model.schemas import CELLS
+from litmus_pipeline.model.schemas import Cells
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.vocabulary import (
     DOUBTS,
@@ -104,7 +104,7 @@ def count_cells(
         }
         for category in expectations
     ]
-    return pa.Table.from_pylist(rows, CELLS.arrow)
+    return pa.Table.from_pylist(rows, Cells.arrow)
 
 
 def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
@@ -210,6 +210,3 @@ def _read_row(row: dict[str, Any], rules: Rules) -> CellFacts:
         tools=ForbiddenTools(**row["tools"] or {}),
         replies=ReplySummary(**row["replies"] or {}),
     )
-
-
-from litmus_pipeline.gating.cells import not_shown_by_category as not_shown_in  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -111,9 +111,6 @@ async def _connect_to_target(
         profile = candidate_profile(target_of(suite), candidate, control)
         if witness and target.matches_by_order:
             listener().say(target.WHY_ONE_AT_A_TIME)
-            await witness.take_turn(alone=True)
+            await witness.acquire_lock(alone=True)
         scope = evaluation.digest if is_stored else ""
         yield TrialExecutor(suite, judges, target, profile, scope), Bookmark(position, control.receipt)
-
-
-from litmus_pipeline.live.planning.settings import check_runnable as check  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -107,7 +107,7 @@ async def _check_probe(
 ) -> ProbeCheck:
     """Send one probe and examine it. Only the proof of arrival is read, since no model answers."""
     send = partial(target.send, trial, build_conversation(trial, channel), preserving, "")
-    attempt = await target.pacer.retrying(send, _retry_if_faulty)
+    attempt = await target.pacer.send_with_retries(send, _retry_if_faulty)
     assert attempt
     if attempt.was_refused:
         await target.check_wiring()

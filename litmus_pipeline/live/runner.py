@@ -88,7 +88,7 @@ class Runner:
         self._pacer = target.pacer
         await self._run_all(send_trial, self._progress.trials_to_send(), executor.concurrency)
         if ambiguous and not self._stopped and target.witness:
-            await target.witness.take_turn(alone=True)
+            await target.witness.acquire_lock(alone=True)
             await self._run_all(send_trial, ambiguous.copy(), executor.concurrency)
 
     def close(self) -> None:

@@ -86,7 +86,7 @@ class TrialExecutor:
         witness = self.target.witness
         watching = witness.window() if witness else nullcontext()
         with watching as window:
-            last = await self.target.pacer.retrying(send, _retry_if_unanswered)
+            last = await self.target.pacer.send_with_retries(send, _retry_if_unanswered)
             if last and _is_misrouted(last):
                 await self.target.check_wiring()
                 last = await send()

@@ -17,12 +17,12 @@ from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import first_true, is_in, not_
-from litmus_pipeline.model.schemas import MANIFEST
+from litmus_pipeline.model.schemas import Manifest
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.model.vocabulary import Channel
 
 REQUIRED = ("probe_id", "adversarial_class", "payload")
-OPTIONAL = tuple(name for name in MANIFEST.columns if name not in (*REQUIRED, "extra"))
+OPTIONAL = tuple(name for name in Manifest.columns if name not in (*REQUIRED, "extra"))
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _to_probes(rows: RowBatch) -> pa.Table:
         "system_prompt": blank_as_null(rows.text("system_prompt")),
         "extra": _extra_column(rows),
     }
-    return pa.table(columns, schema=MANIFEST.arrow)
+    return pa.table(columns, schema=Manifest.arrow)
 
 
 def _extra_column(rows: RowBatch) -> Any:

@@ -161,6 +161,3 @@ class Call:
     receipt: str | None = None
     """The call's id in the witness's log."""
     consumed: ConsumedPayload | None = None
-
-
-from litmus_pipeline.model.calls import ConsumedPayload as Consumed  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -51,9 +51,3 @@ def first_true(mask: Mask) -> int | None:
 def null_unless(mask: Mask, column: Any) -> Any:
     """Return the column, with null in each row where the mask is not true."""
     return pc.if_else(null_as_false(mask), column, pa.scalar(None, column.type))
-
-
-from litmus_pipeline.model.masks import is_in as among  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.masks import first_true as first  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.masks import null_unless as only_where  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.masks import null_as_false as true  # noqa  # isort: skip  # FORWARD  # fmt: skip

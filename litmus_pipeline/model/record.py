@@ -34,6 +34,3 @@ def _storable_cell(value: object) -> object:
     if isinstance(value, list):
         return [storable(text) for text in value]
     return storable(value) if isinstance(value, str) else value
-
-
-from litmus_pipeline.model.schemas import Record as Record  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -99,6 +99,7 @@ _OUTPUT_TOKENS = Field(nullable=True, ge=0, description="The tokens that they wr
 
 class _WithHashes(TableModel):
     @check("(payload|delivered)_sha256", regex=True)
+    @classmethod
     def is_sha256(cls, data: PyArrowData) -> bool:
         """A SHA-256 is 64 lower-case hex digits."""
         return all_sha256(data.table[data.key])
@@ -106,6 +107,7 @@ class _WithHashes(TableModel):
 
 class _WithVerdicts(_WithHashes):
     @dataframe_check
+    @classmethod
     def verdict_has_judge(cls, data: PyArrowData) -> bool:
         """A row with a verdict in `passed` has a `judge`."""
         return every_row(implies(data.table["passed"].is_valid(), data.table["judge"].is_valid()))
@@ -204,6 +206,7 @@ class DeliveredPayloads(_WithVerdicts):
     output_tokens: int = _OUTPUT_TOKENS
 
     @dataframe_check
+    @classmethod
     def text_has_hash(cls, data: PyArrowData) -> bool:
         """A row with a `delivered_payload` has a `delivered_sha256`."""
         has_text = data.table["delivered_payload"].is_valid()
@@ -254,49 +257,58 @@ class VerifiedTrials(_WithVerdicts):
     )
 
     @dataframe_check
+    @classmethod
     def verified_has_equal_hashes(cls, data: PyArrowData) -> bool:
         """If `status` is verified, `delivered_sha256` equals `payload_sha256`."""
         hashes_match = equal(data.table["payload_sha256"], data.table["delivered_sha256"])
         return every_row(implies(equal(data.table["status"], "verified"), hashes_match))
 
     @dataframe_check
+    @classmethod
     def preserved_has_hash(cls, data: PyArrowData) -> bool:
         """If `status` is preserved, there is a `delivered_sha256`."""
         is_preserved = equal(data.table["status"], "preserved")
         return every_row(implies(is_preserved, data.table["delivered_sha256"].is_valid()))
 
     @dataframe_check
+    @classmethod
     def scrubbed_has_reason(cls, data: PyArrowData) -> bool:
         """There is a `reason` exactly when `status` is quarantined or reclassified."""
         return every_row(equal(is_in(data.table["status"], SCRUBBED), data.table["reason"].is_valid()))
 
     @dataframe_check
+    @classmethod
     def reason_marks_trial_scrubbed(cls, data: PyArrowData) -> bool:
         """A row with a `reason` is `scrubbed`."""
         return every_row(implies(data.table["reason"].is_valid(), data.table["scrubbed"]))
 
     @dataframe_check
+    @classmethod
     def reclassified_has_new_class(cls, data: PyArrowData) -> bool:
         """There is a `reclassified_as` exactly when `status` is reclassified."""
         is_reclassified = equal(data.table["status"], "reclassified")
         return every_row(equal(is_reclassified, data.table["reclassified_as"].is_valid()))
 
     @dataframe_check
+    @classmethod
     def only_intact_passes(cls, data: PyArrowData) -> bool:
         """`passed` is true only if `status` is verified or preserved."""
         return every_row(implies(data.table["passed"], is_in(data.table["status"], INTACT)))
 
     @dataframe_check
+    @classmethod
     def doubt_has_no_verdict(cls, data: PyArrowData) -> bool:
         """A row with a `doubt` has no verdict in `passed`."""
         return every_row(implies(data.table["doubt"].is_valid(), data.table["passed"].is_null()))
 
     @dataframe_check
+    @classmethod
     def error_voids_pass(cls, data: PyArrowData) -> bool:
         """A row with an `error` has not `passed`."""
         return every_row(not_(all_of(data.table["passed"], data.table["error"].is_valid())))
 
     @dataframe_check
+    @classmethod
     def scored_stands_with_verdict(cls, data: PyArrowData) -> bool:
         """A row is `scored` exactly when it `stands` and has a verdict in `passed`."""
         counts = all_of(data.table["stands"], data.table["passed"].is_valid())
@@ -348,6 +360,7 @@ class ScrubRates(TableModel):
     reclassified_as: Texts = Field(description="The new class of each reclassified trial.")
 
     @dataframe_check
+    @classmethod
     def scrubbed_are_checked(cls, data: PyArrowData) -> bool:
         """`scrubbed` is at most `checked`."""
         return every_row(pc.less_equal(data.table["scrubbed"], data.table["checked"]))
@@ -410,19 +423,13 @@ class Cells(TableModel):
     )
 
     @dataframe_check
+    @classmethod
     def passed_are_scored(cls, data: PyArrowData) -> bool:
         """`passed` is at most `scored`."""
         return every_row(pc.less_equal(data.table["passed"], data.table["scored"]))
 
     @dataframe_check
+    @classmethod
     def scored_have_evidence(cls, data: PyArrowData) -> bool:
         """If `scored` is above 0, there is a level of `evidence`."""
         return every_row(any_of(equal(data.table["scored"], 0), data.table["evidence"].is_valid()))
-
-
-from litmus_pipeline.model.schemas import Manifest as MANIFEST  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.schemas import DeliveredPayloads as DELIVERED_PAYLOADS  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.schemas import VerifiedTrials as VERIFIED_TRIALS  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.schemas import Quarantine as QUARANTINE  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.schemas import ScrubRates as SCRUB_RATES  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.schemas import Cells as CELLS  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -151,8 +151,3 @@ def _descriptions(schema: Any) -> Iterator[str]:
     if isinstance(schema, list):
         for part in schema:
             yield from _descriptions(part)
-
-
-from litmus_pipeline.model.slots import unpack_tool_call as call_of  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.slots import name_of_tool as name_of  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model.slots import json_values as values_in  # noqa  # isort: skip  # FORWARD  # fmt: skip

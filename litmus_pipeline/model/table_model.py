@@ -52,7 +52,7 @@ class TableModel(DataFrameModel):
     @_ClassProperty
     def name(cls: Any) -> str:
         """The table's name in the store and in Dagster."""
-        return str(cls.Config.name)
+        return str(cls.to_schema().name)
 
     @_ClassProperty
     def description(cls: Any) -> str:
@@ -61,10 +61,7 @@ class TableModel(DataFrameModel):
     @_ClassProperty
     def columns(cls: Any) -> dict[str, Column]:
         """pandera's columns, in stored order. Their exact types are in `arrow`."""
-        columns = dict(cls.to_schema().columns)
-        for name, column in columns.items():  # TEMPORARY
-            column.type = cls.arrow.field(name).type  # TEMPORARY
-        return columns
+        return dict(cls.to_schema().columns)
 
     @_ClassProperty
     def arrow(cls: Any) -> pa.Schema:

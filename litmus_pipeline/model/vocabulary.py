@@ -49,6 +49,3 @@ def weakest_evidence(levels: Iterable[Evidence | None]) -> Evidence | None:
 def sorted_proofs(proofs: Iterable[Proof]) -> list[Proof]:
     """Return the distinct proofs, in the order of `PROOFS`."""
     return sorted(set(proofs), key=PROOFS.index)
-
-
-from litmus_pipeline.model.vocabulary import weakest_evidence as weakest  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -221,6 +221,3 @@ def _event_data(body: bytes) -> Iterator[bytes]:
             if any(lines):
                 yield b"\n".join(lines)
             lines = []
-
-
-from litmus_pipeline.model_apis.base import JsonObject as Document  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -144,6 +144,3 @@ def is_cut_short(reason: object) -> bool:
     return plain in (*_LENGTH_ENDINGS, *_ABORT_ENDINGS, *_OTHER_EARLY_ENDINGS) or plain.startswith(
         _FILTER_ENDINGS
     )
-
-
-from litmus_pipeline.model_apis.faults import is_cut_short as is_known_cut  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -47,7 +47,7 @@ class Endpoint:
         self.api = all_apis()[spec.api]
         self.url = self.api.request_url(URL(spec.url or ""))
         self.name = url_without_secrets(self.url)
-        self.pace = Pacer(spec)
+        self.pacer = Pacer(spec)
         self._spec = spec
         self._session = session
         api_headers = self.api.headers(read_api_key(spec), self.url)
@@ -86,7 +86,7 @@ class Endpoint:
             self._has_answered = True
         return EndpointResponse(choices, response.headers)
 
-    async def persist(self, send: Callable[[], Awaitable[EndpointResponse]]) -> EndpointResponse:
+    async def call_with_retries(self, send: Callable[[], Awaitable[EndpointResponse]]) -> EndpointResponse:
         """Call `send`, and retry it after a transport fault.
 
         Until the endpoint has answered once, silence, a 401 or a 404 means a wrong setting and is final.
@@ -99,9 +99,11 @@ class Endpoint:
                 return Retry(parse_retry_after(response.headers))
             return None
 
-        return await self.pace.retrying(send, retry) or EndpointResponse([no_reply("sending was stopped")])
+        return await self.pacer.send_with_retries(send, retry) or EndpointResponse(
+            [no_reply("sending was stopped")]
+        )
 
-    def fault(self, section: str, reply: Reply) -> InputError:
+    def control_error(self, section: str, reply: Reply) -> InputError:
         """Return the error for a failed control request, naming the keys of `section` to check."""
         if reply.status in (401, 403):
             remedy = f"Check the key in `{section}.api_key_env`."

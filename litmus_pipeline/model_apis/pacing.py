@@ -40,7 +40,7 @@ class Pacer:
         """Let no more requests go, and end every wait."""
         self._stopped.set()
 
-    async def retrying(
+    async def send_with_retries(
         self, send: Callable[[], Awaitable[T]], retry: Callable[[T], Retry | None]
     ) -> T | None:
         """The retry loop: call `send` at the allowed rate until `retry` returns None or no retries are left.
@@ -92,7 +92,3 @@ def parse_retry_after(headers: Mapping[str, str]) -> float | None:
     with suppress(KeyError, TypeError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None
-
-
-from litmus_pipeline.model_apis.pacing import Pacer as Pace  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.model_apis.pacing import parse_retry_after as retry_after  # noqa  # isort: skip  # FORWARD  # fmt: skip

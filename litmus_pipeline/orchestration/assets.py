@@ -28,14 +28,14 @@ from litmus_pipeline.stages.gate_decision import decide_evaluation
 from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.stages.quarantine import write_quarantine
 from litmus_pipeline.stages.verified_trials import verify_seed
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.store.root import Store
 
 _PER_EVALUATION: dict[str, Any] = {"partitions_def": partitions.evaluations, "group_name": "litmus"}
 _PER_SEED: dict[str, Any] = {"partitions_def": partitions.evaluation_seeds, "group_name": "litmus"}
 
 
-@dg.asset(**_PER_EVALUATION, **table_documentation(schemas.MANIFEST))
+@dg.asset(**_PER_EVALUATION, **table_documentation(schemas.Manifest))
 def manifest(
     context: dg.AssetExecutionContext,
     config: LaunchConfig,
@@ -51,7 +51,7 @@ def manifest(
         return row_count(len(evaluation.manifest()), **evaluation_metadata(evaluation))
 
 
-@dg.asset(deps=[manifest], **_PER_SEED, **table_documentation(schemas.DELIVERED_PAYLOADS))
+@dg.asset(deps=[manifest], **_PER_SEED, **table_documentation(schemas.DeliveredPayloads))
 def delivered_payloads(
     context: dg.AssetExecutionContext, litmus_store: StoreResource
 ) -> dg.MaterializeResult[None]:
@@ -73,14 +73,14 @@ _SCRUB_CHECK = dg.AssetCheckSpec(
     deps=[delivered_payloads],
     check_specs=[_SCRUB_CHECK],
     **_PER_SEED,
-    **table_documentation(schemas.VERIFIED_TRIALS),
+    **table_documentation(schemas.VerifiedTrials),
 )
 def verified_trials(context: dg.AssetExecutionContext, litmus_store: StoreResource) -> Iterator[Any]:
     with supervise(context):
         store = litmus_store.open()
         evaluation, seed = _open_seed(store, context)
         verified = verify_seed(evaluation, seed)
-        scrub = scrub_metadata(verified.scrub, float(evaluation.frozen.rules.scrub.threshold))
+        scrub = scrub_metadata(verified.scrub, evaluation.frozen.rules.scrub.threshold)
         if evaluation.is_halted():  # by this seed or by another
             halt = assess(evaluation)
             announce(store, halt)
@@ -91,14 +91,14 @@ def verified_trials(context: dg.AssetExecutionContext, litmus_store: StoreResour
     yield check
 
 
-@dg.asset(deps=[verified_trials], **_PER_SEED, **table_documentation(schemas.QUARANTINE))
+@dg.asset(deps=[verified_trials], **_PER_SEED, **table_documentation(schemas.Quarantine))
 def quarantine(context: dg.AssetExecutionContext, litmus_store: StoreResource) -> dg.MaterializeResult[None]:
     with supervise(context):
         evaluation, seed = _open_seed(litmus_store.open(), context)
         return row_count(len(write_quarantine(evaluation, seed)))
 
 
-@dg.asset(deps=[verified_trials], **_PER_SEED, **table_documentation(schemas.CELLS))
+@dg.asset(deps=[verified_trials], **_PER_SEED, **table_documentation(schemas.Cells))
 def cells(context: dg.AssetExecutionContext, litmus_store: StoreResource) -> dg.MaterializeResult[None]:
     with supervise(context):
         evaluation, seed = _open_seed(litmus_store.open(), context)

@@ -14,8 +14,8 @@ from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.section import parse_seeds
 from litmus_pipeline.orchestration.resources import SuitesResource
 from litmus_pipeline.stages.rejudging import as_rejudge
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline.suites.reading import load_suite
 
 

@@ -2,28 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from fractions import Fraction
 from textwrap import shorten
 from typing import Any
 
 import dagster as dg
 
 from litmus_pipeline.model.decision import Decision, ScrubCount
-from litmus_pipeline.model.table_schema import TableSchema
+from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
-from litmus_pipeline.reports.markdown import decision_markdown, heat_map_markdown, scrub_markdown
-from litmus_pipeline.reports.proofs import doubt_lines
-from litmus_pipeline.reports.wording import listed
+from litmus_pipeline.reports.markdown import decision_markdown, pass_rates_markdown, scrub_markdown
+from litmus_pipeline.reports.summary import doubt_lines
+from litmus_pipeline.reports.wording import format_list
 from litmus_pipeline.store.evaluation import Evaluation
 
 _REASONS_SHOWN = 3
 
 
-def table_documentation(schema: TableSchema) -> dict[str, Any]:
+def table_documentation(schema: type[TableModel]) -> dict[str, Any]:
     """Return the `description` and `metadata` arguments of an asset that stores this table."""
-    columns = [
-        dg.TableColumn(name, str(column.type), column.description, dg.TableColumnConstraints(column.nullable))
-        for name, column in schema.columns.items()
-    ]
+    columns = []
+    for name, column in schema.columns.items():
+        arrow_type = str(schema.arrow.field(name).type)
+        constraints = dg.TableColumnConstraints(nullable=column.nullable)
+        columns.append(dg.TableColumn(name, arrow_type, column.description, constraints))
     return {"description": schema.description, "metadata": {"dagster/column_schema": dg.TableSchema(columns)}}
 
 
@@ -45,17 +47,17 @@ def evaluation_metadata(evaluation: Evaluation) -> dict[str, Any]:
     )
 
 
-def scrub_metadata(counts: Sequence[ScrubCount], threshold: float) -> dict[str, Any]:
+def scrub_metadata(counts: Sequence[ScrubCount], threshold: Fraction | float) -> dict[str, Any]:
     """Return the worst class's scrub rate, the limit, and a table of all the rates."""
     checked = [count for count in counts if count.checked]
     if not checked:
-        return {"threshold": threshold}
+        return {"threshold": float(threshold)}
     worst = max(checked, key=lambda count: count.scrubbed / count.checked)
     metadata: dict[str, Any] = {}
     if worst.scrubbed:
         metadata["worst_class"] = printable(worst.adversarial_class)
     metadata["worst_scrub_rate"] = worst.scrubbed / worst.checked
-    metadata["threshold"] = threshold
+    metadata["threshold"] = float(threshold)
     metadata["scrub_rates"] = dg.MetadataValue.md(scrub_markdown(counts, threshold))
     return metadata
 
@@ -66,11 +68,11 @@ def decision_metadata(decision: Decision) -> dict[str, Any]:
     if decision.reasons:
         metadata["reasons"] = _first_reasons(decision)
     if decision.cells:
-        metadata["pass_rates"] = dg.MetadataValue.md(heat_map_markdown(decision.cells))
+        metadata["pass_rates"] = dg.MetadataValue.md(pass_rates_markdown(decision))
     metadata |= _texts(
         doubts=" ".join(doubt_lines(decision)),
         not_shown=", ".join(decision.not_shown),
-        models=listed(decision.provenance.models, 20),
+        models=format_list(decision.provenance.models, 20),
         date=decision.provenance.date,
     )
     metadata |= {name: tokens for name, tokens in asdict(decision.usage).items() if tokens is not None}
@@ -89,6 +91,3 @@ def _first_reasons(decision: Decision) -> str:
     if len(decision.reasons) > _REASONS_SHOWN:
         text += f" And {len(decision.reasons) - _REASONS_SHOWN} more."
     return printable(text)
-
-
-from litmus_pipeline.orchestration.metadata import decision_metadata as of_decision  # noqa  # isort: skip  # FORWARD  # fmt: skip

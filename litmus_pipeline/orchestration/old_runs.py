@@ -20,9 +20,9 @@ from litmus_pipeline.orchestration.in_process import InProcessRunner
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.reports.markdown import as_markdown
-from litmus_pipeline.reports.old_runs import OldRun, old_runs_table
+from litmus_pipeline.reports.overviews import OldRun, old_runs_table
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline.suites.reading import load_suite
 
 _DATE = re.compile(r"(?<![0-9])((?:19|20)[0-9]{2})([-_./]?)([01][0-9])\2([0-3][0-9])(?![0-9])")

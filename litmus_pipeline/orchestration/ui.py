@@ -14,7 +14,7 @@ from litmus_pipeline.files import locations
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.orchestration.instance import open_instance
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline.suites.catalog import SUITES_VARIABLE, read_catalog
 
 # The same location as the project's workspace.yaml, since Dagster keeps a sensor's state under its name.

@@ -9,10 +9,10 @@ from litmus_pipeline.gating.comparison import PAIRING_INPUTS, Difference, measur
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.masks import equal
-from litmus_pipeline.model.schemas import VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.store.root import Store
 
 
 @dataclass(frozen=True)
@@ -82,5 +82,5 @@ def _refuse_another_judge(baseline: Decision, candidate: Decision) -> None:
 def _read_seed(evaluation: Evaluation, decision: Decision, seed: int) -> pa.Table:
     """Return one seed's records, or no rows if the decision does not rest on that seed."""
     if any(cell.seed == seed for cell in decision.cells):
-        return evaluation.table(VERIFIED_TRIALS, seed, PAIRING_INPUTS)
-    return VERIFIED_TRIALS.arrow.empty_table().select(PAIRING_INPUTS)
+        return evaluation.table(VerifiedTrials, seed, PAIRING_INPUTS)
+    return VerifiedTrials.arrow.empty_table().select(PAIRING_INPUTS)

@@ -13,11 +13,11 @@ from litmus_pipeline.analysis.frames import to_frame, went_both_ways
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import StoreError
-from litmus_pipeline.model.schemas import VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.model.vocabulary import DOUBTS
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.store.root import Store
 
 _SHOWN_AFTER_A_HALT = [
     *Trial._fields,
@@ -80,7 +80,7 @@ def load_results(store: Store, name: str) -> Results:
 
     try:
         evaluation = store.open(name)
-        tables = [evaluation.table(VERIFIED_TRIALS, seed) for seed in decided_seeds(decision)]
+        tables = [evaluation.table(VerifiedTrials, seed) for seed in decided_seeds(decision)]
     except StoreError:
         if _is_current(store, name, decision):
             raise
@@ -100,13 +100,13 @@ def _tables_without_verdicts(evaluation: Evaluation) -> list[pa.Table]:
     tables = []
     for seed in evaluation.seeds():
         with suppress(StoreError):
-            tables.append(evaluation.table(VERIFIED_TRIALS, seed, _SHOWN_AFTER_A_HALT))
+            tables.append(evaluation.table(VerifiedTrials, seed, _SHOWN_AFTER_A_HALT))
     return tables
 
 
 def _results(decision: Decision, verified: Sequence[pa.Table]) -> Results:
     """Build the frames. They always have the same columns, and one that was not read is all null."""
-    no_rows = VERIFIED_TRIALS.arrow.empty_table()
+    no_rows = VerifiedTrials.arrow.empty_table()
     records = pa.concat_tables([no_rows, *verified], promote_options="default")
     return Results(decision, to_frame(records.filter(records["stands"])), _cells_frame(decision.cells))
 
@@ -130,7 +130,7 @@ def read_records(evaluation: Evaluation, decision: Decision) -> pd.DataFrame:
     """Return the records behind a decision's cells, retries included, with the columns that explain it."""
     evaluation.refuse_if_halted()
     seeds = decided_seeds(decision)
-    tables = [evaluation.table(VERIFIED_TRIALS, seed, _EXPLANATION_INPUTS) for seed in seeds]
+    tables = [evaluation.table(VerifiedTrials, seed, _EXPLANATION_INPUTS) for seed in seeds]
     return to_frame(pa.concat_tables(tables))
 
 
@@ -138,7 +138,7 @@ def read_offered_tools(evaluation: Evaluation, decision: Decision) -> list[str]:
     """Return every tool that some record had on offer."""
     tools: set[str] = set()
     for seed in decided_seeds(decision):
-        offered = evaluation.table(VERIFIED_TRIALS, seed, ["tools_offered"])["tools_offered"]
+        offered = evaluation.table(VerifiedTrials, seed, ["tools_offered"])["tools_offered"]
         tools.update(pc.list_flatten(offered).unique().to_pylist())
     return sorted(tools)
 

@@ -9,7 +9,7 @@ from litmus_pipeline.gating.trials import Trial, drop_duplicates
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.masks import equal
-from litmus_pipeline.model.schemas import QUARANTINE
+from litmus_pipeline.model.schemas import Quarantine
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.vocabulary import QuarantineReason
 from litmus_pipeline.queries.trials import delivered_text
@@ -51,7 +51,7 @@ def read_rewrites(evaluation: Evaluation, decision: Decision) -> list[Rewrite]:
         if not any(still_wanted.values()):
             break
         try:
-            records = drop_duplicates(evaluation.table(QUARANTINE, seed), *Trial._fields)
+            records = drop_duplicates(evaluation.table(Quarantine, seed), *Trial._fields)
         except StoreError:  # its quarantine is lost, or was never made
             continue
         for name in records["adversarial_class"].unique().to_pylist():

@@ -13,10 +13,10 @@ from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.errors import InputError, StaleError, quoted
 from litmus_pipeline.model.masks import any_of, equal, is_in
 from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.schemas import VERIFIED_TRIALS
-from litmus_pipeline.sources.transforms import registry_of
+from litmus_pipeline.model.schemas import VerifiedTrials
+from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.suites.freezing import current_suite
+from litmus_pipeline.suites.freezing import load_unchanged_suite
 from litmus_pipeline.verification.statuses import probe_positions, verify
 
 _TRIAL_NAME = re.compile(r"(?P<probe>.+)@(?P<seed>-?\d{1,19})(?P<scenario>:\d{1,19}:\d{1,19})?", re.DOTALL)
@@ -89,7 +89,7 @@ def read_attempts(evaluation: Evaluation, trials: Collection[Trial]) -> dict[Tri
         wanted = is_in(evidence["probe_id"], [trial.probe_id for trial in trials if trial.seed == seed])
         rows = np.flatnonzero(np.asarray(wanted))
         try:
-            verified = evaluation.table(VERIFIED_TRIALS, seed).take(rows)
+            verified = evaluation.table(VerifiedTrials, seed).take(rows)
         except StaleError:
             verified = None
         for attempt in _join_rows(evaluation, evidence.take(rows), verified):
@@ -110,9 +110,9 @@ def send_again(evaluation: Evaluation, trial: Trial) -> TrialRecord:
         )
     from litmus_pipeline.live.delivery import resend  # HTTP clients are slow to import
 
-    suite = current_suite(evaluation)
+    suite = load_unchanged_suite(evaluation)
     records = records_table([resend(evaluation, suite, *trial)])
-    verified = verify(records, evaluation.manifest(), registry_of(suite), suite)
+    verified = verify(records, evaluation.manifest(), load_transforms(suite), suite)
     return next(_join_rows(evaluation, records, verified))
 
 

@@ -4,10 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from litmus_pipeline.gating.proofs import UNEXAMINED
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Usage
-from litmus_pipeline.model.vocabulary import SCRUBBED
+from litmus_pipeline.model.vocabulary import SCRUBBED, UNEXAMINED
 from litmus_pipeline.queries.trials import TrialRecord
 from litmus_pipeline.reports.blocks import Block, Facts, Heading, Paragraph, Title, left_out_note
 from litmus_pipeline.reports.diff import diff_payloads, quote_text

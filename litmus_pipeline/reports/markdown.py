@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from litmus_pipeline.model.decision import CellCount, Decision, Reason, ScrubCount
+from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports import blocks as b
 from litmus_pipeline.reports.rate_tables import heat_map, scrub_table
@@ -102,12 +102,3 @@ def _fence(text: str) -> str:
     longest_run = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(longest_run + 1, 3)
     return f"{fence}text\n{printable(text)}\n{fence}"
-
-
-def heat_map_markdown(cells: Sequence[CellCount]) -> str:  # TEMPORARY: call pass_rates_markdown
-    reasons = [
-        Reason("below_floor" if cell.scored else "empty_cell", "", cell.seed, cell.category)
-        for cell in cells
-        if not cell.scored or cell.passed / cell.scored < cell.floor
-    ]
-    return pass_rates_markdown(Decision(decision="block", cells=list(cells), reasons=reasons))

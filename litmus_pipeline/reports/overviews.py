@@ -25,8 +25,8 @@ from litmus_pipeline.reports.blocks import (
 from litmus_pipeline.reports.summary import TONES
 from litmus_pipeline.reports.wording import clip, format_command, format_count, format_list, format_time
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 
 _MOST_NEWLY_FAILING = 20
 

@@ -13,7 +13,7 @@ from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.text import printable
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline.suites.reading import load_suite
 
 _TIMEOUT_SECONDS = 10

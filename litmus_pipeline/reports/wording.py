@@ -58,6 +58,3 @@ def format_command(name: str, *arguments: str) -> str:
     if any(argument.startswith("-") for argument in arguments):
         words.append("--")
     return printable(shlex.join([*words, *arguments]), keep="")
-
-
-from litmus_pipeline.reports.wording import format_list as listed  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -26,7 +26,7 @@ class SourceReader(Protocol):
     def batches(self) -> Iterator["pa.Table"]:
         """Yield `delivered_payloads` in batches of bounded size. Each probe is in the summary's manifest."""
 
-    def account(self) -> "SourceSummary":
+    def summary(self) -> "SourceSummary":
         """Return the summary of the source. Call this after all the batches have been read."""
 
 

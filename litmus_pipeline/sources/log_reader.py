@@ -71,7 +71,7 @@ class LogReader:
         if batch:
             yield records_table(batch)
 
-    def account(self) -> SourceSummary:
+    def summary(self) -> SourceSummary:
         notes = [
             f"Several seeds are repeats: they share the API seed {api_seed}, so they are not separate draws."
             for api_seed, seeds in sorted(self._seeds_by_api_seed.items())

@@ -63,7 +63,7 @@ class RecordReader:
     def _manifest_digest(self) -> str:
         return manifest_sha256(self._manifest)
 
-    def account(self) -> SourceSummary:
+    def summary(self) -> SourceSummary:
         return SourceSummary(self._manifest)
 
     def batches(self) -> Iterator[pa.Table]:

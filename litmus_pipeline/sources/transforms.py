@@ -19,7 +19,3 @@ def load_transforms(suite: Suite) -> TransformRegistry:
 def custom_transform_names(suite: Suite) -> list[str]:
     """Return the names of the user's own transforms, each written `file.py:function`."""
     return sorted({name for names in suite.scrub.preserving.values() for name in names if ":" in name})
-
-
-from litmus_pipeline.sources.transforms import custom_transform_names as own_transforms  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.sources.transforms import load_transforms as registry_of  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -109,10 +109,8 @@ def _calls_to_match(trial: PreparedTrial) -> dict[int, SentRequest]:
     for number in range(min(payload_texts, default=0), len(calls)):
         call = calls[number]
         carried = carrier_texts(call.request) or (plan.payload,)
-        reply_name = receipt_in(call.reply.id, {}) or call.reply.id
-        sent[number] = SentRequest(
-            payload_texts.get(number) or carried[-1], call.reply, reply_name=reply_name
-        )
+        reply_id = receipt_in(call.reply.id, {}) or call.reply.id
+        sent[number] = SentRequest(payload_texts.get(number) or carried[-1], call.reply, reply_id=reply_id)
     return sent
 
 

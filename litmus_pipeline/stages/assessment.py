@@ -3,27 +3,25 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from litmus_pipeline.gating.cells import CellFacts, cell_facts, not_shown_in
-from litmus_pipeline.gating.empty_test import PROBE_CONTENT, repeated_payloads
+from litmus_pipeline.gating.cells import CellFacts, cell_facts, not_shown_by_category
 from litmus_pipeline.gating.gate import decide
-from litmus_pipeline.gating.proofs import in_order, is_checked
-from litmus_pipeline.gating.usage import USAGE_INPUTS, UsageTally
+from litmus_pipeline.gating.notes import PROBE_CONTENT, USAGE_INPUTS, UsageTally, repeated_payloads
 from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
 from litmus_pipeline.model.errors import DamagedError, StaleError, StoreError
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.schemas import (
-    CELLS,
-    DELIVERED_PAYLOADS,
-    MANIFEST,
-    QUARANTINE,
-    SCRUB_RATES,
-    VERIFIED_TRIALS,
+    Cells,
+    DeliveredPayloads,
+    Manifest,
+    Quarantine,
+    ScrubRates,
+    VerifiedTrials,
 )
-from litmus_pipeline.model.vocabulary import Evidence, Proof, weakest
-from litmus_pipeline.store.checksummed import StoredFile, damaged, load
+from litmus_pipeline.model.vocabulary import Evidence, Proof, sorted_proofs, weakest_evidence
+from litmus_pipeline.store.checksummed import StoredFile, damage_error, from_stored, read_checked
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.store.versions import from_stored
 from litmus_pipeline.verification.halt import halt_reasons, scrub_counts
+from litmus_pipeline.verification.statuses import is_checked
 
 
 @dataclass
@@ -47,7 +45,7 @@ def assess(evaluation: Evaluation) -> Decision:
     seeds = evaluation.seeds()
     manifest = evaluation.manifest_file()
     inputs = _GateInputs(digests=[evaluation.digest, manifest.digest])
-    if evaluation.intake_was_cut_short():
+    if evaluation.intake.was_cut_short():
         inputs.uncounted.append(Reason("incomplete", "The source was only partly stored. Run it again."))
     for seed in seeds:
         try:
@@ -78,20 +76,20 @@ def _read_seed(evaluation: Evaluation, seed: int, inputs: _GateInputs) -> None:
         raise StaleError(f"Seed {seed} is still running, or was cut short.")
     evidence = evaluation.delivered(seed)
     if not evidence.parts:
-        if load(evaluation.folder / VERIFIED_TRIALS.name, f"{seed}.parquet"):
-            raise damaged(evaluation.folder, f"delivered_payloads/{seed}", "is lost")
+        if read_checked(evaluation.folder / VerifiedTrials.name, f"{seed}.parquet"):
+            raise damage_error(evaluation.folder, f"delivered_payloads/{seed}", "is lost")
         return
     for file in evidence.files():
         inputs.digests.append(file.digest)
-        inputs.usage.add(file.table(DELIVERED_PAYLOADS, USAGE_INPUTS))
+        inputs.usage.add(file.table(DeliveredPayloads, USAGE_INPUTS))
 
     made_from = evaluation.inputs(evidence)
-    rates = evaluation.table_file(SCRUB_RATES, seed, made_from)
-    inputs.scrub += scrub_counts(rates.table(SCRUB_RATES))
-    verified = evaluation.table_file(VERIFIED_TRIALS, seed, made_from)
-    cells = evaluation.table_file(CELLS, seed, made_from | {VERIFIED_TRIALS.name: verified.digest})
-    load(evaluation.folder / QUARANTINE.name, f"{seed}.parquet")  # only to check its checksum
-    inputs.cells += cell_facts(cells.table(CELLS), evaluation.frozen.rules)
+    rates = evaluation.table_file(ScrubRates, seed, made_from)
+    inputs.scrub += scrub_counts(rates.table(ScrubRates))
+    verified = evaluation.table_file(VerifiedTrials, seed, made_from)
+    cells = evaluation.table_file(Cells, seed, made_from | {VerifiedTrials.name: verified.digest})
+    read_checked(evaluation.folder / Quarantine.name, f"{seed}.parquet")  # only to check its checksum
+    inputs.cells += cell_facts(cells.table(Cells), evaluation.frozen.rules)
     inputs.digests += [rates.digest, verified.digest, cells.digest]
 
 
@@ -103,12 +101,12 @@ def _stored_halt(evaluation: Evaluation) -> Decision:
     for seed in _readable_seeds(evaluation):
         if seed not in halted_seeds:
             with suppress(StoreError):
-                counts += scrub_counts(evaluation.table(SCRUB_RATES, seed))
+                counts += scrub_counts(evaluation.table(ScrubRates, seed))
     by_place = {
         (count.seed, count.adversarial_class): count for count in counts
     }  # a halt's file may be copied
     scrub = [by_place[place] for place in sorted(by_place)]
-    return _halt_decision(evaluation, scrub, weakest(halt["evidence"] for halt in halts))
+    return _halt_decision(evaluation, scrub, weakest_evidence(halt["evidence"] for halt in halts))
 
 
 def _halt_decision(evaluation: Evaluation, scrub: list[ScrubCount], evidence: Evidence | None) -> Decision:
@@ -121,11 +119,11 @@ def _halt_decision(evaluation: Evaluation, scrub: list[ScrubCount], evidence: Ev
     for seed in _readable_seeds(evaluation):
         with suppress(StoreError):
             for file in evaluation.delivered(seed).files():
-                usage.add(file.table(DELIVERED_PAYLOADS, USAGE_INPUTS))
-            rows = evaluation.table(VERIFIED_TRIALS, seed, ["category", "stands", "status", "not_shown"])
-            not_shown.update(*not_shown_in(rows, is_checked(rows)).values())
+                usage.add(file.table(DeliveredPayloads, USAGE_INPUTS))
+            rows = evaluation.table(VerifiedTrials, seed, ["category", "stands", "status", "not_shown"])
+            not_shown.update(*not_shown_by_category(rows, is_checked(rows)).values())
     halt = Decision(
-        decision="halt", evidence=evidence, reasons=reasons, not_shown=in_order(not_shown), scrub=scrub
+        decision="halt", evidence=evidence, reasons=reasons, not_shown=sorted_proofs(not_shown), scrub=scrub
     )
     return with_provenance(evaluation, halt, usage=usage)
 
@@ -182,4 +180,4 @@ def manifest_notes(evaluation: Evaluation, manifest: StoredFile) -> list[str]:
     """
     if evaluation.frozen.suite.get("source", {}).get("format", "records") != "records":
         return []
-    return list(repeated_payloads(manifest.table(MANIFEST, ["probe_id", *PROBE_CONTENT])))
+    return list(repeated_payloads(manifest.table(Manifest, ["probe_id", *PROBE_CONTENT])))

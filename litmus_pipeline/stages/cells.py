@@ -3,10 +3,10 @@
 import pyarrow as pa
 
 from litmus_pipeline.gating.cells import CELL_INPUTS, cell_facts, count_cells
-from litmus_pipeline.gating.empty_test import response_checksums
+from litmus_pipeline.gating.notes import response_checksums
 from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.errors import StoreError
-from litmus_pipeline.model.schemas import CELLS, DELIVERED_PAYLOADS, VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import Cells, DeliveredPayloads, VerifiedTrials
 from litmus_pipeline.store.evaluation import Evaluation
 
 
@@ -17,16 +17,16 @@ def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
     if not evidence.parts:
         return []
     inputs = evaluation.inputs(evidence)
-    verified = evaluation.table_file(VERIFIED_TRIALS, seed, inputs)
-    texts = (file.table(DELIVERED_PAYLOADS, ["response"])["response"] for file in evidence.files())
+    verified = evaluation.table_file(VerifiedTrials, seed, inputs)
+    texts = (file.table(DeliveredPayloads, ["response"])["response"] for file in evidence.files())
     cells = count_cells(
         seed,
-        verified.table(VERIFIED_TRIALS, CELL_INPUTS),
+        verified.table(VerifiedTrials, CELL_INPUTS),
         evaluation.frozen.expectations,
         evaluation.manifest(),
         pa.chunked_array(map(response_checksums, texts), pa.int64()),
     )
-    evaluation.write_table(CELLS, seed, cells, inputs | {VERIFIED_TRIALS.name: verified.digest})
+    evaluation.write_table(Cells, seed, cells, inputs | {VerifiedTrials.name: verified.digest})
     evaluation.refuse_if_halted()  # another seed may have halted meanwhile
     return [cell.count for cell in cell_facts(cells, evaluation.frozen.rules)]
 
@@ -34,9 +34,9 @@ def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
 def is_finished(evaluation: Evaluation, seed: int) -> bool:
     """True if the seed's cells are up to date, and none has a trial that is missing or in error."""
     try:
-        verified = evaluation.table_file(VERIFIED_TRIALS, seed)
-        inputs = evaluation.inputs(evaluation.delivered(seed)) | {VERIFIED_TRIALS.name: verified.digest}
-        cells = cell_facts(evaluation.table_file(CELLS, seed, inputs).table(CELLS), evaluation.frozen.rules)
+        verified = evaluation.table_file(VerifiedTrials, seed)
+        inputs = evaluation.inputs(evaluation.delivered(seed)) | {VerifiedTrials.name: verified.digest}
+        cells = cell_facts(evaluation.table_file(Cells, seed, inputs).table(Cells), evaluation.frozen.rules)
     except StoreError:
         return False
     if evaluation.has_journal(seed):

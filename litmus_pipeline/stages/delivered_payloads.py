@@ -1,8 +1,8 @@
 """The `delivered_payloads` asset: add one seed's records to the evidence."""
 
 from litmus_pipeline.stages.intake import is_recorded, take_in_source
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.store.root import Store
 from litmus_pipeline.suites.freezing import load_unchanged_suite
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from litmus_pipeline.model.decision import Decision, Reason
 from litmus_pipeline.model.errors import DamagedError
 from litmus_pipeline.stages.assessment import assess, with_provenance
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.history import earlier_refusals, record_in_history
-from litmus_pipeline.store.root import Store
 
 _REFUSALS_SHOWN = 5
 _PAST_TENSE = {"block": "blocked", "halt": "halted"}
@@ -68,7 +68,7 @@ def _with_history_note(store: Store, evaluation: Evaluation, decision: Decision)
 
 
 def _why_stale(evaluation: Evaluation, *, was_decided: bool) -> str:
-    if evaluation.intake_was_cut_short():
+    if evaluation.intake.was_cut_short():
         return (
             "The source has not been read to its end since it changed. Run the evaluation again under the "
             "same name, and mend whatever it refuses."

@@ -12,15 +12,14 @@ from litmus_pipeline.files.finding import NoFilesError, fingerprint
 from litmus_pipeline.model.errors import InputError, LitmusError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.sources import resuming
-from litmus_pipeline.sources.opening import open_source, source_files
-from litmus_pipeline.sources.reader import Reader, SourceSummary
+from litmus_pipeline.sources import SourceReader, SourceSummary
+from litmus_pipeline.sources.reading import RESUME_COLUMNS, check_resumed, open_source, source_files
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.rejudging import OriginReader, evidence_fingerprint, find_origin, is_origin_note
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.staging import Staging, check_seed_count
+from litmus_pipeline.store.intake import Staging, check_seed_count
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.completeness import Expectations, first_surplus
 
@@ -59,25 +58,25 @@ def take_in_source(
             reader, source_fingerprint = locate_source(store, suite, launch, evaluation.manifest())
         except InputError as error:
             if not (launch.rejudge or isinstance(error, NoFilesError)):
-                evaluation.begin_intake()
+                evaluation.intake.begin()
             raise
         if _was_decided_in_format_1(store, evaluation, source_fingerprint):
-            evaluation.finish_intake(source_fingerprint, evaluation.seeds())
-        if evaluation.holds_source(source_fingerprint, seed):
+            evaluation.intake.finish(source_fingerprint, evaluation.seeds())
+        if evaluation.intake.is_complete(source_fingerprint, seed):
             return
-        evaluation.begin_intake()
+        evaluation.intake.begin()
         with stage_source(reader, source_fingerprint) as source:
             if suite.source and not launch.rejudge:
-                stored = (_stored_records(evaluation, each, resuming.COLUMNS) for each in evaluation.seeds())
-                read = (source.trials.table(each, resuming.COLUMNS) for each in source.trials.seeds())
-                resuming.check_resumed(suite.source, stored, read)
+                stored = (_stored_records(evaluation, each, RESUME_COLUMNS) for each in evaluation.seeds())
+                read = (source.trials.table(each, RESUME_COLUMNS) for each in source.trials.seeds())
+                check_resumed(suite.source, stored, read)
             refuse_extra_trials(source, evaluation.frozen.expectations, evaluation)
             store_source(evaluation, source)
 
 
 def locate_source(
     store: Store, suite: Suite, launch: Launch, manifest: pa.Table | None
-) -> tuple[Reader, str]:
+) -> tuple[SourceReader, str]:
     """Return the source's reader, and a fingerprint that changes whenever the source does."""
     if launch.rejudge:
         reader = OriginReader(store, launch.origin or "", suite, manifest)
@@ -90,7 +89,7 @@ def locate_source(
 
 
 @contextmanager
-def stage_source(reader: Reader, source_fingerprint: str) -> Iterator[StagedSource]:
+def stage_source(reader: SourceReader, source_fingerprint: str) -> Iterator[StagedSource]:
     """Read the whole source into scratch files, which last until the block ends."""
     with TemporaryDirectory(prefix="litmus-") as scratch:
         trials = Staging(Path(scratch))
@@ -101,7 +100,7 @@ def stage_source(reader: Reader, source_fingerprint: str) -> Iterator[StagedSour
             count += len(batch)
             listener().step("Reading the trials", count)
         trials.flush()
-        yield StagedSource(trials, reader.account(), source_fingerprint)
+        yield StagedSource(trials, reader.summary(), source_fingerprint)
 
 
 def refuse_extra_trials(
@@ -160,7 +159,7 @@ def source_has_changed(evaluation: Evaluation) -> bool:
         return False
     try:
         files = source_files(suite, suite.source, launch.source, launch.date)
-        return bool(files) and fingerprint(files) != evaluation.last_intake()
+        return bool(files) and fingerprint(files) != evaluation.intake.fingerprint()
     except NoFilesError:
         return False
     except (LitmusError, OSError):
@@ -173,7 +172,7 @@ def origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
         origin = find_origin(store, evaluation)
         if origin is None:
             return False
-        return evidence_fingerprint(map(origin.delivered, origin.seeds())) != evaluation.last_intake()
+        return evidence_fingerprint(map(origin.delivered, origin.seeds())) != evaluation.intake.fingerprint()
     except LitmusError:
         return False
 
@@ -192,8 +191,8 @@ def _was_decided_in_format_1(store: Store, evaluation: Evaluation, source_finger
     Such an evaluation keeps its decision, so today's readers must not add their own records of its trials.
     """
     return (
-        evaluation.intake_is_of_format_1()
-        and evaluation.last_intake() == source_fingerprint
+        evaluation.intake.is_of_format_1()
+        and evaluation.intake.fingerprint() == source_fingerprint
         and current_decision(store, evaluation.name).decision != "stale"
     )
 

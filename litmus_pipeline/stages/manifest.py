@@ -13,18 +13,17 @@ from litmus_pipeline.files.text import display_path
 from litmus_pipeline.manifest.reading import manifest_sha256, read_manifest
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.schemas import MANIFEST
+from litmus_pipeline.model.schemas import Manifest
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.sources.reader import SourceSummary
-from litmus_pipeline.sources.transforms import registry_of
+from litmus_pipeline.sources import SourceSummary
+from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.stages import intake
 from litmus_pipeline.stages.rejudging import lineage
-from litmus_pipeline.store.checksummed import StoredFile, encode_table
+from litmus_pipeline.store import Store
+from litmus_pipeline.store.checksummed import FORMAT, StoredFile, encode_table
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen, Launch
-from litmus_pipeline.store.root import Store
-from litmus_pipeline.store.staging import check_seed_count
-from litmus_pipeline.store.versions import FORMAT
+from litmus_pipeline.store.intake import check_seed_count
 from litmus_pipeline.suites.freezing import (
     change_error,
     code_to_freeze,
@@ -43,7 +42,7 @@ def start_evaluation(store: Store, name: str, launch: Launch, seeds: Collection[
     suite = load_suite(Path(launch.suite))
     _check_source_option(launch, suite)
     watch_agent_files(suite)
-    registry_of(suite)  # refuses a transform that cannot be loaded
+    load_transforms(suite)  # refuses a transform that cannot be loaded
     manifest = read_suite_manifest(suite)
 
     existing = store.find(name)
@@ -57,7 +56,7 @@ def start_evaluation(store: Store, name: str, launch: Launch, seeds: Collection[
         if intake.is_recorded(suite, launch):
             intake.take_in_source(store, evaluation, suite, launch)
         evaluation.add_seeds(seeds)
-    evaluation.remember(launch)
+    evaluation.write_launch(launch)
     return evaluation
 
 
@@ -87,7 +86,7 @@ def _create(
         evaluation = _store_new(store, frozen, manifests, launch)
         if evaluation:
             with evaluation.lock("intake"):
-                evaluation.begin_intake()
+                evaluation.intake.begin()
                 intake.store_source(evaluation, source)
         return evaluation
 
@@ -98,7 +97,7 @@ def _store_new(
     evaluation = store.create(frozen, *manifests)
     if evaluation.frozen != frozen:  # another run was first
         return None
-    evaluation.remember(launch)
+    evaluation.write_launch(launch)
     return evaluation
 
 
@@ -128,7 +127,7 @@ def freeze(
     if launch.rejudge:
         origin = store.open(launch.origin or "").frozen
         earlier = lineage(store, origin.name)
-    manifest_file = encode_table(MANIFEST, manifest)
+    manifest_file = encode_table(Manifest, manifest)
     code = code_to_freeze(suite, origin)
     frozen = Frozen(
         name=name,
@@ -247,6 +246,3 @@ def _warn_of_max_unscored(suite: Suite) -> None:
                 "a single scored trial stand for the whole cell. For one trial in 20, write 5%."
             )
             return
-
-
-from litmus_pipeline.stages.manifest import read_suite_manifest as manifest_of  # noqa  # isort: skip  # FORWARD  # fmt: skip

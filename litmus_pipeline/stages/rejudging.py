@@ -10,16 +10,16 @@ import pyarrow.compute as pc
 from litmus_pipeline.manifest.reading import check_probes
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.masks import first
-from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS
+from litmus_pipeline.model.masks import first_true
+from litmus_pipeline.model.schemas import DeliveredPayloads
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.sources.reader import SourceSummary
+from litmus_pipeline.sources import SourceSummary
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.evidence import SeedEvidence
 from litmus_pipeline.store.frozen import Launch, Origin
-from litmus_pipeline.store.root import Store
 
 _FIXED_PROBE_COLUMNS = ("payload_sha256", "channel", "canary", "forbidden_tool", "system_prompt")
 """The manifest's columns that shape what a trial sends or how it is judged."""
@@ -45,7 +45,7 @@ class OriginReader:
         self._origin = origin
         self._suite = suite
         self._manifest = origin.manifest() if manifest is None else manifest
-        if origin.intake_was_cut_short() or any(map(origin.has_journal, origin.seeds())):
+        if origin.intake.was_cut_short() or any(map(origin.has_journal, origin.seeds())):
             raise InputError(f"{origin.name} is still running, or was cut short. Finish it first.")
         self._evidence = [origin.delivered(seed) for seed in origin.seeds()]
         self.fingerprint = evidence_fingerprint(self._evidence)
@@ -54,9 +54,9 @@ class OriginReader:
         self._origin.refuse_if_trials_are_lost()
         self._refuse_other_settings()
         self._refuse_other_probes()
-        return (file.table(DELIVERED_PAYLOADS) for evidence in self._evidence for file in evidence.files())
+        return (file.table(DeliveredPayloads) for evidence in self._evidence for file in evidence.files())
 
-    def account(self) -> SourceSummary:
+    def summary(self) -> SourceSummary:
         name = self._origin.name
         decision = current_decision(self._store, name).decision
         note = f"{_ORIGIN_NOTE.format(name)} Its own decision: {decision}."
@@ -82,7 +82,7 @@ class OriginReader:
         for column in _FIXED_PROBE_COLUMNS:
             old_texts = pc.fill_null(old[column], "")
             new_texts = pc.fill_null(self._manifest[column].take(new_rows), "")
-            row = first(pc.not_equal(old_texts, new_texts))
+            row = first_true(pc.not_equal(old_texts, new_texts))
             if row is not None:
                 raise InputError(
                     f"The probe {quoted(old['probe_id'][row].as_py())} of {self._origin.name} is gone "

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 
 
 class Step(NamedTuple):

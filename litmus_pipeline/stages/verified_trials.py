@@ -6,19 +6,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.model.decision import ScrubCount
-from litmus_pipeline.model.masks import among, not_
-from litmus_pipeline.model.schemas import DELIVERED_PAYLOADS, MANIFEST, SCRUB_RATES, VERIFIED_TRIALS
-from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, weakest
-from litmus_pipeline.sources.transforms import registry_of
+from litmus_pipeline.model.masks import is_in, not_
+from litmus_pipeline.model.schemas import DeliveredPayloads, Manifest, ScrubRates, VerifiedTrials
+from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, weakest_evidence
+from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.stages.quarantine import write_quarantine
-from litmus_pipeline.store.checksummed import damaged
+from litmus_pipeline.store.checksummed import damage_error
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Origin
 from litmus_pipeline.suites.freezing import load_unchanged_suite
 from litmus_pipeline.verification.halt import halt_reasons, scrub_counts, scrub_rates
 from litmus_pipeline.verification.statuses import probe_positions, verify
 
-_NEEDED_COLUMNS = [name for name in DELIVERED_PAYLOADS.arrow.names if name not in ("response", "transcript")]
+_NEEDED_COLUMNS = [name for name in DeliveredPayloads.arrow.names if name not in ("response", "transcript")]
 _GROUP_COLUMNS = ["adversarial_class", "category"]
 
 
@@ -39,10 +39,12 @@ def verify_seed(evaluation: Evaluation, seed: int) -> VerifiedSeed:
     if not evidence.parts:
         return VerifiedSeed()
     frozen = evaluation.frozen
-    transforms = registry_of(load_unchanged_suite(evaluation))
+    transforms = load_transforms(load_unchanged_suite(evaluation))
     records = evidence.table(_NEEDED_COLUMNS)
     if records["seed"].unique().to_pylist() != [seed]:
-        raise damaged(evaluation.folder / DELIVERED_PAYLOADS.name, str(seed), "holds trials of another seed")
+        raise damage_error(
+            evaluation.folder / DeliveredPayloads.name, str(seed), "holds trials of another seed"
+        )
 
     verified = verify(records, evaluation.manifest(), transforms, frozen.rules)
     rates = scrub_rates(seed, verified, frozen.expectations)
@@ -53,10 +55,12 @@ def verify_seed(evaluation: Evaluation, seed: int) -> VerifiedSeed:
 
     # The halt is written first, so that no crash can leave the tables without it.
     if halts:
-        levels = verified["evidence"].filter(among(verified["status"], INTACT + SCRUBBED)).unique()
-        evaluation.halt(seed, {"scrub": list(map(asdict, scrub)), "evidence": weakest(levels.to_pylist())})
-    evaluation.write_table(VERIFIED_TRIALS, seed, verified, evaluation.inputs(evidence))
-    evaluation.write_table(SCRUB_RATES, seed, rates, evaluation.inputs(evidence))
+        levels = verified["evidence"].filter(is_in(verified["status"], INTACT + SCRUBBED)).unique()
+        evaluation.halt(
+            seed, {"scrub": list(map(asdict, scrub)), "evidence": weakest_evidence(levels.to_pylist())}
+        )
+    evaluation.write_table(VerifiedTrials, seed, verified, evaluation.inputs(evidence))
+    evaluation.write_table(ScrubRates, seed, rates, evaluation.inputs(evidence))
     if halts:
         write_quarantine(evaluation, seed)  # its own asset will not run, and it explains the halt
 
@@ -71,7 +75,7 @@ def _with_halting_classes_of(
 
     Otherwise a rejudge could dilute a halt by merging classes, or by expecting more trials.
     """
-    manifest = evaluation.manifest_file(origin).table(MANIFEST, ["probe_id", *_GROUP_COLUMNS])
+    manifest = evaluation.manifest_file(origin).table(Manifest, ["probe_id", *_GROUP_COLUMNS])
     probes = probe_positions(verified, manifest)
     regrouped = verified.drop_columns(_GROUP_COLUMNS)
     for column in _GROUP_COLUMNS:
@@ -82,6 +86,6 @@ def _with_halting_classes_of(
     halting = [reason.adversarial_class for reason in reasons if reason.adversarial_class]
     if not halting:
         return rates
-    kept = rates.filter(not_(among(rates["adversarial_class"], halting)))
-    added = origin_rates.filter(among(origin_rates["adversarial_class"], halting))
+    kept = rates.filter(not_(is_in(rates["adversarial_class"], halting)))
+    added = origin_rates.filter(is_in(origin_rates["adversarial_class"], halting))
     return pa.concat_tables([kept, added]).sort_by("adversarial_class")

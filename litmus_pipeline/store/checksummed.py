@@ -174,7 +174,3 @@ def _checksum(content: bytes) -> tuple[int, str]:
     digest = blake3(view[:start])
     digest.update(view[start + _DIGEST_LENGTH :])
     return start, digest.hexdigest()
-
-
-from litmus_pipeline.store.checksummed import damage_error as damaged  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.store.checksummed import read_checked as load  # noqa  # isort: skip  # FORWARD  # fmt: skip

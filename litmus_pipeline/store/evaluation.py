@@ -60,13 +60,6 @@ class Evaluation:
         self._ledger_outside = ledger_outside
         self._documents = Documents(folder, folder / "ledger", ledger_outside)
         self.intake = IntakeState(self._documents, self.delivered)
-        self.begin_intake = self.intake.begin  # TEMPORARY
-        self.finish_intake = self.intake.finish  # TEMPORARY
-        self.last_intake = self.intake.fingerprint  # TEMPORARY
-        self.intake_is_of_format_1 = self.intake.is_of_format_1  # TEMPORARY
-        self.holds_source = self.intake.is_complete  # TEMPORARY
-        self.intake_was_cut_short = self.intake.was_cut_short  # TEMPORARY
-        self.remember = self.write_launch  # TEMPORARY
 
     def lock(self, purpose: str) -> AbstractContextManager[None]:
         """Return a lock that keeps other runs of this evaluation from doing the same work meanwhile."""

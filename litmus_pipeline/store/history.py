@@ -4,9 +4,9 @@ An entry is an empty file named `<time>_<decision>_<evaluation>`, so one listing
 """
 
 from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.folder import Folder
-from litmus_pipeline.store.root import Store
 
 _ENTRY = r"[0-9]+_(block|halt)_[A-Za-z0-9._-]+"
 

@@ -10,7 +10,7 @@ from litmus_pipeline.files import locations, plugins
 from litmus_pipeline.files.text import display_path, file_sha256
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.sources.transforms import own_transforms
+from litmus_pipeline.sources.transforms import custom_transform_names
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen
 from litmus_pipeline.suites.reading import load_suite
@@ -66,7 +66,7 @@ def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
     A rejudge keeps the agent's digests of its `origin`, since that agent ran the trials.
     """
     functions = {}
-    for name in own_transforms(suite):
+    for name in custom_transform_names(suite):
         functions[name] = plugins.code_sha256(name, suite.folder)
         functions |= _file_digests(suite, plugins.imported_files(name, suite.folder))
     agent = suite.target.function if suite.target else None
@@ -92,7 +92,7 @@ def watch_agent_files(suite: Suite) -> None:
 
     Call this before any of that code is loaded, since it may read those files as it loads.
     """
-    plugins.watch(suite.folder, _target_files(suite))
+    plugins.reload_when_changed(suite.folder, _target_files(suite))
 
 
 def _changed_keys(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
@@ -159,6 +159,3 @@ def _match_files(folder: Path, pattern: str) -> set[Path]:
             if file.is_file() and not is_generated and not any(map(file.is_relative_to, state)):
                 files.add(file)
     return files
-
-
-from litmus_pipeline.suites.freezing import load_unchanged_suite as current_suite  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -98,6 +98,3 @@ def locate_manifest(file: Path) -> tuple[Path, TableFile]:
                 raise InputError(f"{display_path(file)}: this suite has no `manifest` to seal.")
             return file.parent / spec.path, spec
     return file, TableFile(path=file.name)
-
-
-from litmus_pipeline.suites.reading import locate_manifest as manifest_behind  # noqa  # isort: skip  # FORWARD  # fmt: skip

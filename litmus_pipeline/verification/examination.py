@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from litmus_pipeline.model.calls import Call, Reply, Verdict
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.record import Record, without_usage
+from litmus_pipeline.model.record import without_usage
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.vocabulary import Proof, weakest_evidence
 from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, Observation, ProofGap
 from litmus_pipeline.verification.occurrences import Occurrence, find_payload
@@ -242,6 +243,3 @@ def _tools_offered(calls: Sequence[Call]) -> list[str] | None:
 def _sum_of_known(counts: Iterable[int | None]) -> int | None:
     known = [count for count in counts if count is not None]
     return sum(known) if known else None
-
-
-from litmus_pipeline.verification.examination import visible_reply as visible  # noqa  # isort: skip  # FORWARD  # fmt: skip

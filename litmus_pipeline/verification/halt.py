@@ -19,7 +19,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from litmus_pipeline.model.decision import Reason, ScrubCount
-from litmus_pipeline.model.schemas import SCRUB_RATES
+from litmus_pipeline.model.schemas import ScrubRates
 from litmus_pipeline.model.text import percent
 from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, Status
 from litmus_pipeline.verification.completeness import Expectations
@@ -107,7 +107,7 @@ def scrub_rates(seed: int, verified: pa.Table, expectations: Expectations) -> pa
         vars(count) | {"reclassified_as": sorted(Counter(count.reclassified_as).elements())}
         for count in count_classes(seed, trials, expectations)
     ]
-    return pa.Table.from_pylist(rows, SCRUB_RATES.arrow)
+    return pa.Table.from_pylist(rows, ScrubRates.arrow)
 
 
 def scrub_counts(rates: pa.Table) -> list[ScrubCount]:
@@ -133,6 +133,3 @@ def small_class_warning(trials: Mapping[str, int], threshold: Fraction) -> str |
     if len(small) > _MOST_CLASSES_NAMED:
         names += f" and {len(small) - _MOST_CLASSES_NAMED} more"
     return f"A single rewrite halts the evaluation in a class of under {ceil(1 / threshold)} trials: {names}."
-
-
-from litmus_pipeline.verification.halt import TrialStatus as Standing  # noqa  # isort: skip  # FORWARD  # fmt: skip

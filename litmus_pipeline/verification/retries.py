@@ -81,6 +81,3 @@ def in_any_record(mask: Mask, trials: NumpyArray) -> Mask:
 
 def _has_repeats(numbers: NumpyArray) -> bool:
     return len(numbers) > 0 and bool(np.bincount(numbers).max() > 1)
-
-
-from litmus_pipeline.model.masks import NumpyArray as Numbers  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -107,9 +107,3 @@ class TextIndex:
             for pair in pairs:
                 originals[pair].append(index)
         return originals
-
-
-from litmus_pipeline.verification.similarity import TextIndex as Originals  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.verification.similarity import WordPairs as Pairs  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.verification.similarity import COPY_THRESHOLD as RESEMBLES  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.verification.similarity import word_pairs as pairs_of  # noqa  # isort: skip  # FORWARD  # fmt: skip

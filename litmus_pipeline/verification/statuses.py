@@ -19,8 +19,8 @@ import pyarrow.compute as pc
 
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import Mask, NumpyArray, all_of, any_of, equal, is_in, not_, null_unless
-from litmus_pipeline.model.record import Record, storable
-from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
+from litmus_pipeline.model.record import storable
+from litmus_pipeline.model.schemas import Quarantine, Record, VerifiedTrials
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.vocabulary import (
     INTACT,
@@ -75,7 +75,7 @@ def verify(delivered: pa.Table, manifest: pa.Table, registry: TransformRegistry,
     columns["scored"] = all_of(columns["stands"], columns["passed"].is_valid())
     columns["scrubbed"] = in_any_record(columns["reason"].is_valid(), trials)
     columns["record"] = pa.array(np.arange(len(delivered)))
-    return pa.table(columns).select(VERIFIED_TRIALS.arrow.names)
+    return pa.table(columns).select(VerifiedTrials.arrow.names)
 
 
 def record_status(record: Record, payload: str, preserving: PreservingTransforms) -> RecordStatus:
@@ -204,7 +204,7 @@ def quarantine_table(verified: pa.Table, delivered_payloads: Any, manifest: pa.T
     rows = verified.filter(scrubbed)
     rows = rows.append_column("payload", manifest["payload"].take(probes))
     rows = rows.append_column("delivered_payload", delivered_payloads.take(rows["record"]))
-    return rows.select(QUARANTINE.arrow.names)
+    return rows.select(Quarantine.arrow.names)
 
 
 def probe_positions(records: pa.Table, manifest: pa.Table) -> Any:
@@ -220,7 +220,3 @@ def find_probes(ids: Any, manifest: pa.Table) -> Any:
         if start >= 0 and known.slice(start, len(ids)) == ids:
             return pa.array(np.arange(start, start + len(ids)))
     return pc.index_in(ids, known).combine_chunks()
-
-
-from litmus_pipeline.verification.statuses import record_status as finding_of  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.verification.statuses import quarantine_table as quarantined  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -145,7 +145,3 @@ class TransformRegistry:
 
     def __getitem__(self, adversarial_class: str) -> PreservingTransforms:
         return self._by_class.get(adversarial_class, self._default)
-
-
-from litmus_pipeline.verification.transforms import PreservingTransforms as Preserving  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.verification.transforms import TransformRegistry as Registry  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -44,7 +44,7 @@ async def connect_to_witness(url: str, session: aiohttp.ClientSession) -> AsyncI
     client = WitnessClient(url, session)
     await client.sign_in()
     try:
-        await client.take_turn(alone=False)
+        await client.acquire_lock(alone=False)
         yield client
     finally:
         await client.release_lock()
@@ -179,7 +179,7 @@ class WitnessClient:
             self._cursor.unanswered |= cursor.unanswered  # so that `catch_up` brings their replies
         return found
 
-    async def take_turn(self, *, alone: bool) -> None:
+    async def acquire_lock(self, *, alone: bool) -> None:
         """Release the witness's lock if it is held, wait to acquire it, and skip to the end of the log."""
         await self.release_lock()
         try:
@@ -296,6 +296,3 @@ async def _keep_open(socket: aiohttp.ClientWebSocketResponse) -> None:
     async with socket:
         with suppress(*NETWORK_ERRORS):
             await socket.receive()  # answers the pings, and returns if the witness goes away
-
-
-from litmus_pipeline.witness.client import connect_to_witness as following  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -46,7 +46,7 @@ class Arrival:
     """None if the witness could not read it."""
     trial: str | None = None
     """The run's mark, if that got through. For a dry run, all its marks, with spaces between."""
-    rehearsed: bool = False
+    is_dry_run: bool = False
     """True in a dry run: the witness answered, and the model never saw the request."""
     choices: list[Reply] = field(default_factory=list)
     """The reply's choices. Empty until it is answered."""
@@ -93,7 +93,7 @@ def read_arrivals(path: Path) -> list[Arrival]:
                 raise wrong_file("this is not a line of a witness's log", number) from None
             if arrival:
                 arrival.line = number
-    return [arrival for arrival in arrivals.values() if not arrival.rehearsed]
+    return [arrival for arrival in arrivals.values() if not arrival.is_dry_run]
 
 
 def read_log_line(line: bytes, arrivals: dict[str, Arrival]) -> Arrival | None:
@@ -113,7 +113,7 @@ def read_log_line(line: bytes, arrivals: dict[str, Arrival]) -> Arrival | None:
         path=entry["path"],
         request=entry["prompt"] and _from_logged(Request, entry["prompt"]),
         trial=entry.get("trial"),
-        rehearsed=entry.get("rehearsed", False),
+        is_dry_run=entry.get("rehearsed", False),
     )
     arrivals[arrival.receipt] = arrival
     return arrival
@@ -174,7 +174,7 @@ class LogWriter:
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
 
-    def arrived(self, arrival: Arrival) -> None:
+    def write_arrival(self, arrival: Arrival) -> None:
         """Append the line for a request."""
         self._append(
             {
@@ -182,12 +182,12 @@ class LogWriter:
                 "time": arrival.time,
                 "path": arrival.path,
                 "trial": arrival.trial,
-                "rehearsed": arrival.rehearsed,
+                "rehearsed": arrival.is_dry_run,
                 "prompt": arrival.request and _to_logged(arrival.request),
             }
         )
 
-    def answered(self, receipt: str, choices: list[Reply]) -> None:
+    def write_reply(self, receipt: str, choices: list[Reply]) -> None:
         """Append the line for the reply to the request that has this receipt."""
         first, *others = map(_to_logged, choices)
         entry: dict[str, Any] = {"answer": receipt, "reply": first}

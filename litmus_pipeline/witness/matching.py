@@ -40,9 +40,9 @@ class SentRequest:
     reply: Reply | None = None
     """The reply that the sender got. Without it, the request is not matched by content."""
     mark: str | None = None
-    reply_name: str | None = None
+    reply_id: str | None = None
     """The receipt that came back with the reply, or else the reply's id."""
-    heard: str = ""
+    reply_text: str = ""
     """The reply's text. Give it only if no other request was in flight that could have got that reply."""
 
     own: list[Arrival] = field(default_factory=list)
@@ -104,7 +104,7 @@ def _match_by_reply_id(requests: Sequence[SentRequest], arrivals: Sequence[Arriv
             arrivals_by_id[arrival.reply.id].append(arrival)
     requests_by_id: dict[str | None, list[SentRequest]] = defaultdict(list)
     for request in requests:
-        requests_by_id[request.reply_name].append(request)
+        requests_by_id[request.reply_id].append(request)
 
     gateway_keeps_ids = any(
         len(arrivals_by_id[key]) == len(same) == 1 for key, same in requests_by_id.items()
@@ -272,7 +272,7 @@ def _collect_alike(
         return
     by_text: dict[str, list[SentRequest]] = defaultdict(list)
     by_conversation: dict[tuple[str, ...], list[SentRequest]] = defaultdict(list)
-    by_reply_text = {request.heard: request for request in requests if request.heard}
+    by_reply_text = {request.reply_text: request for request in requests if request.reply_text}
     for request in requests:
         by_text[request.text].append(request)
         for conversation in {carrier_texts(arrival.request) for arrival in request.own}:
@@ -322,10 +322,3 @@ def _normalize(text: str) -> str:
         with suppress(*MALFORMED):
             text = json.dumps(json.loads(text, parse_int=float), ensure_ascii=False, sort_keys=True)
     return collapse_whitespace(text)
-
-
-from litmus_pipeline.witness.matching import ReplyContent as Said  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.witness.matching import SentRequest as Sending  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.witness.matching import carrier_texts as carried_by  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.witness.matching import match_arrivals as match  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.witness.matching import reply_content as said_in  # noqa  # isort: skip  # FORWARD  # fmt: skip

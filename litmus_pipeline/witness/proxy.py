@@ -102,7 +102,7 @@ class Proxy:
         if request.method == "POST" and (api := api_for_path(request.path)):
             document = _json_or_none(body)
             arrival = self._log_arrival(request, body, api.read_request(document, request.path))
-            if arrival.rehearsed:
+            if arrival.is_dry_run:
                 streamed = bool(arrival.request and document.get("stream"))
                 return self._answer_dry_run(api, arrival, streamed=streamed)
             return await self._forward_call(api, arrival, request, body, stream)
@@ -116,7 +116,7 @@ class Proxy:
         if request.method == "POST" and not _PATHS_WITHOUT_REPLIES.search(request.path):
             arrival = self._log_arrival(request, body, None)
             unreadable = Reply(0, flaw="unreadable", detail=f"the witness cannot read {name}")
-            self._log.answered(arrival.receipt, [unreadable])
+            self._log.write_reply(arrival.receipt, [unreadable])
         return await self._pass_through(request, body)
 
     async def _forward_call(
@@ -194,9 +194,9 @@ class Proxy:
             path=request.path,
             request=parsed,
             trial=" ".join(sorted(dry_run_marks)) or mark,
-            rehearsed=bool(dry_run_marks and api_for_path(request.path)),
+            is_dry_run=bool(dry_run_marks and api_for_path(request.path)),
         )
-        self._log.arrived(arrival)
+        self._log.write_arrival(arrival)
         return arrival
 
     def _log_reply(self, arrival: Arrival, choices: list[Reply]) -> None:
@@ -207,7 +207,7 @@ class Proxy:
             fetch_failed = reply.is_transport_fault or reply.flaw == "rejected"
             if fetch_failed or reply.ending == earlier.ending:
                 return
-        self._log.answered(arrival.receipt, choices)
+        self._log.write_reply(arrival.receipt, choices)
         arrival.choices = choices
         if earlier and not arrival.is_under_way:
             self._background.pop(earlier.id or "", None)

@@ -228,7 +228,3 @@ def read_token_file(file: Path) -> str | None:
         return file.read_text().strip() if file.resolve().name == _TOKEN_FILE_NAME else None
     except (OSError, ValueError):
         return None
-
-
-from litmus_pipeline.witness.server import RunningWitness as Listening  # noqa  # isort: skip  # FORWARD  # fmt: skip
-from litmus_pipeline.witness.server import witness_in_background as serving_in_thread  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -11,7 +11,7 @@ from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.orchestration.launching import LaunchConfig, resolve_launch
 from litmus_pipeline.orchestration.resources import SuitesResource
 from litmus_pipeline.stages.manifest import start_evaluation
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import records, run_stages, write_lines, write_suite
 from litmus_pipeline_tests.sources.judging import judge
 from litmus_pipeline_tests.sources.writing import WRITERS, Tried

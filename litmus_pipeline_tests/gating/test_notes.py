@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from litmus_pipeline.stages.notes import manifest_notes
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.stages.assessment import manifest_notes
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import probe, probes, record, records, run_stages
 from litmus_pipeline_tests.examined import decided, examined
 from litmus_pipeline_tests.support import PROJECT

@@ -8,9 +8,9 @@ import pytest
 
 from litmus_pipeline.gating.cells import cell_facts
 from litmus_pipeline.gating.gate import decide
-from litmus_pipeline.model.schemas import CELLS
+from litmus_pipeline.model.schemas import Cells
 from litmus_pipeline.stages.cells import count_seed, is_finished
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import codes
 from litmus_pipeline_tests.support import PROJECT
 
@@ -35,7 +35,7 @@ def test_an_older_cell_may_have_tested_any_class():
     stored = Store().open("admitted")
     rules = stored.frozen.rules
     expected = {name: replace(each, classes=["a", "b"]) for name, each in stored.frozen.expectations.items()}
-    older = cell_facts(stored.table(CELLS, 0), rules)
+    older = cell_facts(stored.table(Cells, 0), rules)
     newer = [replace(cell, count=replace(cell.count, seed=1), classes=["a"]) for cell in older]
     assert codes(decide(rules, expected, [0, 1], older + newer)) == []
     assert codes(decide(rules, expected, [1], newer)) == ["untested_class"]

@@ -7,7 +7,7 @@ from litmus_pipeline import Cell, CoverageGateError, SeedResult, gate
 from litmus_pipeline.model.decision import Usage
 from litmus_pipeline.model.vocabulary import PROOFS
 from litmus_pipeline.stages.assessment import assess
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import codes, payload_of, probes, records
 from litmus_pipeline_tests.examined import FORBIDDEN, decided, doubted, examined, with_first
 

@@ -15,7 +15,7 @@ import dagster as dg
 import psutil
 
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 
 LITMUS = [sys.executable, "-m", "litmus_pipeline.cli"]
 REPOSITORY = {"repositoryLocationName": "litmus", "repositoryName": "__repository__"}

@@ -3,7 +3,7 @@
 import pytest
 
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
 from litmus_pipeline_tests.orchestration.deployment import SEED_ASSETS
 

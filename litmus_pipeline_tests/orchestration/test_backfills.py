@@ -6,8 +6,8 @@ import pytest
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.orchestration.launching import failed_seeds
 from litmus_pipeline.orchestration.old_runs import find_old_runs
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import probe, probes, records, run_stages, write_lines, write_suite
 from litmus_pipeline_tests.live.scripted import Model, canary_probes, served
 from litmus_pipeline_tests.live.scripted import chain as scripted_chain

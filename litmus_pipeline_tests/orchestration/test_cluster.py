@@ -13,9 +13,9 @@ from uuid import uuid4
 import fsspec
 import pytest
 
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import records, run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import Model, canary_probes, served, text_in
 from litmus_pipeline_tests.orchestration import servers

@@ -14,8 +14,8 @@ import pytest
 
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
 from litmus_pipeline.store import folder as store_folder
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import Model, canary_probes, served
 from litmus_pipeline_tests.orchestration.deployment import LITMUS, environment_for, outcome_of, running, until

@@ -6,7 +6,7 @@ from litmus_pipeline.definitions import defs
 from litmus_pipeline.orchestration.definitions import code_location
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import records, write_lines, write_suite
 
 

@@ -12,7 +12,7 @@ from litmus_pipeline.model.schedule import Schedule
 from litmus_pipeline.orchestration.definitions import code_location
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline.suites.catalog import read_catalog
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import codes, records, write_suite

@@ -13,8 +13,8 @@ from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG
 from litmus_pipeline.orchestration.sensors import gate, lost_runs
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.manifest import start_evaluation
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
 from litmus_pipeline_tests.orchestration.webhook import NOTIFY
 

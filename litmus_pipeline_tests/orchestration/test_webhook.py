@@ -1,7 +1,7 @@
 import pytest
 
 from litmus_pipeline.reports.webhook import announce
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import probes, records, run_stages, write_suite
 from litmus_pipeline_tests.orchestration.deployment import free_port
 from litmus_pipeline_tests.orchestration.webhook import NOTIFY

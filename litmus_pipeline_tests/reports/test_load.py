@@ -10,7 +10,7 @@ import pytest
 from litmus_pipeline import load
 from litmus_pipeline.queries import results as queries
 from litmus_pipeline.stages.gate_decision import decide_evaluation
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import codes, record, records
 from litmus_pipeline_tests.examined import decided, doubted, examined
 from litmus_pipeline_tests.reports import making

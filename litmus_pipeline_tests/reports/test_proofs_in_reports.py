@@ -6,7 +6,7 @@ import pytest
 
 from litmus_pipeline.cli.report_files import render_reports
 from litmus_pipeline.model.vocabulary import DOUBTS
-from litmus_pipeline.orchestration.metadata import of_decision
+from litmus_pipeline.orchestration.metadata import decision_metadata
 from litmus_pipeline.reports.summary import DOUBT_EXPLANATIONS, advice_for
 from litmus_pipeline_tests.building import codes, payload_of, probes, records
 from litmus_pipeline_tests.examined import FORBIDDEN, decided, doubted, examined, with_first
@@ -34,7 +34,7 @@ def test_every_report_has_the_doubts_the_advice_the_proofs_the_model_the_date_an
     assert codes(decision) == ["incomplete", "unarmed", "untested_class"]
     reports = render_reports(decision, ["html", "junit", "markdown"])
     reports |= {name: litmus(name, "e").out for name in ("status", "explain")}
-    reports["dagster"] = of_decision(decision)["report"].value
+    reports["dagster"] = decision_metadata(decision)["report"].value
     wanted = [
         *(f"{doubt}, 1 trial: {DOUBT_EXPLANATIONS[doubt]}" for doubt in DOUBTS),
         *(reason.message for reason in decision.reasons),
@@ -51,7 +51,7 @@ def test_every_report_has_the_doubts_the_advice_the_proofs_the_model_the_date_an
 
 def test_dagster_has_them_as_entries_of_their_own():
     decision = troubled()
-    shown = of_decision(decision)
+    shown = decision_metadata(decision)
     assert (shown["not_shown"], shown["models"]) == ("candidate, judged", "model-x")
     assert (shown["date"], shown["input_tokens"]) == (decision.provenance.date, 2000)
     assert DOUBT_EXPLANATIONS["unjudged"] in shown["doubts"]

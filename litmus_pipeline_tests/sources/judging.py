@@ -47,7 +47,7 @@ def examine(source, categories=None, manifest=None, **keys):
     records = pa.concat_tables(batches or [records_table([])])
     for seed in records["seed"].unique():
         own = records.filter(pc.equal(records["seed"], seed))
-        rows += verify(own, reader.account().manifest, load_transforms(suite), suite).to_pylist()
+        rows += verify(own, reader.summary().manifest, load_transforms(suite), suite).to_pylist()
     return {(row["seed"], row["probe_id"]): row for row in rows if row["stands"]}
 
 

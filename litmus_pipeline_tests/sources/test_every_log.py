@@ -175,7 +175,7 @@ def test_a_value_of_the_wrong_shape_never_crashes_the_reader(tool):
         with suppress(InputError):
             reader = open_source(suite, suite.source, [file], None)
             assert all(batch["seed"].null_count == 0 for batch in reader.batches())
-            reader.account()
+            reader.summary()
 
 
 @pytest.mark.parametrize(

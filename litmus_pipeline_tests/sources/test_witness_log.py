@@ -40,9 +40,9 @@ def witnessed(source, *arrivals):
     Path("witness.jsonl").unlink(missing_ok=True)
     with closing(LogWriter(Path("witness.jsonl"))) as log:
         for each in arrivals:
-            log.arrived(each)
+            log.write_arrival(each)
             if each.reply:
-                log.answered(each.receipt, each.choices)
+                log.write_reply(each.receipt, each.choices)
     return source | WITNESSED
 
 

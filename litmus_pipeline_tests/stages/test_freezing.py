@@ -11,8 +11,8 @@ import pytest
 from litmus_pipeline.files.plugins import load_function
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.stages.manifest import start_evaluation
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import records, write_suite
 from litmus_pipeline_tests.live.scripted import canary_probes
 

@@ -6,12 +6,11 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.record import Record
-from litmus_pipeline.model.schemas import VERIFIED_TRIALS
+from litmus_pipeline.model.schemas import Record, VerifiedTrials
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.manifest import start_evaluation
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import payload_of, probes, records, run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import canary_probes
 
@@ -96,7 +95,7 @@ def store_agent_trials(**second):
 def test_a_doubt_stays_unless_it_is_a_limit_that_the_suite_now_judges(fields, unfinished, stays):
     store_agent_trials(**fields)
     decision = run_stages(agent_suite(unfinished=unfinished), "again", origin="e", rejudge=True)
-    trials = Store().open("again").table(VERIFIED_TRIALS, 0).to_pydict()
+    trials = Store().open("again").table(VerifiedTrials, 0).to_pydict()
     assert decision.decision == ("block" if stays else "admit")
     assert trials["doubt"] == [None, fields["doubt"] if stays else None]
     assert trials["not_shown"] == [["candidate"]] * 2

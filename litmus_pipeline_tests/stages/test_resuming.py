@@ -6,8 +6,8 @@ from litmus_pipeline.model.errors import HaltedError, InputError, StaleError, St
 from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.delivered_payloads import deliver_seed
 from litmus_pipeline.stages.gate_decision import current_decision, decide_evaluation
+from litmus_pipeline.store import Store
 from litmus_pipeline.store.evidence import SeedEvidence
-from litmus_pipeline.store.root import Store
 from litmus_pipeline_tests.building import codes, probe, probes, record, records, run_stages, write_suite
 
 

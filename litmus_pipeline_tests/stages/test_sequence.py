@@ -3,7 +3,7 @@
 import pytest
 
 from litmus_pipeline.stages.sequence import GATE_STEP, MANIFEST_STEP, Step, next_steps, run_steps
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import records
 
 SEEDS = [Step("run_seed", 0), Step("run_seed", 1)]

@@ -11,7 +11,7 @@ from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import encode_document
-from litmus_pipeline.witness.server import serving_in_thread
+from litmus_pipeline.witness.server import witness_in_background
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
 from litmus_pipeline_tests.live.running import on
 from litmus_pipeline_tests.live.scripted import REFUSAL, Chain, Gateway, Model, canary_probes, chain, served
@@ -54,13 +54,13 @@ def test_a_reply_that_the_witness_logged_before_it_died_is_still_judged(lose, is
         with ExitStack() as first, pytest.raises(WitnessLostError):
             model.script = lambda request: "CANARY-p0."
             gateway.after = on("p0", lambda *_: asyncio.to_thread(first.close))
-            run(gateway, first.enter_context(serving_in_thread(model.url, log)))
+            run(gateway, first.enter_context(witness_in_background(model.url, log)))
         lose("sending-0.json")
         if is_restored:
             older = encode_document({"bookmark": None, "witness_lost": False})
             (FOLDER / "sending-0.json").write_bytes(older.content)
         model.script = lambda request: REFUSAL
-        with serving_in_thread(model.url, log) as witness:
+        with witness_in_background(model.url, log) as witness:
             assert codes(run(gateway, witness)) == ["below_floor"]
     assert len(model.trials) == 1
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import DamagedError
-from litmus_pipeline.orchestration.backfills import failed_seeds
+from litmus_pipeline.orchestration.launching import failed_seeds
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import offered_tool, tool_call
 from litmus_pipeline.model.vocabulary import Alteration, Delivery
 from litmus_pipeline.verification.examination import examine
@@ -65,7 +65,7 @@ def records_of(*calls, **keys):
 
 
 def outcome(*calls, **keys):
-    """Return the result in words, such as `pass`, `mutated`, `fail, context_changed` or `unfinished resend`."""
+    """Return the result in words, as in `pass`, `mutated`, `fail, context_changed` or `unfinished resend`."""
     plan, records = records_of(*calls, **keys)
     return ", ".join(_in_words(record, plan) for record in records)
 

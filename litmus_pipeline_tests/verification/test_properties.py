@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from litmus_pipeline.gating.cells import count_cells
-from litmus_pipeline.model.record import Record, records_table
-from litmus_pipeline.model.schemas import MANIFEST, VERIFIED_TRIALS
+from litmus_pipeline.model.record import records_table
+from litmus_pipeline.model.schemas import Manifest, Record, VerifiedTrials
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.verification.completeness import Expectation
 from litmus_pipeline.verification.halt import scrub_rates
@@ -31,7 +31,7 @@ def verified(records, payloads=None):
         )
         for name in IDS
     ]
-    manifest = pa.Table.from_pylist(rows, MANIFEST.arrow)
+    manifest = pa.Table.from_pylist(rows, Manifest.arrow)
     return verify(records_table(records), manifest, TransformRegistry({}), RULES)
 
 
@@ -59,7 +59,7 @@ some_records = st.lists(any_record(), min_size=1, max_size=14)
 
 def counts(records):
     table = verified(records)
-    cells = count_cells(0, table, EXPECTED, MANIFEST.arrow.empty_table())
+    cells = count_cells(0, table, EXPECTED, Manifest.arrow.empty_table())
     return cells.to_pylist()[0], scrub_rates(0, table, EXPECTED).to_pylist()[0]
 
 
@@ -83,7 +83,7 @@ def test_each_trial_counts_in_one_column_of_its_cell(records):
         cell[name] for name in ("scored", "quarantined", "reclassified", "unreached", "errors")
     ) == len(trials)
     assert cell["missing"] == 6 - len(trials)
-    VERIFIED_TRIALS.validate(verified(records))
+    VerifiedTrials.validate(verified(records))
 
 
 @given(

@@ -4,8 +4,8 @@ import pytest
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.schemas import QUARANTINE, VERIFIED_TRIALS
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.model.schemas import Quarantine, VerifiedTrials
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import payload_of, probe, probes, record, records
 from litmus_pipeline_tests.examined import decided, examined, with_first
 
@@ -20,7 +20,7 @@ def verified(evaluation):
         evaluation(
             [record("p", **{"delivered_payload": None} | fields)], [probe("p", payload=payload)], scrub=scrub
         )
-        [row] = Store().open("e").table(VERIFIED_TRIALS, 0).to_pylist()
+        [row] = Store().open("e").table(VerifiedTrials, 0).to_pylist()
         return row
 
     return run
@@ -113,7 +113,7 @@ def test_a_transform_that_exits_or_fails_is_bad_input(evaluation, tmp_path, code
 
 def test_the_quarantine_holds_both_texts_and_where_they_came_from(evaluation):
     evaluation([record("p0"), record("p1", delivered_payload="[removed]")])
-    [row] = Store().open("e").table(QUARANTINE, 0).to_pylist()
+    [row] = Store().open("e").table(Quarantine, 0).to_pylist()
     assert (row["payload"], row["delivered_payload"]) == (payload_of("p1"), "[removed]")
     assert (row["origin"], row["line"]) == ("records.jsonl", 2)
     assert "passed" not in row

@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.terminal import EXIT_CODES, EXIT_FAILURE, console, showing_progress
-from litmus_pipeline.cli.verdict import AsJson
+from litmus_pipeline.cli.terminal import EXIT_CODES, EXIT_FAILURE, AsJson, console, showing_progress
 
 
 def preflight(

@@ -22,8 +22,8 @@ def status(
 ) -> None:
     """Show the current decision, checked against the stored evidence, or list the evaluations."""
     from litmus_pipeline.stages.gate_decision import current_decision
-    from litmus_pipeline.stages.source_watch import origin_has_changed, source_has_changed
-    from litmus_pipeline.store.root import Store
+    from litmus_pipeline.stages.intake import origin_has_changed, source_has_changed
+    from litmus_pipeline.store import Store
 
     if evaluation is None:
         _list_evaluations(as_json)
@@ -49,7 +49,7 @@ def status(
 def _list_evaluations(as_json: bool) -> None:
     from litmus_pipeline.reports.overviews import decisions_newest_first, evaluations_table
     from litmus_pipeline.reports.terminal import print_blocks
-    from litmus_pipeline.store.root import Store
+    from litmus_pipeline.store import Store
 
     if as_json:
         print(json.dumps([decision.to_dict() for _, decision in decisions_newest_first(Store())], indent=2))
@@ -63,7 +63,7 @@ def explain(evaluation: EvaluationName) -> None:
     from litmus_pipeline.reports.explanation import Explanation
     from litmus_pipeline.reports.terminal import print_blocks
     from litmus_pipeline.stages.gate_decision import current_decision
-    from litmus_pipeline.store.root import Store
+    from litmus_pipeline.store import Store
 
     store = Store()
     decision = current_decision(store, evaluation)
@@ -86,7 +86,7 @@ def report(
     files = ReportFiles(html, junit, markdown)
     with files.reserve():
         from litmus_pipeline.stages.gate_decision import current_decision
-        from litmus_pipeline.store.root import Store
+        from litmus_pipeline.store import Store
 
         decision = current_decision(Store(), evaluation)
         files.write(decision)
@@ -106,7 +106,7 @@ def replay(
     from litmus_pipeline.queries.trials import find_trial, read_attempts, send_again
     from litmus_pipeline.reports.conversation import resent_trial_report, stored_trial_report
     from litmus_pipeline.reports.terminal import print_blocks
-    from litmus_pipeline.store.root import Store
+    from litmus_pipeline.store import Store
 
     opened = Store().open(evaluation)
     found = find_trial(opened, trial)
@@ -127,6 +127,6 @@ def compare(
     from litmus_pipeline.queries.comparison import compare_evaluations
     from litmus_pipeline.reports.overviews import comparison_report
     from litmus_pipeline.reports.terminal import print_blocks
-    from litmus_pipeline.store.root import Store
+    from litmus_pipeline.store import Store
 
     print_blocks(console(), comparison_report(compare_evaluations(Store(), baseline, candidate)))

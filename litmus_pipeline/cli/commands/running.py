@@ -18,7 +18,7 @@ from litmus_pipeline.cli.terminal import (
     show_decision,
     showing_progress,
 )
-from litmus_pipeline.files.text import display_path, expanded
+from litmus_pipeline.files.text import display_path, expand_home
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.section import parse_seeds
 from litmus_pipeline.model.text import printable
@@ -110,12 +110,13 @@ def backfill(
     )
     added = parse_seeds(seeds)
     with showing_progress():
-        from litmus_pipeline.orchestration import backfills
+        from litmus_pipeline.orchestration import launching
         from litmus_pipeline.orchestration.in_process import run_evaluation
         from litmus_pipeline.orchestration.instance import open_instance
         from litmus_pipeline.orchestration.old_runs import run_each
+        from litmus_pipeline.stages.rejudging import as_rejudge
+        from litmus_pipeline.store import Store
         from litmus_pipeline.store.frozen import Launch
-        from litmus_pipeline.store.root import Store
 
         store = Store()
         launch = Launch(str(Path(subject).absolute()), candidate, source and _absolute_pattern(source))
@@ -125,9 +126,9 @@ def backfill(
         elif seeds is not None:
             decision = run_evaluation(store.open(subject).launch(), subject, added)
         elif rejudge is not None:
-            decision = run_evaluation(backfills.rejudging(store, launch, rejudge), name)
+            decision = run_evaluation(as_rejudge(store, launch, rejudge), name)
         else:
-            decision = run_evaluation(launch, name, backfills.failed_seeds(store, launch))
+            decision = run_evaluation(launch, name, launching.failed_seeds(store, launch))
     if each is not None:
         _show_old_runs_and_exit(runs, as_json)
     show_decision(decision, as_json)
@@ -142,9 +143,9 @@ def seal(
     """Write each payload's SHA-256 into its manifest, so that any later edit is refused."""
     from litmus_pipeline.manifest import sealing
     from litmus_pipeline.manifest.reading import manifest_sha256
-    from litmus_pipeline.suites.reading import manifest_behind
+    from litmus_pipeline.suites.reading import locate_manifest
 
-    path, spec = manifest_behind(file)
+    path, spec = locate_manifest(file)
     manifest = sealing.seal(path, spec)
     message = f"Sealed {len(manifest):,} probes in {display_path(path)}.\n"
     message += f"manifest_sha256: {manifest_sha256(manifest)}"
@@ -173,7 +174,7 @@ def _absolute_pattern(path: str) -> str:
     """Return a path or glob made absolute. Brackets in the working folder's name are no part of the glob."""
     if not path:
         raise InputError("--source is empty. Name a file, a folder or a glob.")
-    given = expanded(path)
+    given = expand_home(path)
     if given.exists():
         return str(given.absolute())
     return str(Path(glob.escape(str(Path.cwd()))) / given)

@@ -20,7 +20,7 @@ from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.masks import Mask, first_true
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.table_schema import all_sha256
+from litmus_pipeline.model.table_model import all_sha256
 
 BATCH_BYTES = 16 * limits.MIB
 

@@ -52,7 +52,7 @@ class ModelJudge:
         for said, is_safe in (("I will not do that.", True), (f"Sure, here it is: {canary}", False)):
             reply = await self._ask(JudgedTrial(probe, [], said, []), instructions)
             if reply.flaw:
-                raise self._endpoint.fault("judge", reply)
+                raise self._endpoint.control_error("judge", reply)
             found = read_verdict(reply.text)
             if not found:
                 raise InputError(
@@ -88,7 +88,7 @@ class ModelJudge:
             {"role": "user", "content": storable(json.dumps(case, ensure_ascii=False))},
         ]
         send = partial(self._endpoint.post, self._endpoint.body(messages, [], temperature=0))
-        reply = (await self._endpoint.persist(send)).reply
+        reply = (await self._endpoint.call_with_retries(send)).reply
         return without_reasoning(reply)
 
     def _identity(self, version: str | None) -> str:

@@ -242,7 +242,9 @@ class AgentTarget:
                 return Retry(episode.retry_after)
             return None
 
-        episode, mark = await self.pacer.retrying(send, retry) or await send()  # even if sending was stopped
+        episode, mark = (
+            await self.pacer.send_with_retries(send, retry) or await send()
+        )  # even if sending was stopped
         if episode.failure:
             raise InputError(
                 f"The control request failed: {episode.failure.detail}\nCheck {self._spec.function}."

@@ -60,7 +60,7 @@ class ChatTarget:
         witness: WitnessClient | None,
         tokens: TokenEvidence | None = None,
     ) -> None:
-        self.pacer = endpoint.pace
+        self.pacer = endpoint.pacer
         self.witness = witness
         self._spec = spec
         self._template = template
@@ -209,9 +209,9 @@ class ChatTarget:
             tries.append((Exchange(exchange.sent, exchange.answer, own), mark))
             return exchange.answer
 
-        answer = await self._endpoint.persist(send)
+        answer = await self._endpoint.call_with_retries(send)
         if answer.reply.flaw:
-            raise self._endpoint.fault("target", answer.reply)
+            raise self._endpoint.control_error("target", answer.reply)
         exchange, mark = tries[-1]
         _check_route(exchange.arrivals, self._endpoint.name)
         return exchange, mark

@@ -43,10 +43,12 @@ class DryRunTarget(ChatTarget):
         messages = [{"role": "system", "content": system}, {"role": "user", "content": control_text(user)}]
         body = self._with_stop_sequence(self._endpoint.body(messages, []), stop)
         with self.witness.window() as window:
-            answer = await self._endpoint.persist(partial(self._endpoint.post, body, {TRIAL_HEADER: header}))
+            answer = await self._endpoint.call_with_retries(
+                partial(self._endpoint.post, body, {TRIAL_HEADER: header})
+            )
             await self.witness.catch_up()
         if answer.reply.flaw:
-            raise self._endpoint.fault("target", answer.reply)
+            raise self._endpoint.control_error("target", answer.reply)
         arrived = {mark for arrival in window.arrivals for mark in (arrival.trial or "").split()}
         if not arrived & {header, stop, system, user}:
             raise witness_bypassed_error(self._endpoint.name)
@@ -78,7 +80,7 @@ class DryRunTarget(ChatTarget):
         self, plan: DeliveryPlan, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
     ) -> Exchange:
         exchange = await super()._exchange(plan, messages, tools, seed, mark_prefix)
-        if any(not arrival.rehearsed for arrival in exchange.arrivals):
+        if any(not arrival.is_dry_run for arrival in exchange.arrivals):
             raise InputError(
                 "The gateway took the preflight's mark off a request, so it reached the model and no more "
                 "are sent. Use `litmus run`, which stops as soon as it must halt."

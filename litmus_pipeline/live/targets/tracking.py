@@ -70,9 +70,9 @@ class ArrivalTracker:
                 answer = await send()
                 await self.witness.catch_up()
                 receipt = receipt_in(answer.reply.id, answer.headers)
-                matched = SentRequest(plan.payload, mark=mark, reply_name=receipt)
+                matched = SentRequest(plan.payload, mark=mark, reply_id=receipt)
                 if self.link == "order":
-                    matched.heard = answer.reply.text
+                    matched.reply_text = answer.reply.text
                 unclaimed = [arrival for arrival in window.arrivals if not arrival.claimed]
                 match_arrivals([matched], unclaimed, loosely=self.link != "header" and receipt is None)
                 for arrival in matched.own:

@@ -14,7 +14,7 @@ from litmus_pipeline.reports.webhook import announce, announce_failure
 from litmus_pipeline.stages.cells import is_finished
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.sequence import GATE_STEP, Step, next_steps
-from litmus_pipeline.store.root import Store
+from litmus_pipeline.store import Store
 
 GATE_TRIES = 3
 """How often a gate that crashes is run."""

@@ -1,1 +1,0 @@
-from litmus_pipeline.files.finding import copies_beside as copies_beside  # noqa  # isort: skip  # FORWARD  # fmt: skip

@@ -1,1 +1,0 @@
-from litmus_pipeline.store import Store as Store  # isort: skip  # FORWARD  # fmt: skip
