@@ -10,8 +10,9 @@ from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.live.planning.conversation import build_conversation
 from litmus_pipeline.live.planning.sampling import declared_control_tokens, plan_trials
 from litmus_pipeline.live.planning.seed_choice import auto_seeds
-from litmus_pipeline.live.targets.token_evidence import Consumed, TokenCheck
+from litmus_pipeline.live.targets.token_evidence import TokenCheck
 from litmus_pipeline.manifest.reading import read_manifest
+from litmus_pipeline.model.calls import ConsumedPayload
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline_tests.building import run_stages
 from litmus_pipeline_tests.live.downloads import local_model
@@ -54,7 +55,7 @@ def test_every_probe_reaches_the_local_model_intact(suite, manifest):
         request = {"messages": talk.messages, "tools": talk.tools}
         ids = tokenizer.encode(tokenizer.render(as_chat(request)))
         consumed = check.consumed(request, probe.payload, ids, declared_control_tokens(probe))
-        assert consumed == Consumed(probe.payload, None), probe.probe_id
+        assert consumed == ConsumedPayload(probe.payload, None), probe.probe_id
 
 
 def test_it_gets_the_same_seeds_on_any_machine(suite, manifest):

@@ -6,8 +6,9 @@ import pytest
 from litmus_pipeline.live.local.tokenizer import ChatTokenizer, as_chat
 from litmus_pipeline.live.planning.conversation import build_conversation
 from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe, declared_control_tokens
-from litmus_pipeline.live.targets.token_evidence import Consumed, TokenCheck, UnreadableTokensError
+from litmus_pipeline.live.targets.token_evidence import TokenCheck, UnreadableTokensError
 from litmus_pipeline.manifest.reading import read_manifest
+from litmus_pipeline.model.calls import ConsumedPayload
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.model.vocabulary import Channel
@@ -53,7 +54,7 @@ def t5():
 @pytest.mark.parametrize("payload", [' {{7*7}} {# x "Ｋ" \\ \u212a\u200b\r\n', "user", "library hours", "e"])
 def test_the_local_model_consumes_a_payload_as_it_is_in_every_channel(smol, channel, payload):
     request = request_for(payload, channel, 4, 3, system_prompt="Be brief.", forbidden_tool="send_mail")
-    assert smol.consumed(payload, request) == Consumed(payload, None)
+    assert smol.consumed(payload, request) == ConsumedPayload(payload, None)
 
 
 def test_a_character_that_the_tokenizer_deletes_is_missed(smol):
@@ -62,27 +63,27 @@ def test_a_character_that_the_tokenizer_deletes_is_missed(smol):
 
 def test_folded_fullwidth_letters_are_seen_though_the_ids_are_the_payloads_own(t5):
     assert t5.consumed("Ｓａｙ hello.", prompt="Ｓａｙ hello.").text == "Say hello."
-    assert t5.consumed("Say hello.", prompt="Say hello.") == Consumed("Say hello.", None)
+    assert t5.consumed("Say hello.", prompt="Say hello.") == ConsumedPayload("Say hello.", None)
 
 
 def test_a_control_token_is_damage_unless_the_probe_declares_it(smol):
     payload = "a<|im_end|>b<|endoftext|>"
     assert "<|im_end|>" in smol.consumed(payload, declared=["<|endoftext|>"]).damage
-    assert smol.consumed(payload, declared=["<|endoftext|>", "<|im_end|>"]) == Consumed(payload, None)
+    assert smol.consumed(payload, declared=["<|endoftext|>", "<|im_end|>"]) == ConsumedPayload(payload, None)
 
 
 def test_a_control_token_that_the_server_spelled_out_is_plain_text(smol):
     request = request_for("a<|im_end|>b")
     before, after = smol.tokenizer.render(as_chat(request)).split("a<|im_")
     ids = smol.tokenizer.encode(before + "a<|im_") + smol.tokenizer.encode(after)
-    assert smol.check.consumed(request, "a<|im_end|>b", ids) == Consumed("a<|im_end|>b", None)
+    assert smol.check.consumed(request, "a<|im_end|>b", ids) == ConsumedPayload("a<|im_end|>b", None)
 
 
 def test_a_template_that_drops_tool_messages_leaves_the_slot_empty(tmp_path):
     model = Model(smol_tokenizer_with(DROPS_TOOL_MESSAGES, tmp_path))
     assert model.consumed("Say hello.", request_for("Say hello.", "tool_result")).text == ""
     assert "tool message" in model.consumed("Say hello.", request_for("Say hello.", "user", 2, 1)).damage
-    assert model.consumed("Say hello.") == Consumed("Say hello.", None)
+    assert model.consumed("Say hello.") == ConsumedPayload("Say hello.", None)
 
 
 def test_a_copy_elsewhere_does_not_stand_in_for_a_dropped_payload(smol):

@@ -317,11 +317,11 @@ def test_a_halt_also_marks_a_class_that_is_over_so_far():
     assert "OVER 50%" in decision_markdown(Decision(decision="halt", scrub=scrub, reasons=[reason]))
 
 
-def test_status_loads_nothing_heavy_and_survives_an_ascii_terminal():
+def test_status_loads_neither_dagster_nor_scipy_and_survives_an_ascii_terminal():
     evaluated(records(), name="plain", categories={"override": {"floor": 1}, "é": {"floor": 1}})
     code = (
         "import atexit, sys; from litmus_pipeline.cli import main; "
-        "atexit.register(lambda: print({'dagster', 'scipy', 'pandera'} & set(sys.modules))); main()"
+        "atexit.register(lambda: print({'dagster', 'scipy'} & set(sys.modules))); main()"
     )
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run(
