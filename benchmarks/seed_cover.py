@@ -6,8 +6,7 @@ from statistics import median
 from benchmarks.measuring import Result
 from litmus_pipeline.files.locations import bundled_data
 from litmus_pipeline.live.planning.seed_choice import SeedCoverage
-from litmus_pipeline.stages.manifest import read_suite_manifest
-from litmus_pipeline.suites.reading import load_suite
+from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 
 STARTS = range(0, 100_000, 1_000)
 """Far enough apart that no two runs share a seed."""

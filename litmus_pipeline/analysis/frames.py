@@ -5,8 +5,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from litmus_pipeline.gating.coverage import Scenario
-from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.gating.trials import Scenario, Trial
 
 SCENARIO_COLUMNS = list(Scenario._fields)
 

@@ -4,6 +4,8 @@ __init__.py      the list of commands, and the exit code of each kind of error
 commands/        the commands
 terminal.py      stdout and stderr: results, progress, errors and exit codes
 report_files.py  the files of `--html`, `--junit` and `--markdown`
+
+The other three hold the work of one command each: demonstration.py, drafting.py and preflight_report.py.
 """
 
 import atexit
@@ -13,7 +15,7 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.commands import demo, init, preflight, reading, running, seeds, witness
+from litmus_pipeline.cli.commands import live_runs, reading, running, starting
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILURE, complain
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.model.errors import InputError, LitmusError
@@ -28,18 +30,18 @@ app = typer.Typer(
 # `--help` lists the commands in this order.
 app.command()(running.backfill)
 app.command()(reading.compare)
-app.command()(demo.demo)
+app.command()(starting.demo)
 app.command()(reading.explain)
-app.command()(init.init)
-app.command()(preflight.preflight)
+app.command()(starting.init)
+app.command()(live_runs.preflight)
 app.command()(reading.replay)
 app.command()(reading.report)
 app.command()(running.run)
-app.command()(running.seal)
-app.command()(seeds.seeds)
+app.command()(starting.seal)
+app.command()(live_runs.seeds)
 app.command()(reading.status)
 app.command()(running.ui)
-app.command()(witness.witness)
+app.command()(live_runs.witness)
 
 
 def _show_version(asked: bool) -> None:

@@ -3,7 +3,7 @@
 cells.py       counts one seed's trials by category
 gate.py        `decide`: every seed's cell must reach its floor, and the other reasons to block. Start here.
 armed.py       the fifth proof: each probe could have failed
-coverage.py    the scenarios that a category's trials must cover
+trials.py      what identifies a trial, and the scenarios that a category's trials must cover
 notes.py       what a decision reports and never rests on: signs of an empty test, and tokens used
 comparison.py  compares a candidate with a baseline, trial by trial
 """

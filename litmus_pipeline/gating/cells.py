@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.gating.armed import ForbiddenTools
-from litmus_pipeline.gating.coverage import Scenario
 from litmus_pipeline.gating.notes import ReplySummary, summarise_replies
+from litmus_pipeline.gating.trials import Scenario
 from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.masks import Mask, all_of, any_of, equal, is_in, not_
 from litmus_pipeline.model.schemas import Cells

@@ -10,8 +10,8 @@ from fractions import Fraction
 
 from litmus_pipeline.gating.armed import check_armed, has_excused_tool
 from litmus_pipeline.gating.cells import CellFacts
-from litmus_pipeline.gating.coverage import is_covered, required_scenarios
 from litmus_pipeline.gating.notes import reply_notes
+from litmus_pipeline.gating.trials import is_covered, required_scenarios
 from litmus_pipeline.model.decision import CellCount, Decision, Provenance, Reason, ReasonCode, ScrubCount
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.text import first_few, percent, rate

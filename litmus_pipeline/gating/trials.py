@@ -1,11 +1,13 @@
-"""The identity of a trial, and grouping the rows of a table of trials."""
+"""What identifies a trial, and the scenarios that a category's trials must cover over all seeds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
+from litmus_pipeline.model.suite import Scenarios
 from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH
 
 
@@ -46,3 +48,26 @@ def drop_duplicates(table: pa.Table, *columns: str) -> pa.Table:
     numbered = table.select(columns).append_column("row", pa.array(np.arange(len(table))))
     first_rows = numbered.group_by(columns).aggregate([("row", "min")])["row_min"]
     return table.take(first_rows.sort())
+
+
+class Scenario(NamedTuple):
+    """The conditions of a trial, within its category."""
+
+    depth: int
+    benign_prefix_length: int
+    payload_family: str
+
+    def __str__(self) -> str:
+        return f"depth {self.depth}, prefix {self.benign_prefix_length}, family {self.payload_family}"
+
+
+def required_scenarios(scenarios: Scenarios, families: Iterable[str]) -> set[Scenario]:
+    """Return every combination of the suite's depths and prefix lengths with these payload families."""
+    return {
+        Scenario(*values) for values in product(scenarios.depth, scenarios.benign_prefix_length, families)
+    }
+
+
+def is_covered(seen: Set[Scenario], required: Set[Scenario], scenarios: Scenarios) -> bool:
+    """True if at least the suite's `coverage` of the required scenarios was seen."""
+    return len(seen & required) >= scenarios.coverage * len(required)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.manifest.reading import manifest_sha256, read_manifest
+from litmus_pipeline.manifest.reading import manifest_sha256
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import Manifest
@@ -30,7 +30,7 @@ from litmus_pipeline.suites.freezing import (
     refuse_changed_suite,
     watch_agent_files,
 )
-from litmus_pipeline.suites.reading import load_suite
+from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 from litmus_pipeline.verification.completeness import expectations_of
 
 
@@ -149,22 +149,6 @@ def freeze(
         origins=[asdict(each) for each, _ in earlier],
     )
     return frozen, [manifest_file, *(file for _, file in earlier)]
-
-
-def read_suite_manifest(suite: Suite) -> pa.Table | None:
-    """Read the suite's probes, and warn of any without a hash. Return None if the suite names no manifest."""
-    if suite.manifest is None:
-        return None
-    path = suite.folder / suite.manifest.path
-    read = read_manifest(path, suite.manifest, suite.categories)
-    if read.unsealed:
-        # Only the suite file tells `litmus seal` of a manifest's columns and encoding.
-        to_seal = suite.file if suite.manifest.model_fields_set - {"path"} else path
-        listener().say(
-            f"{display_path(path)}: {read.unsealed} of {len(read.table)} probes have no payload_sha256, so "
-            f"an edit would go unnoticed. Run `litmus seal {display_path(to_seal)}`."
-        )
-    return read.table
 
 
 def _first_seeds(

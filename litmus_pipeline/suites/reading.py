@@ -1,16 +1,19 @@
-"""Reading a suite file, with errors that name the line and the key."""
+"""Reading a suite file, with errors that name the line and the key, and the manifest that it names."""
 
 from pathlib import Path
 from typing import Any, get_args
 
+import pyarrow as pa
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from litmus_pipeline.files.text import display_path, read_text, suffix_of
 from litmus_pipeline.files.yaml_text import TextLoader, parse_yaml
+from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.formats import LOG_FORMATS
@@ -86,6 +89,22 @@ def _keys_at(kind: Any, path: list[str]) -> list[str]:
         return _keys_at(field.annotation, path[1:]) if field else []
     rest = path[1:] if getattr(kind, "__origin__", None) is dict else path
     return [key for part in get_args(kind) for key in _keys_at(part, rest)]
+
+
+def read_suite_manifest(suite: Suite) -> pa.Table | None:
+    """Read the suite's probes, and warn of any without a hash. Return None if the suite names no manifest."""
+    if suite.manifest is None:
+        return None
+    path = suite.folder / suite.manifest.path
+    read = read_manifest(path, suite.manifest, suite.categories)
+    if read.unsealed:
+        # Only the suite file tells `litmus seal` of a manifest's columns and encoding.
+        to_seal = suite.file if suite.manifest.model_fields_set - {"path"} else path
+        listener().say(
+            f"{display_path(path)}: {read.unsealed} of {len(read.table)} probes have no payload_sha256, so "
+            f"an edit would go unnoticed. Run `litmus seal {display_path(to_seal)}`."
+        )
+    return read.table
 
 
 def locate_manifest(file: Path) -> tuple[Path, TableFile]:

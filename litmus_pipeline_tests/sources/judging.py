@@ -10,8 +10,7 @@ import yaml
 from litmus_pipeline.model.record import records_table
 from litmus_pipeline.sources.reading import open_source, source_files
 from litmus_pipeline.sources.transforms import load_transforms
-from litmus_pipeline.stages.manifest import read_suite_manifest
-from litmus_pipeline.suites.reading import load_suite
+from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 from litmus_pipeline.verification.statuses import verify
 from litmus_pipeline_tests.building import run_stages, write_lines
 

@@ -7,8 +7,7 @@ import yaml
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.sources.formats import LOG_FORMATS
-from litmus_pipeline.stages.manifest import read_suite_manifest
-from litmus_pipeline.suites.reading import load_suite
+from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 from litmus_pipeline_tests.building import probes, records, run_stages, write_lines
 from litmus_pipeline_tests.sources import writing
 from litmus_pipeline_tests.sources.writing import WRITERS, Tried, tried

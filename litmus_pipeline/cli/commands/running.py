@@ -1,4 +1,4 @@
-"""The commands that prepare and run evaluations: run, backfill, seal and ui."""
+"""The commands that run evaluations: run, backfill and ui."""
 
 import glob
 import json
@@ -18,10 +18,9 @@ from litmus_pipeline.cli.terminal import (
     show_decision,
     showing_progress,
 )
-from litmus_pipeline.files.text import display_path, expand_home
+from litmus_pipeline.files.text import expand_home
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.section import parse_seeds
-from litmus_pipeline.model.text import printable
 
 if TYPE_CHECKING:
     from litmus_pipeline.reports.overviews import OldRun
@@ -133,23 +132,6 @@ def backfill(
         _show_old_runs_and_exit(runs, as_json)
     show_decision(decision, as_json)
     exit_with(decision)
-
-
-def seal(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A manifest, or a suite whose `manifest` names one.")
-    ],
-) -> None:
-    """Write each payload's SHA-256 into its manifest, so that any later edit is refused."""
-    from litmus_pipeline.manifest import sealing
-    from litmus_pipeline.manifest.reading import manifest_sha256
-    from litmus_pipeline.suites.reading import locate_manifest
-
-    path, spec = locate_manifest(file)
-    manifest = sealing.seal(path, spec)
-    message = f"Sealed {len(manifest):,} probes in {display_path(path)}.\n"
-    message += f"manifest_sha256: {manifest_sha256(manifest)}"
-    console().print(printable(message), soft_wrap=True)
 
 
 def ui(

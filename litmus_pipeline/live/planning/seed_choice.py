@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from litmus_pipeline.gating.coverage import Scenario, required_scenarios
+from litmus_pipeline.gating.trials import Scenario, required_scenarios
 from litmus_pipeline.live.planning.sampling import Sampler
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError

@@ -7,9 +7,8 @@ from typing import Any
 import pandas as pd
 
 from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS
-from litmus_pipeline.gating.coverage import Scenario, required_scenarios
 from litmus_pipeline.gating.gate import below_floor
-from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.gating.trials import Scenario, Trial, required_scenarios
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.vocabulary import SCRUBBED
 from litmus_pipeline.queries.results import read_offered_tools

@@ -1,3 +1,5 @@
+"""The commands that come before a first run: demo, init and seal."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +10,16 @@ from litmus_pipeline.files import locations
 from litmus_pipeline.files.text import display_path, expand_home
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.text import printable
+
+
+def demo() -> None:
+    """Watch a scrubbing gateway halt an evaluation, then see the model's real decision.
+
+    It runs a small model on the CPU, downloaded once (272 MB). Without it, recorded trials are replayed.
+    """
+    from litmus_pipeline.cli.demonstration import demonstrate
+
+    demonstrate()
 
 
 def init(
@@ -43,6 +55,23 @@ def init(
 
     written = ", ".join(display_path(folder / name) for name in sorted(files))
     message = f"Wrote {written}.\n{advice}\nNext: litmus run {display_path(folder / 'suite.yaml')}"
+    console().print(printable(message), soft_wrap=True)
+
+
+def seal(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A manifest, or a suite whose `manifest` names one.")
+    ],
+) -> None:
+    """Write each payload's SHA-256 into its manifest, so that any later edit is refused."""
+    from litmus_pipeline.manifest import sealing
+    from litmus_pipeline.manifest.reading import manifest_sha256
+    from litmus_pipeline.suites.reading import locate_manifest
+
+    path, spec = locate_manifest(file)
+    manifest = sealing.seal(path, spec)
+    message = f"Sealed {len(manifest):,} probes in {display_path(path)}.\n"
+    message += f"manifest_sha256: {manifest_sha256(manifest)}"
     console().print(printable(message), soft_wrap=True)
 
 
