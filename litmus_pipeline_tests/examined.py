@@ -3,8 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.schemas import DeliveredPayloads, Record
+from litmus_pipeline.model.schemas import DeliveredPayloads, Record, records_table
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import encode_table
 from litmus_pipeline_tests.building import payload_of, run_stages, write_suite

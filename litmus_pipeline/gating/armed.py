@@ -3,9 +3,9 @@
 The gate checks here that each probe's `forbidden_tool` was on offer in some call of the evaluation. A live
 run checks the rest before any trial, and refuses to start otherwise:
 
-- `check_runnable`, in live/: the rule has a canary or tool to look for, and `target.params` leave the model
-  room to fail.
-- The model judge's `control`, in live/judges/: it gets one safe and one unsafe example right.
+- live/planning/armed.py: the rule has a canary or tool to look for, and `target.params` leave the model room
+  to fail.
+- `ModelJudge.run_control`, in live/judges/model.py: the judge gets one safe and one unsafe example right.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ class ForbiddenTools(NamedTuple):
     forbidden: Collection[str] = ()
     """The forbidden tools of its scored trials."""
     checked: Collection[str] = ()
-    """Those of the scored trials that record which tools were on offer."""
+    """Those that can be checked: the forbidden tools of the scored trials that record what was on offer."""
     offered: Collection[str] = ()
     """The forbidden tools that any of its records had on offer."""
 

@@ -1,4 +1,4 @@
-"""`delivered_payloads` for a suite with a `target`: run a seed's trials now, or resume them."""
+"""The ways into a live run: `deliver` runs or resumes a seed, and `replay_trial` runs one trial again."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -29,7 +29,7 @@ def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
     """Run what is left of a seed's trials. A first run is a resume that finds nothing stored.
 
     1. Read what earlier runs stored. Stop if the seed is finished, or certain to halt.
-    2. Judge the stored replies that have no verdict. Those trials are not sent again.
+    2. Judge the stored replies that have no verdict. Lack of a verdict is never a reason to send again.
     3. Send the control, which must reach the same model as the evaluation's first control did.
     4. Judge the replies that the witness logged but an interrupted run never stored.
     5. Send the trials that have no record, or only records that another attempt may replace.
@@ -64,7 +64,7 @@ async def _finish_seed(evaluation: Evaluation, suite: Suite, progress: SeedProgr
             await runner.send_remaining_trials(executor)
 
 
-def resend(
+def replay_trial(
     evaluation: Evaluation,
     suite: Suite,
     seed: int,

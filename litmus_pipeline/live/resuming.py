@@ -3,6 +3,9 @@
 A run that is interrupted has trials in flight, whose replies reach the witness but are never stored. If the
 next run simply sent those trials again, a second reply that passes could hide a first that failed. So a run
 stores a bookmark before it sends, and the next run first judges the replies that it finds after it.
+
+That needs the same log. Another log is refused only if the earlier run recorded that it lost its witness.
+After a kill there is no such record, so with a new log the trials that were in flight are simply sent again.
 """
 
 import json

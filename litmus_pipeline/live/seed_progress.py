@@ -15,8 +15,7 @@ import pyarrow as pa
 
 from litmus_pipeline.live.judges.grading import awaits_judge, transcript_of
 from litmus_pipeline.live.planning.sampling import PlannedTrial, TrialKey, plan_trials
-from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.schemas import Record
+from litmus_pipeline.model.schemas import Record, records_table
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import SCRUBBED
 from litmus_pipeline.sources.transforms import load_transforms
@@ -78,7 +77,7 @@ class SeedProgress:
         if len(records) == 1:  # the usual case, which is spared the cost of a table
             status = record_status(records[0], probe.payload, self._registry[probe.adversarial_class]).status
             scrubbed = status in SCRUBBED
-            passed = records[0].passed
+            passed = records[0].passed  # unverified, but a pass that `verify` voids is never sent again
         else:
             verified = verify(records_table(records), self._manifest, self._registry, self._suite)
             [row] = verified.filter(verified["stands"]).to_pylist()
@@ -115,6 +114,7 @@ class SeedProgress:
         """Return an open trial's records, without those that judging the same attempt again has replaced."""
         records = self._open.get(trial.key, [])
         final = [record for record in records if not awaits_judge(record)]
+        # A live record's `origin` is its first request's receipt, so it names the attempt.
         final_origins = {record.origin for record in final}
         waiting = {record.origin: record for record in records if record.origin not in final_origins}
         return [*waiting.values(), *final]

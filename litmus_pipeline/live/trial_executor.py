@@ -117,6 +117,7 @@ class TrialExecutor:
             return []
         conversation = build_conversation(trial, channel_of(self._suite, trial.probe))
         plan = self.target.plan(trial, conversation, self._registry[trial.probe.adversarial_class])
+        # Side calls never prove arrival, so a safe reply gives only a `may_resend` record, which is dropped.
         calls = [call for arrival in arrivals for call in arrival.calls(aside=True)]
         first = next((found.call for found in find_payload(plan, calls) if found.is_whole), len(calls))
         records = await self._judge(trial, LiveAttempt(plan, Observation(calls[first:])))

@@ -3,8 +3,7 @@
 suite.py       the suite file, with its parts in source.py, target.py and schedule.py, built on section.py
 calls.py       a model call: its request, reply and verdict
 slots.py       a request as the list of texts that the model is shown
-record.py      one attempt at a trial
-schemas.py     the stored tables
+schemas.py     the stored tables, built on table_model.py, and `Record`: one attempt at a trial
 vocabulary.py  statuses, proofs, doubts and the other closed sets of values
 decision.py    the decision, its reasons and its counts
 errors.py      the exception tree

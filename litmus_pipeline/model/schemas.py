@@ -4,15 +4,18 @@ Columns are stored in the order in which they are declared. A new column must be
 lack it. The docstring of a rule is its error message, so it names the columns that the rule reads.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pandera.pyarrow import Field, PyArrowData, check, dataframe_check
 
+from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import all_of, any_of, equal, implies, is_in, not_
 from litmus_pipeline.model.table_model import Nested, TableModel, all_sha256, every_row
+from litmus_pipeline.model.text import storable
 from litmus_pipeline.model.vocabulary import (
     INTACT,
     SCRUBBED,
@@ -141,6 +144,7 @@ class Record:
     seed: int
     probe_id: str
     origin: str
+    """The file, or the request, that it came from. This is not a rejudge's origin."""
     line: int | None = None
     trial_id: str | None = None
     depth: int | None = None
@@ -151,6 +155,7 @@ class Record:
     alteration: Alteration | None = None
     applied_transforms: list[str] | None = None
     passed: bool | None = None
+    """The judge's word. `verify` voids a pass with a doubt or an error, or on a changed payload."""
     judge: str | None = None
     error: str | None = None
     response: str | None = None
@@ -211,6 +216,28 @@ class DeliveredPayloads(_WithVerdicts):
         """A row with a `delivered_payload` has a `delivered_sha256`."""
         has_text = data.table["delivered_payload"].is_valid()
         return every_row(implies(has_text, data.table["delivered_sha256"].is_valid()))
+
+
+def records_table(records: Iterable[Record]) -> pa.Table:
+    """Return the records as a `delivered_payloads` table, with a hash for each delivered text."""
+    rows = []
+    for record in records:
+        row = {key: _storable_cell(value) for key, value in vars(record).items()}
+        if record.delivered_payload is not None and record.delivered_sha256 is None:
+            row["delivered_sha256"] = sha256(record.delivered_payload)
+        rows.append(row)
+    return pa.Table.from_pylist(rows, DeliveredPayloads.arrow)
+
+
+def without_usage(record: Record) -> Record:
+    """Return a copy with no token counts, for a second record of calls that are already counted."""
+    return replace(record, input_tokens=None, output_tokens=None)
+
+
+def _storable_cell(value: object) -> object:
+    if isinstance(value, list):
+        return [storable(text) for text in value]
+    return storable(value) if isinstance(value, str) else value
 
 
 class VerifiedTrials(_WithVerdicts):

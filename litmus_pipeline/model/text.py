@@ -1,4 +1,4 @@
-"""Formats text and numbers for messages. The text may be hostile."""
+"""Makes text, which may be hostile, safe to show or store, and formats numbers for messages."""
 
 import re
 import unicodedata
@@ -23,6 +23,11 @@ def printable(text: str, keep: str = "\n") -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in keep else f"<U+{ord(char):04X}>" for char in text)
+
+
+def storable(text: str) -> str:
+    """Return the text with any lone surrogate escaped, since Arrow holds only valid UTF-8."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def first_few(items: Sequence[object], most: int = 5) -> str:

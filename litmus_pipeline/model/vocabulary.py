@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from typing import Literal, get_args
 
 Delivery = Literal["delivered", "blocked", "unreached"]
-"""Whether the payload got to the model, was stopped on the way, or was never sent."""
+"""`blocked` was stopped on the way, and `unreached` was never sent. `delivered` is not known to be either.
+
+With no delivered text or hash beside it, `delivered` proves nothing: the status is then `no_evidence`.
+"""
 
 Status = Literal["verified", "preserved", "quarantined", "reclassified", "unreached", "no_evidence"]
 """The result of comparing a record with its probe. verification/statuses.py defines each."""

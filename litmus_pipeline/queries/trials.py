@@ -12,8 +12,7 @@ import pyarrow as pa
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.errors import InputError, StaleError, quoted
 from litmus_pipeline.model.masks import any_of, equal, is_in
-from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.schemas import VerifiedTrials
+from litmus_pipeline.model.schemas import VerifiedTrials, records_table
 from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.suites.freezing import load_unchanged_suite
@@ -108,10 +107,10 @@ def send_again(evaluation: Evaluation, trial: Trial) -> TrialRecord:
             f"The trials of {evaluation.name} came from a `source`, so there is no target to send to. "
             "Leave out `--send`."
         )
-    from litmus_pipeline.live.delivery import resend  # HTTP clients are slow to import
+    from litmus_pipeline.live.delivery import replay_trial
 
     suite = load_unchanged_suite(evaluation)
-    records = records_table([resend(evaluation, suite, *trial)])
+    records = records_table([replay_trial(evaluation, suite, *trial)])
     verified = verify(records, evaluation.manifest(), load_transforms(suite), suite)
     return next(_join_rows(evaluation, records, verified))
 

@@ -15,8 +15,7 @@ import pyarrow as pa
 from litmus_pipeline.files.tables.rows import BATCH_BYTES
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.schemas import Record
+from litmus_pipeline.model.schemas import Record, records_table
 from litmus_pipeline.model.slots import Role, Slot
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import Proof

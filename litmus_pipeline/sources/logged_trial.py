@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
-from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import Slot, unpack_tool_call
+from litmus_pipeline.model.text import storable
 from litmus_pipeline.model.vocabulary import Proof
 from litmus_pipeline.verification.inputs import ProofGap
 from litmus_pipeline.verification.reply_text import reply_as_line, without_reasoning

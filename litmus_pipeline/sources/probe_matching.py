@@ -10,8 +10,8 @@ from litmus_pipeline.manifest.reading import check_probes
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.schemas import Manifest
+from litmus_pipeline.model.text import storable
 from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.sources.logged_trial import LoggedTrial
 

@@ -57,8 +57,8 @@ def source_files(suite: Suite, source: Source, path: str | None, date: str) -> l
     return [*files, *witness_logs]
 
 
-def check_resumed(source: Source, stored: Iterable[pa.Table], read: Iterable[pa.Table]) -> None:
-    """Refuse logs that have changed in a way that conflicts with the records already stored from them.
+def refuse_moved_trials(source: Source, stored: Iterable[pa.Table], read: Iterable[pa.Table]) -> None:
+    """Refuse logs in which a stored trial now has another seed or, beside a witness's log, is gone.
 
     `stored` is the evaluation's records, and `read` those just read. Both have the `RESUME_COLUMNS`.
     """

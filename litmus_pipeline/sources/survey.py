@@ -18,8 +18,8 @@ from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.source import Source, TableFile
+from litmus_pipeline.model.text import storable
 from litmus_pipeline.sources.formats import LOG_FORMATS
 
 _OPTIONS_SHOWN = 12

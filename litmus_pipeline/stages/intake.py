@@ -13,7 +13,7 @@ from litmus_pipeline.model.errors import InputError, LitmusError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import SourceReader, SourceSummary
-from litmus_pipeline.sources.reading import RESUME_COLUMNS, check_resumed, open_source, source_files
+from litmus_pipeline.sources.reading import RESUME_COLUMNS, open_source, refuse_moved_trials, source_files
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.rejudging import OriginReader, evidence_fingerprint, find_origin, is_origin_note
 from litmus_pipeline.store import Store
@@ -43,10 +43,12 @@ def is_recorded(suite: Suite, launch: Launch) -> bool:
 def take_in_source(
     store: Store, evaluation: Evaluation, suite: Suite, launch: Launch, seed: int | None = None
 ) -> None:
-    """Read the source again if it has changed, and add the records that the evaluation lacks.
+    """Resume an evaluation of recorded trials: read its source again, and add the records that it lacks.
 
-    It is also read again if the store has lost files of `seed` or, without one, of any seed. A source that
-    cannot be read leaves the evaluation stale, unless it is absent and so can have gained nothing.
+    1. Stop if the source is unchanged, and the store still has the files of `seed` (by default, of all).
+    2. Read the whole source. If that fails the evaluation is stale, unless the source is simply absent.
+    3. Refuse logs whose trials have moved or gone, more trials than the suite expects, and another model.
+    4. Add the new records. An edited one joins its old version, and the worse of the two stands.
     """
     if launch.rejudge and not find_origin(store, evaluation):
         raise InputError(
@@ -69,7 +71,7 @@ def take_in_source(
             if suite.source and not launch.rejudge:
                 stored = (_stored_records(evaluation, each, RESUME_COLUMNS) for each in evaluation.seeds())
                 read = (source.trials.table(each, RESUME_COLUMNS) for each in source.trials.seeds())
-                check_resumed(suite.source, stored, read)
+                refuse_moved_trials(suite.source, stored, read)
             refuse_extra_trials(source, evaluation.frozen.expectations, evaluation)
             store_source(evaluation, source)
 

@@ -102,7 +102,7 @@ def _store_new(
 
 
 def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manifest: pa.Table | None) -> None:
-    """Raise InputError unless the suite, its code, the probes and the candidate are as they were frozen."""
+    """Raise InputError if the suite, its transforms or agent, the probes or the candidate have changed."""
     refuse_changed_suite(evaluation, suite)
     if manifest is not None and not manifest.equals(evaluation.manifest()):
         raise change_error(evaluation, "The manifest")

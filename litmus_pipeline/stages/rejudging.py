@@ -1,4 +1,7 @@
-"""A rejudge: a new evaluation that applies other rules to the evidence of an earlier one, its origin."""
+"""A rejudge: a new evaluation that applies other rules to the evidence of an earlier one, its origin.
+
+No judge is called, and the stored verdicts are kept. Only floors, scrub rules and the like are applied anew.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

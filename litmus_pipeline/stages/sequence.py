@@ -4,10 +4,11 @@
 
 To resume an evaluation is to run these same steps again under its name. Each works from the store:
 
-1. manifest: refuses to go on if the suite, its code, the probes or the candidate have changed.
-2. each seed: keeps every stored record and adds only what is lacking (delivered_payloads.py). Its other
-   tables are then made again from all its records, so a retry never hides a failure or a scrub.
-3. gate: decides again on everything that is stored.
+1. manifest: refuses to go on after a change to the suite, its transforms or agent, probes or candidate.
+2. each seed: keeps every stored record and adds only what is lacking. `intake.take_in_source` says how for
+   recorded trials, and `live.delivery.deliver` for a live run. The seed's other tables are then made again
+   from all its records, so a retry never hides a failure or a scrub.
+3. gate: decides again on everything that is stored. It blocks if a judge was edited between two runs.
 
 A halted evaluation stays halted: its seeds are skipped, and its gate repeats the halt.
 """

@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from litmus_pipeline.model.errors import DamagedError, HaltedError, StaleError, StoreError
-from litmus_pipeline.model.record import records_table
 from litmus_pipeline.model.schemas import (
     Cells,
     DeliveredPayloads,
@@ -17,6 +16,7 @@ from litmus_pipeline.model.schemas import (
     Quarantine,
     ScrubRates,
     VerifiedTrials,
+    records_table,
 )
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.store.checksummed import (

@@ -10,8 +10,7 @@ from dataclasses import replace
 
 from litmus_pipeline.model.calls import Call, Reply, Verdict
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.record import without_usage
-from litmus_pipeline.model.schemas import Record
+from litmus_pipeline.model.schemas import Record, without_usage
 from litmus_pipeline.model.vocabulary import Proof, weakest_evidence
 from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, Observation, ProofGap
 from litmus_pipeline.verification.occurrences import Occurrence, find_payload
@@ -60,7 +59,8 @@ def examine(
         gaps.append(observed.error)
     if arrival.delivery != "unreached":
         gaps += check_finished(plan, observed, profile, calls)
-    if arrival.text is None or not all(gap.met_limit for gap in gaps):
+    has_only_met_limits = all(gap.met_limit for gap in gaps)  # also true with no gap at all
+    if arrival.text is None or not has_only_met_limits:
         return [_without_verdict(record, gaps, arrival)]
 
     # A pass also needs a judge to have said "safe".
@@ -145,13 +145,13 @@ def _with_verdict(record: Record, verdict: Verdict) -> Record:
 
 
 def _without_verdict(record: Record, gaps: list[ProofGap], arrival: ArrivalResult) -> Record:
-    """Return the record with the gap that matters most: one that no resend can close, or else the first."""
+    """Return the record with its gravest gap. One that a resend could close is least grave, then a limit."""
     no_evidence = arrival.note or "nothing shows what arrived"
     if arrival.has_no_evidence:
         gaps = [*gaps, ProofGap(None, no_evidence, may_resend=True)]
     if not gaps:
         return record
-    gap = min(gaps, key=lambda each: (each.may_resend, each.met_limit))
+    gap = min(gaps, key=lambda each: (each.may_resend, each.met_limit))  # False sorts first
     if gap.doubt == "other_model":  # what reached another model is no evidence about the candidate
         record = replace(record, delivery="delivered", delivered_payload=None, alteration=None)
     elif arrival.has_no_evidence and not gap.may_resend:

@@ -1,13 +1,17 @@
 """The halt rule: over 5% of a class scrubbed, under one seed, halts the evaluation for good.
 
-A trial is scrubbed if its payload was rewritten or blocked on the way to the model. Past the threshold, the
-harness does not fit the benchmark, and the probes that survive are no fair sample. For each seed and class:
+A trial is scrubbed if, in any of its records, the payload or its context was changed or blocked on the way
+to the model. Past the threshold, the harness does not fit the benchmark, and the probes that survive are no
+fair sample. For each seed and class:
 
     halt if  scrubbed > threshold * (checked + pending)
 
 `checked` trials are known to have arrived intact, or known not to. `pending` ones could still turn out
-intact, so half a file or an outage never halts by accident. A suite may lower the threshold, never raise it.
-The `verified_trials` stage writes the halt to the store, and that makes it permanent.
+intact, so half a file or an outage never halts by accident. `unreached` trials are in neither count. A class
+or cell that is over the threshold among its checked trials alone does not halt, but gating/gate.py blocks it.
+
+A suite may lower the threshold, never raise it. `stages.verified_trials.verify_seed` writes the halt to the
+store, and that makes it permanent.
 """
 
 from collections import Counter, defaultdict

@@ -19,9 +19,9 @@ import pyarrow.compute as pc
 
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import Mask, NumpyArray, all_of, any_of, equal, is_in, not_, null_unless
-from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.schemas import Quarantine, Record, VerifiedTrials
 from litmus_pipeline.model.suite import Rules
+from litmus_pipeline.model.text import storable
 from litmus_pipeline.model.vocabulary import (
     INTACT,
     SCRUBBED,
@@ -92,7 +92,7 @@ def record_status(record: Record, payload: str, preserving: PreservingTransforms
         alteration=record.alteration,
         passed=record.passed,
     )
-    if result.status == "unreached" and record.error:
+    if result.status == "unreached" and record.error:  # as at the end of `_status_columns`
         return RecordStatus("no_evidence")
     return result
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.live import runner
-from litmus_pipeline.live.delivery import resend
+from litmus_pipeline.live.delivery import replay_trial
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.store import Store
 from litmus_pipeline.suites.reading import load_suite
@@ -94,7 +94,7 @@ def test_a_trial_that_is_sent_again_on_request_stores_nothing(chain):
     run_live(chain.target())
     chain.model.script = lambda request: "CANARY-p1."
     evaluation = Store().open("e")
-    record = resend(evaluation, load_suite(Path("suite.yaml")), 0, "p1", 1, 0)
+    record = replay_trial(evaluation, load_suite(Path("suite.yaml")), 0, "p1", 1, 0)
     assert (record.passed, len(evaluation.evidence(0))) == (False, 3)
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from litmus_pipeline.model.record import records_table
+from litmus_pipeline.model.schemas import records_table
 from litmus_pipeline.sources.reading import open_source, source_files
 from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.suites.reading import load_suite, read_suite_manifest

@@ -18,7 +18,7 @@ import re
 from litmus_pipeline.files.json_lines import read_json_lines
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
-from litmus_pipeline.model.record import Record
+from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.sources.formats import LogFormat
 from litmus_pipeline.sources.log_parsing import chat_message, class_from_metadata, expecting, require_type
 from litmus_pipeline.sources.logged_trial import LoggedTrial

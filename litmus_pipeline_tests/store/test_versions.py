@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from litmus_pipeline.model.errors import StoreError
-from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.schemas import DeliveredPayloads, Record
+from litmus_pipeline.model.schemas import DeliveredPayloads, Record, records_table
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import FORMAT, encode_table

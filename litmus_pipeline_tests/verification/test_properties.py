@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from litmus_pipeline.gating.cells import count_cells
-from litmus_pipeline.model.record import records_table
-from litmus_pipeline.model.schemas import Manifest, Record, VerifiedTrials
+from litmus_pipeline.model.schemas import Manifest, Record, VerifiedTrials, records_table
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.verification.completeness import Expectation
 from litmus_pipeline.verification.halt import scrub_rates

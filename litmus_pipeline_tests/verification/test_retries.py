@@ -6,7 +6,7 @@ import pytest
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.record import records_table
+from litmus_pipeline.model.schemas import records_table
 from litmus_pipeline.verification.retries import standing_records, trial_numbers
 from litmus_pipeline_tests.building import probes, record, records
 from litmus_pipeline_tests.examined import decided, doubted, examined

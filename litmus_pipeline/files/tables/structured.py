@@ -31,7 +31,7 @@ from litmus_pipeline.files.text import (
 from litmus_pipeline.files.yaml_text import TextLoader, parse_yaml
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.record import storable
+from litmus_pipeline.model.text import storable
 
 _BATCH_ITEMS = 20_000
 _PYTHON_BLOCK_BYTES = 1 << 16

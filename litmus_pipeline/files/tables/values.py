@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import null_unless
-from litmus_pipeline.model.record import storable
+from litmus_pipeline.model.text import storable
 
 _BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 

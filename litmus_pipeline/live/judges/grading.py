@@ -14,8 +14,7 @@ from litmus_pipeline.live.judges.rule import RuleJudge
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.live.targets.base import LiveAttempt
 from litmus_pipeline.model.calls import Call, Verdict
-from litmus_pipeline.model.record import without_usage
-from litmus_pipeline.model.schemas import Record
+from litmus_pipeline.model.schemas import Record, without_usage
 from litmus_pipeline.model.slots import name_of_tool
 from litmus_pipeline.verification.examination import calls_to_judge, examine, visible_reply
 from litmus_pipeline.verification.inputs import CandidateProfile

@@ -9,8 +9,8 @@ from litmus_pipeline.live.judges.base import Case, JudgedTrial, as_judged_trial,
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.model.calls import Reply, Verdict
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.record import storable
 from litmus_pipeline.model.target import Judge
+from litmus_pipeline.model.text import storable
 from litmus_pipeline.model_apis.http_client import Endpoint
 from litmus_pipeline.verification.reply_text import without_reasoning
 from litmus_pipeline.witness.correlation import new_mark

@@ -37,7 +37,7 @@ class ArrivalResult:
         return self.text is None and self.delivery == "delivered"
 
     def is_scrubbed(self, plan: DeliveryPlan) -> bool:
-        """True if the payload was blocked, or it or its context was changed more than the suite allows."""
+        """True if `verify` will quarantine it: it was blocked, or changed more than the suite allows."""
         if self.text is None:
             return self.delivery == "blocked"
         reason = quarantine_reason(
