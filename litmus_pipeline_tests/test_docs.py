@@ -101,6 +101,21 @@ def test_each_link_leads_somewhere(page):
             ]
 
 
+@pytest.mark.parametrize("name", ["architecture.md", "contributing.md"])
+def test_each_source_file_that_a_page_names_exists(name):
+    paths = re.findall(r"`([a-z_]+/[a-z_/]+\.py)`", (PROJECT / "docs" / name).read_text())
+    folders = [PROJECT, PROJECT / "litmus_pipeline", PROJECT / "litmus_pipeline_tests"]
+    assert paths
+    assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
+
+
+def test_each_function_on_the_payloads_way_is_in_the_file_beside_it():
+    steps = re.findall(r"^\| \d+ \| `(\w+)` \| `(\S+)`", (PROJECT / "docs/architecture.md").read_text(), re.M)
+    assert len(steps) == 10
+    for function, path in steps:
+        assert f"\ndef {function}(" in (PROJECT / "litmus_pipeline" / path).read_text()
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 

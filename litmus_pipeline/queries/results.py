@@ -10,14 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.analysis.frames import to_frame, went_both_ways
-from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.gating.trials import Trial, drop_duplicates
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import StoreError
+from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.model.vocabulary import DOUBTS
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.stages.intake import unread_evidence_warning
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.verification.retries import trial_numbers
 
 _SHOWN_AFTER_A_HALT = [
     *Trial._fields,
@@ -31,7 +34,7 @@ _SHOWN_AFTER_A_HALT = [
     "status",
     "reason",
     "reclassified_as",
-    "stands",
+    "scrubbed",
 ]
 """What was sent and what arrived. Other columns can give a verdict away: a scrubbed trial is `scored` only if
 it failed, and a `doubt` or a retry's `line` tells which way a trial went."""
@@ -86,6 +89,8 @@ def load_results(store: Store, name: str) -> Results:
             raise
     else:
         if _is_current(store, name, decision):
+            if warning := unread_evidence_warning(store, decision):
+                listener().say(warning)
             return _results(decision, tables)
     return load_results(store, name)  # a halt or new evidence landed during the read
 
@@ -100,8 +105,20 @@ def _tables_without_verdicts(evaluation: Evaluation) -> list[pa.Table]:
     tables = []
     for seed in evaluation.seeds():
         with suppress(StoreError):
-            tables.append(evaluation.table(VerifiedTrials, seed, _SHOWN_AFTER_A_HALT))
+            tables.append(_one_record_a_trial(evaluation.table(VerifiedTrials, seed, _SHOWN_AFTER_A_HALT)))
     return tables
+
+
+def _one_record_a_trial(records: pa.Table) -> pa.Table:
+    """Return each trial's first scrubbed record or, with none, its first, and mark it as standing.
+
+    The stored `stands` prefers a failure to a scrub and a scrub to a pass, so it would give verdicts away.
+    """
+    probes = records["probe_id"].combine_chunks().dictionary_encode().indices.to_numpy()
+    numbered = records.append_column("trial", pa.array(trial_numbers(records, probes)))
+    scrubbed_first = numbered.take(pc.sort_indices(records["reason"].is_null()))
+    chosen = drop_duplicates(scrubbed_first, "trial").sort_by("trial").drop_columns("trial")
+    return chosen.append_column("stands", pa.repeat(True, len(chosen)))
 
 
 def _results(decision: Decision, verified: Sequence[pa.Table]) -> Results:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 
 from litmus_pipeline.files.finding import NoFilesError, fingerprint
+from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
@@ -145,11 +146,26 @@ def store_source(evaluation: Evaluation, source: StagedSource) -> None:
     evaluation.add_source(source.trials, source.fingerprint)
 
 
-def source_has_changed(evaluation: Evaluation) -> bool:
-    """True if the source's files have changed since they were stored. False if they cannot be found.
+def unread_evidence_warning(store: Store, decision: Decision) -> str | None:
+    """Return a warning if an admit's source or origin has changed since it was read. The admit stands."""
+    if not (decision and decision.evaluation):
+        return None
+    evaluation = store.open(decision.evaluation)
+    if _source_has_changed(evaluation):
+        return (
+            f"The source's files have changed since {evaluation.name} read them. This decision is on the "
+            "trials that were stored then. To add what is new, run it again under the same name."
+        )
+    if _origin_has_changed(store, evaluation):
+        return (
+            f"{evaluation.frozen.origin} has gained trials since {evaluation.name} judged it again. This "
+            "decision is on the trials that it held then. To add what is new, rejudge it again."
+        )
+    return None
 
-    It only gives `litmus status` a warning. No decision depends on it.
-    """
+
+def _source_has_changed(evaluation: Evaluation) -> bool:
+    """True if the source's files have changed since they were stored. False if they cannot be found."""
     if "source" not in evaluation.frozen.suite or evaluation.frozen.origin:
         return False
     try:
@@ -168,7 +184,7 @@ def source_has_changed(evaluation: Evaluation) -> bool:
         return True
 
 
-def origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
+def _origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
     """True if the evaluation is a rejudge, and its origin's trials have changed since it took them."""
     try:
         origin = find_origin(store, evaluation)

@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 
 import dagster as dg
 import pytest
-from dagster._utils.schedules import is_valid_cron_string
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -120,4 +119,4 @@ def test_dagster_takes_every_cron_that_a_suite_does(changes):
         Schedule(cron=cron)
     except ValueError:
         return
-    assert is_valid_cron_string(cron)
+    assert dg.ScheduleDefinition(job_name="any", cron_schedule=cron).cron_schedule == cron  # or it raises

@@ -4,15 +4,15 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+import dagster as dg
 import yaml
-from dagster._cli.utils import get_temporary_instance_for_cli
 
 from litmus_pipeline_tests.support import PROJECT
 
 
 def test_dagster_dev_in_a_clone_has_telemetry_off(tmp_path):
     (tmp_path / "dagster.yaml").write_bytes((PROJECT / "dagster.yaml").read_bytes())
-    with get_temporary_instance_for_cli() as instance:
+    with dg.DagsterInstance.local_temp(str(tmp_path)) as instance:
         assert not instance.telemetry_enabled
 
 

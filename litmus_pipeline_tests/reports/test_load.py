@@ -11,7 +11,7 @@ from litmus_pipeline import load
 from litmus_pipeline.queries import results as queries
 from litmus_pipeline.stages.gate_decision import decide_evaluation
 from litmus_pipeline.store import Store
-from litmus_pipeline_tests.building import codes, record, records
+from litmus_pipeline_tests.building import codes, record, records, run_stages, write_lines, write_suite
 from litmus_pipeline_tests.examined import decided, doubted, examined
 from litmus_pipeline_tests.reports import making
 from litmus_pipeline_tests.reports.making import evaluated
@@ -81,6 +81,25 @@ def test_a_halt_gives_the_same_frames_whatever_the_verdicts_were():
 
     for passed in (False, None):
         pd.testing.assert_frame_equal(halted("passing", True), halted(str(passed), passed))
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_a_halt_shows_the_scrub_of_a_trial_however_its_retry_went(passed):
+    retries = [record(probe, passed=passed, depth=1) for probe in ("p0", "p1")]
+    evaluated([*retries, *records(scrubbed=2)])
+    trials = load("e").trials
+    assert trials["status"].value_counts().to_dict() == {"verified": 18, "quarantined": 2}
+    assert trials[trials["scrubbed"]]["probe_id"].tolist() == ["p0", "p1"]
+
+
+def test_an_admit_warns_once_its_source_has_changed(caplog):
+    suite = write_suite(Path(), records())
+    run_stages(suite, "e")
+    assert load("e")
+    assert "have changed" not in caplog.text
+    write_lines(Path("records.jsonl"), records(failed=5))
+    assert load("e")
+    assert "The source's files have changed since e read them" in caplog.text
 
 
 def test_a_halt_is_loaded_whatever_is_damaged():

@@ -22,7 +22,7 @@ def status(
 ) -> None:
     """Show the current decision, checked against the stored evidence, or list the evaluations."""
     from litmus_pipeline.stages.gate_decision import current_decision
-    from litmus_pipeline.stages.intake import origin_has_changed, source_has_changed
+    from litmus_pipeline.stages.intake import unread_evidence_warning
     from litmus_pipeline.store import Store
 
     if evaluation is None:
@@ -30,18 +30,8 @@ def status(
         return
     store = Store()
     decision = current_decision(store, evaluation)
-    if decision.decision == "admit":
-        admitted = store.open(evaluation)
-        if source_has_changed(admitted):
-            complain(
-                f"The source's files have changed since {evaluation} read them. This decision is on the "
-                "trials that were stored then. To add what is new, run it again under the same name."
-            )
-        if origin_has_changed(store, admitted):
-            complain(
-                f"{decision.provenance.origin} has gained trials since {evaluation} judged it again. This "
-                "decision is on the trials that it held then. To add what is new, rejudge it again."
-            )
+    if warning := unread_evidence_warning(store, decision):
+        complain(warning)
     show_decision(decision, as_json)
     exit_with(decision)
 
