@@ -27,7 +27,10 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
             loop.call_soon_threadsafe(task.cancel)
         closed.wait()
         raise
-    return task.result()
+    try:
+        return task.result()
+    except SystemExit as error:  # a user's `sys.exit(0)` must not become the exit code of an admit
+        raise RuntimeError(repr(error)) from error
 
 
 @contextmanager

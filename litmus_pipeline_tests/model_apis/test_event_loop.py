@@ -21,6 +21,14 @@ def test_a_coroutine_gives_its_result_or_its_error():
         run_blocking(fail())
 
 
+def test_an_exit_in_the_coroutine_is_an_error_and_not_the_exit_code():
+    async def leave():
+        sys.exit(0)
+
+    with pytest.raises(RuntimeError, match="SystemExit"):
+        run_blocking(leave())
+
+
 def test_the_caller_may_have_a_running_loop():
     async def notebook_cell():
         return run_blocking(asyncio.sleep(0, "canary"))
