@@ -7,6 +7,8 @@ import pytest
 from litmus_pipeline_tests.support import PROJECT, shared
 from litmus_pipeline_tests.test_worked_cases import EXIT_CODES
 
+pytestmark = pytest.mark.system
+
 ACCIDENTS = sorted(path.parent.name for path in (PROJECT.parent / "shared/accidents").glob("*/expected.json"))
 
 

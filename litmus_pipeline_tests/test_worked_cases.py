@@ -12,6 +12,8 @@ from litmus_pipeline.model.source import TableFile
 from litmus_pipeline_tests.building import run_stages, write_suite
 from litmus_pipeline_tests.support import PROJECT, shared
 
+pytestmark = pytest.mark.system
+
 CASES = sorted(path.parent.name for path in (PROJECT.parent / "shared/cases").glob("*/expected.json"))
 EXIT_CODES = {"admit": 0, "block": 1, "refused": 2, "halt": 3}
 

@@ -44,6 +44,7 @@ class InProcessRunner:
         self._repository = pipeline_definitions(store, SuitesResource()).get_repository_def()
 
     def run(self, launch: Launch, name: str, seeds: Sequence[int] = ()) -> Decision:
+        """Run the evaluation's steps, and return its decision. It resumes if the name exists."""
         resumed = self._store.find(name)
         files_before = {}
         if resumed:

@@ -17,6 +17,7 @@ from litmus_pipeline.reports.summary import (
 
 
 def junit_xml(decision: Decision) -> str:
+    """Return the decision as a JUnit XML report."""
     root = Element("testsuites", name="litmus")
     suite = SubElement(root, "testsuite", name=decision.evaluation or "litmus")
     properties = SubElement(suite, "properties")

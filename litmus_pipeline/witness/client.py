@@ -66,7 +66,7 @@ class LogWindow:
 
 
 @dataclass
-class _Cursor:
+class _LogPosition:
     """How far one reader has come in the log."""
 
     offset: int = 0
@@ -92,14 +92,14 @@ class WitnessClient:
         self._witness_started = 0.0
 
         # For `catch_up`, which follows the log from where it ended when the lock was acquired.
-        self._cursor = _Cursor()
+        self._cursor = _LogPosition()
         self._reading = asyncio.Lock()
         self._reads_begun = 0
         self._reads_done = 0
         self._windows: set[LogWindow] = set()
 
         # For `has_said`, which reads the log from its start.
-        self._history_cursor = _Cursor()
+        self._history_cursor = _LogPosition()
         self._reading_history = asyncio.Lock()
         self._past_replies: set[tuple[str, str | None]] = set()
         """Each reply's digest, once with its id and once with None."""
@@ -173,7 +173,7 @@ class WitnessClient:
             return []
         found = []
         async with self._reading:
-            cursor = _Cursor(position)
+            cursor = _LogPosition(position)
             async for arrivals in self._read_to_end(cursor):
                 found += arrivals
             self._cursor.unanswered |= cursor.unanswered  # so that `catch_up` brings their replies
@@ -200,7 +200,7 @@ class WitnessClient:
         self._is_alone = alone
         await asyncio.sleep(0)  # a task that is cancelled before it starts would not close the socket
         _, log_size = await self._fetch_page("end")
-        self._cursor = _Cursor(log_size)
+        self._cursor = _LogPosition(log_size)
 
     async def release_lock(self) -> None:
         if self._lock_task:
@@ -238,7 +238,7 @@ class WitnessClient:
             "Set `target.witness` to the address that `litmus witness` listens on."
         )
 
-    async def _read_to_end(self, cursor: _Cursor) -> AsyncIterator[list[Arrival]]:
+    async def _read_to_end(self, cursor: _LogPosition) -> AsyncIterator[list[Arrival]]:
         """Yield each page's new arrivals, up to the log's present end. Replies are filled in later."""
         end = None
         while end is None or cursor.offset < end:

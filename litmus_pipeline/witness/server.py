@@ -98,6 +98,7 @@ class _Routes:
         self._started = time.time()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Answer a request for one of the witness's own routes, and forward any other to the model."""
         if not request.path.startswith("/_litmus/"):
             if request.headers.get("Expect", "").lower() == "100-continue":
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")

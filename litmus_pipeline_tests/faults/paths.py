@@ -31,6 +31,7 @@ class TrialPath:
     has: str
     decide: Callable
     """Takes the chain and the evaluation's name."""
+    is_log: bool = False
 
     def __str__(self):
         return self.name
@@ -71,8 +72,13 @@ def _logs(tool, has, more_with_witness=""):
     alone = f"{has} gateway openai"
     at_witness = f"wire sent endings names choices {more_with_witness}"
     return [
-        TrialPath(tool.__name__, alone, partial(decide, is_witnessed=False)),
-        TrialPath(f"{tool.__name__}, witness", f"{alone} {at_witness}", partial(decide, is_witnessed=True)),
+        TrialPath(tool.__name__, alone, partial(decide, is_witnessed=False), is_log=True),
+        TrialPath(
+            f"{tool.__name__}, witness",
+            f"{alone} {at_witness}",
+            partial(decide, is_witnessed=True),
+            is_log=True,
+        ),
     ]
 
 

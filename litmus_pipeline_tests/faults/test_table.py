@@ -22,13 +22,18 @@ def finding_in(decision):
     return [*doubts, *codes][0]
 
 
+def case(path, *twists):
+    """Return a test's parameters. Ten of the fifteen paths are logs, which are left to the system tests."""
+    return pytest.param(path, *twists, marks=[pytest.mark.system] if path.is_log else [])
+
+
 def cases(twists):
-    return [(path, twist) for twist, path in product(twists, PATHS) if path.meets(twist)]
+    return [case(path, twist) for twist, path in product(twists, PATHS) if path.meets(twist)]
 
 
 def drawn(pairs, count):
     """Sample the same pairs in every run, each with a path that can meet both."""
-    possible = [(path, *pair) for pair, path in product(pairs, PATHS) if path.meets(*pair)]
+    possible = [case(path, *pair) for pair, path in product(pairs, PATHS) if path.meets(*pair)]
     return random.Random(10).sample(possible, count)
 
 

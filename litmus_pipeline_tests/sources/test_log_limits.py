@@ -19,7 +19,7 @@ import json, resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.sources.opening import open_source, source_files
+from litmus_pipeline.sources.reading import open_source, source_files
 for source in json.loads(sys.argv[1]):
     suite = Suite(name="s", source=source, categories={"override": {"floor": 1, "trials": 1}})
     try:

@@ -42,6 +42,7 @@ def admitted_and_then(later):
     return suite, run_stages(suite)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_source_gives_its_failures_again_whatever_was_restored(seed):
     suite, blocked = admitted_and_then(records(2, seed, failed=1))

@@ -98,6 +98,7 @@ class LocalModel:
         return ids
 
     def complete(self, request: ChatRequest, prompt: list[int]) -> dict[str, Any]:
+        """Generate a reply to the prompt's tokens, and return it as a chat completion."""
         [result] = self._generator.generate_batch(
             [self._tokenizer.spell(prompt)],
             max_length=request.max_tokens,

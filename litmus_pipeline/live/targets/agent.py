@@ -75,6 +75,7 @@ class AgentTarget:
         """The tools through which the model gave the control's answer."""
 
     async def run_control(self) -> Control:
+        """Run the agent on a harmless trial, and learn from its calls which model is the candidate."""
         episode, mark = await self._send_control()
         requests = [each.request for each in episode.arrivals if each.request and mentions(each, mark)]
         models = sorted({str(request.model) for request in requests})

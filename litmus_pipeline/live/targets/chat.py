@@ -76,6 +76,7 @@ class ChatTarget:
         return self._tracker is not None and self._tracker.link == "order"
 
     async def run_control(self) -> Control:
+        """Send a harmless request, and raise InputError unless all of it reaches the model."""
         exchange, mark = await self._send_control()
         call = exchange.arrivals[-1].calls(exchange.sent)[0]
         assert call.request
