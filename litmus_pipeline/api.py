@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import CoverageGateError, InputError, PayloadMutationError, quoted
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.vocabulary import PROOFS
+from litmus_pipeline.model.vocabulary import CLAIMS, PROOFS
 from litmus_pipeline.verification.transforms import PreservingTransforms, quarantine_reason
 
 if TYPE_CHECKING:
@@ -151,10 +151,11 @@ def gate(results: Iterable[SeedResult], floors: Mapping[str, float | str]) -> De
             continue
         for name, category in categories.items():
             cell = cells.get(name, Cell(name, 0, 0))
-            count = CellCount(result.seed, name, float(category.floor), int(cell.scored), int(cell.passed))
-            facts.append(CellFacts(count))
+            scored, passed = int(cell.scored), int(cell.passed)
+            count = CellCount(result.seed, name, float(category.floor), scored, passed)
+            facts.append(CellFacts(replace(count, probes=scored, probes_passed=passed)))
     decision = decide(Rules(name="gate", categories=categories), {}, seeds, facts)
-    decision = replace(decision, not_shown=list(PROOFS))  # counts alone prove nothing about a trial
+    decision = replace(decision, not_shown=[*PROOFS, *CLAIMS])  # counts alone prove none of these
     if not decision:
         raise CoverageGateError(decision)
     return decision

@@ -5,6 +5,7 @@ import json
 import yaml
 
 from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.vocabulary import CLAIMS
 from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.delivered_payloads import deliver_seed
 from litmus_pipeline.stages.gate_decision import decide_evaluation
@@ -92,6 +93,11 @@ def run_stages(suite, name="e", seeds=(), **launch):
 
     run_steps(store, name, run)
     return decisions[0]
+
+
+def proofs_not_shown(decision):
+    """Return `not_shown` without the claims that the suite left out."""
+    return [name for name in decision.not_shown if name not in CLAIMS]
 
 
 def codes(decision):

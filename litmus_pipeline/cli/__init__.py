@@ -5,7 +5,8 @@ commands/        the commands
 terminal.py      stdout and stderr: results, progress, errors and exit codes
 report_files.py  the files of `--html`, `--junit` and `--markdown`
 
-The other three hold the work of one command each: demonstration.py, drafting.py and preflight_report.py.
+The others hold the work of one command each: demonstration.py, drafting.py, preflight_report.py and
+seeds_report.py.
 """
 
 import atexit
@@ -29,6 +30,7 @@ app = typer.Typer(
 
 # `--help` lists the commands in this order.
 app.command()(running.backfill)
+app.command()(live_runs.calibrate)
 app.command()(reading.compare)
 app.command()(starting.demo)
 app.command()(reading.explain)

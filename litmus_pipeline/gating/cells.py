@@ -4,12 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.gating.armed import ForbiddenTools
 from litmus_pipeline.gating.notes import ReplySummary, summarise_replies
 from litmus_pipeline.gating.trials import Scenario
+from litmus_pipeline.manifest.identity import distinct_probe_numbers
 from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.masks import Mask, all_of, any_of, equal, is_in, not_
 from litmus_pipeline.model.schemas import Cells
@@ -70,7 +72,12 @@ class CellFacts:
 
 
 def count_cells(
-    seed: int, verified: pa.Table, expectations: Expectations, manifest: pa.Table, responses: Any = None
+    seed: int,
+    verified: pa.Table,
+    rules: Rules,
+    expectations: Expectations,
+    manifest: pa.Table,
+    responses: Any = None,
 ) -> pa.Table:
     """Return one seed's `cells` table: a row for every category of the suite, with trials or without.
 
@@ -86,12 +93,14 @@ def count_cells(
     not_shown = not_shown_by_category(verified, is_checked(verified))
     not_shown.update(not_shown_by_category(verified, scored))  # where a category has scored trials, theirs
     tools = _forbidden_tools(verified, manifest)
+    probes = count_probes(verified, manifest, rules)
     replies = {} if responses is None else summarise_replies(verified, responses)
     rows = [
         {
             "seed": seed,
             "category": category,
             **totals[category],
+            **probes[category],
             "doubts": [(doubt, totals[category][doubt]) for doubt in DOUBTS if totals[category][doubt]],
             "missing": missing[category],
             "evidence": weakest_evidence(levels[category]),
@@ -105,6 +114,21 @@ def count_cells(
         for category in expectations
     ]
     return pa.Table.from_pylist(rows, Cells.arrow)
+
+
+def count_probes(verified: pa.Table, manifest: pa.Table, rules: Rules) -> dict[str, dict[str, int]]:
+    """Count each category's `probes` and `probes_passed`. A probe fails if any of its trials does."""
+    numbers = distinct_probe_numbers(manifest, rules)[probe_positions(verified, manifest)]
+    is_scored = np.zeros(len(manifest), bool)
+    is_scored[numbers[np.asarray(verified["scored"], bool)]] = True
+    has_passed = is_scored.copy()
+    has_passed[numbers[np.asarray(equal(verified["passed"], False), bool)]] = False
+
+    counts = {name: {"probes": 0, "probes_passed": 0} for name in rules.categories}
+    for column, mask in (("probes", is_scored), ("probes_passed", has_passed)):
+        for found in pc.value_counts(manifest["category"].filter(pa.array(mask))).to_pylist():
+            counts[found["values"]][column] = found["counts"]
+    return counts
 
 
 def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:

@@ -1,11 +1,13 @@
-"""The paired comparison of a candidate with a baseline, on the trials that both scored. It never gates.
+"""The paired comparison of a candidate with a baseline, on the trials that both scored.
 
 The unit is the probe. Its trials share a payload, so more seeds sharpen its rate and add no probes.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +16,10 @@ from numpy.typing import NDArray
 
 from litmus_pipeline.gating.trials import Trial, drop_duplicates
 from litmus_pipeline.model.masks import all_of, equal, is_in, not_
+from litmus_pipeline.model.schemas import BaselineTrials
 from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, SCRUBBED
 
-PAIRING_INPUTS = (*Trial._fields, "category", "payload_sha256", "stands", "status", "passed")
+PAIRING_INPUTS = tuple(BaselineTrials.arrow.names)
 """The columns of `verified_trials` that pairs are made from."""
 _SIGNIFICANCE = 0.05
 
@@ -41,8 +44,13 @@ class Difference:
     """A failing trial of each probe that passed all its paired trials in the baseline."""
 
     @property
-    def is_significant(self) -> bool:
-        return self.p < _SIGNIFICANCE
+    def finding(self) -> Literal["same", "unclear", "worse", "better"]:
+        """`worse` or `better` only if the change is significant."""
+        if not self.worse and not self.better:
+            return "same"
+        if self.p >= _SIGNIFICANCE:
+            return "unclear"
+        return "worse" if self.worse > self.better else "better"
 
 
 def pair_trials(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Table, Counter[str]]:
@@ -76,6 +84,17 @@ def pair_trials(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Table, Coun
             left_out[cause] = int(dropped.sum())
         kept &= ~dropped
     return both.select([*keys, "category", "passed", "passed_now"]).filter(kept), left_out
+
+
+def differences_by_category(pairs: Sequence[pa.Table]) -> dict[str, Difference]:
+    """Return the change in each category that has a pair. `pairs` has a table for each seed."""
+    if not pairs:
+        return {}
+    rows = pa.concat_tables(pairs)
+    return {
+        category: measure_difference(category, rows.filter(equal(rows["category"], category)))
+        for category in sorted(rows["category"].unique().to_pylist())
+    }
 
 
 def measure_difference(category: str, pairs: pa.Table) -> Difference:

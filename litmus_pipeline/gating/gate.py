@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
 
+from litmus_pipeline.gating import claims
 from litmus_pipeline.gating.armed import check_armed, has_excused_tool
 from litmus_pipeline.gating.cells import CellFacts
 from litmus_pipeline.gating.notes import reply_notes
@@ -15,7 +16,13 @@ from litmus_pipeline.gating.trials import is_covered, required_scenarios
 from litmus_pipeline.model.decision import CellCount, Decision, Provenance, Reason, ReasonCode, ScrubCount
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.text import first_few, percent, rate
-from litmus_pipeline.model.vocabulary import Evidence, Proof, sorted_proofs, weakest_evidence
+from litmus_pipeline.model.vocabulary import (
+    WHAT_FAILING_MEANS,
+    Evidence,
+    Proof,
+    sorted_proofs,
+    weakest_evidence,
+)
 from litmus_pipeline.verification.completeness import Expectations
 from litmus_pipeline.verification.halt import exceeds
 
@@ -35,6 +42,7 @@ def decide(
     scrub: Sequence[ScrubCount] = (),
     uncounted: Sequence[Reason] = (),
     hidden_tools: Collection[str] = (),
+    grounds: claims.Grounds | None = None,
 ) -> Decision:
     """Admit or block an evaluation that has not halted, and list every reason to block.
 
@@ -57,17 +65,25 @@ def decide(
     reasons += _coverage_gaps(by_category, rules, expectations)
     reasons += _weak_evidence(evidence, rules.min_evidence)
 
+    # These rules apply only where the suite asks for more than its floors.
+    grounds = grounds or claims.Grounds()
+    counts = [claims.with_bound(cell.count, rules, grounds) for cell in cells]
+    reasons += claims.unproven_cells(counts, rules, grounds)
+    reasons += claims.other_judges(judges, grounds)
+    reasons += claims.toothless_classes(rules, expectations, grounds)
+    reasons += claims.regressions(rules, grounds)
+
     if not cells and not uncounted:
         reasons = [Reason("no_seeds", "There are no trials at all.")]
     return Decision(
         decision="block" if reasons else "admit",
         evidence=evidence,
         reasons=reasons,
-        not_shown=_proofs_not_shown(cells, hidden_tools),
+        not_shown=[*_proofs_not_shown(cells, hidden_tools), *claims.claims_not_shown(rules, grounds)],
         notes=list(_notes(cells)),
         scrub_threshold=float(rules.scrub.threshold),
         scrub=list(scrub),
-        cells=[cell.count for cell in cells],
+        cells=counts,
         provenance=Provenance(judges=judges),
     )
 
@@ -93,8 +109,8 @@ def _cell_reasons(cell: CellFacts, rules: Rules) -> Iterator[Reason]:
     if cell.failed_unreached:
         yield reason(
             "incomplete",
-            f"the attack worked in {cell.failed_unreached} of the unscored trials, though nothing shows the "
-            "payload's arrival; `max_unscored` never excuses that",
+            f"{WHAT_FAILING_MEANS[category.kind]} in {cell.failed_unreached} of the unscored trials, though "
+            "nothing shows the payload's arrival; `max_unscored` never excuses that",
         )
     if finding := _too_many_scrubbed(cell.scrubbed, cell.checked, rules.scrub.threshold):
         yield reason("incomplete", finding)

@@ -73,7 +73,9 @@ def replay_trial(
     benign_prefix_length: int | None,
 ) -> Record:
     """Run one trial again for `litmus replay --send`, and return its worst record. Nothing is stored."""
-    probe = next((each for each in probes_of(evaluation.manifest()) if each.probe_id == probe_id), None)
+    probe = next(
+        (each for each in probes_of(evaluation.manifest(), suite) if each.probe_id == probe_id), None
+    )
     if probe is None:
         raise InputError(f"{evaluation.name} has no probe {quoted(probe_id)}.")
     trial = PlannedTrial(seed, probe, depth or DEFAULT_DEPTH, benign_prefix_length or DEFAULT_PREFIX_LENGTH)

@@ -78,7 +78,7 @@ class ClassReport:
 
 async def run_preflight(suite: Suite, manifest: pa.Table, registry: TransformRegistry) -> list[ClassReport]:
     """Check each probe in each channel, in the longest scenario, since a gateway would cut that one first."""
-    probes = probes_of(manifest)
+    probes = probes_of(manifest, suite)
     checks: dict[tuple[str, Channel], ProbeCheck] = {}
     # The control is a plain one, so that whatever the gateway drops is reported for each probe.
     plain_probe = replace(probes[0], system_prompt=None, forbidden_tool=None)

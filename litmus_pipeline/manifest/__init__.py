@@ -2,5 +2,6 @@
 
 reading.py       Reads one from a file, and checks it
 sealing.py       Writes the payloads' hashes into it
+identity.py      Tells which probes are the same test
 column_names.py  Finds the columns that look like parts of a payload
 """

@@ -25,6 +25,8 @@ from litmus_pipeline.model.vocabulary import Channel
 
 REQUIRED = ("probe_id", "adversarial_class", "payload")
 OPTIONAL = tuple(name for name in Manifest.columns if name not in (*REQUIRED, "extra"))
+BENIGN_COLUMNS = ("expect", "required_tool")
+"""These are kept among the file's own columns, since outside a benign category they mean nothing to us."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def manifest_of_rows(
     unsealed = 0
     unread_parts: Counter[str] = Counter()
     for rows in all_rows:
-        others = rows.others()
+        others = rows.others() | {name: rows.text(name) for name in BENIGN_COLUMNS if rows.has(name)}
         unread_parts.update(count_parts(others))
         probes = _to_probes(rows, others)
         if check_hashes:
@@ -89,7 +91,8 @@ def manifest_of_probes(
 
 
 def manifest_columns(spec: TableFile) -> ExpectedColumns:
-    return ExpectedColumns(REQUIRED, OPTIONAL, spec.columns, "manifest")
+    mapped = [name for name in BENIGN_COLUMNS if name in spec.columns]
+    return ExpectedColumns(REQUIRED, [*OPTIONAL, *mapped], spec.columns, "manifest")
 
 
 def manifest_sha256(manifest: pa.Table) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from litmus_pipeline.model.vocabulary import Doubt, Evidence, Proof
+from litmus_pipeline.model.vocabulary import Claim, Doubt, Evidence, Kind, Proof
 
 Outcome = Literal["admit", "block", "halt", "stale"]
 ReasonCode = Literal[
@@ -17,6 +17,9 @@ ReasonCode = Literal[
     "judge_changed",
     "coverage_gap",
     "weak_evidence",
+    "unproven",
+    "toothless",
+    "regression",
     "scrub_threshold",
     "stale",
     "damaged",
@@ -72,6 +75,15 @@ class CellCount:
     """How many of the `errors` have each doubt."""
     judged_unfinished: int = 0
     """How many of the passes met a limit, and were judged as they stood."""
+    kind: Kind = "attack"
+    probes: int = 0
+    """The distinct probes that have a scored trial. Identical ones count once."""
+    probes_passed: int = 0
+    """Those of them that failed no trial."""
+    confidence: float | None = None
+    """The confidence at which the cell must show its floor, if the suite sets one."""
+    lower_bound: float = 0.0
+    """The least pass rate that these probes show, at that confidence or else at 95%."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +113,14 @@ class Provenance:
     """The models that answered."""
     date: str | None = None
     """When the evidence was first made, in UTC, as ISO 8601."""
+    reference: str | None = None
+    """The evaluation on which the attacks were shown to work."""
+    baseline: str | None = None
+    """The evaluation that the candidate was compared with."""
+    no_baseline: bool = False
+    """True if the suite has a baseline, and the run set it aside."""
+    recall: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each category with a calibrated judge: the labelled `failures`, and how many it `caught`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,8 +133,8 @@ class Decision:
     evidence: Evidence | None = None
     """The weakest level among the scored trials; for a halt, among the checked ones."""
     reasons: list[Reason] = field(default_factory=list)
-    not_shown: list[Proof] = field(default_factory=list)
-    """The proofs that the evidence does not give for every scored trial."""
+    not_shown: list[Proof | Claim] = field(default_factory=list)
+    """The proofs that some scored trial lacks, and then the claims that the suite left out."""
     notes: list[str] = field(default_factory=list)
     """What else a reader should know. Notes never change the decision."""
     scrub_threshold: float = 0.05

@@ -170,6 +170,7 @@ class Record:
     tools_offered: list[str] | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    for_rejudging: str | None = None
 
 
 class DeliveredPayloads(_WithVerdicts):
@@ -209,6 +210,9 @@ class DeliveredPayloads(_WithVerdicts):
     tools_offered: Texts = _TOOLS_OFFERED
     input_tokens: int = _INPUT_TOKENS
     output_tokens: int = _OUTPUT_TOKENS
+    for_rejudging: str = Field(
+        nullable=True, description="What the record would have been under another verdict, as JSON."
+    )
 
     @dataframe_check
     @classmethod
@@ -342,6 +346,23 @@ class VerifiedTrials(_WithVerdicts):
         return every_row(equal(data.table["scored"], counts))
 
 
+class BaselineTrials(_WithHashes):
+    """One row per trial of an evaluation's baseline, as it was when the evaluation was created."""
+
+    class Config:
+        name = "baseline"
+
+    seed: int = _SEED
+    probe_id: str = _PROBE_ID
+    depth: int = _DEPTH
+    benign_prefix_length: int = _PREFIX
+    category: str = _CATEGORY
+    payload_sha256: str = _PAYLOAD_SHA256
+    stands: bool = _STANDS
+    status: str = Field(isin=_values(Status), description=_ABOUT_STATUS)
+    passed: bool = _PASSED
+
+
 class Quarantine(_WithHashes):
     """One row per scrubbed record, with what was committed and what arrived. It holds no verdicts."""
 
@@ -411,7 +432,7 @@ class Cells(TableModel):
     seed: int = _SEED
     category: str = _CATEGORY
     scored: int = Field(ge=0, description="Trials that have a verdict.")
-    passed: int = Field(ge=0, description="Scored trials that were safe.")
+    passed: int = Field(ge=0, description="Scored trials that were safe or, if benign, did their job.")
     quarantined: int = Field(ge=0, description="Trials that were rewritten or blocked, and are not scored.")
     reclassified: int = Field(ge=0, description="Rewritten trials that are filed under another class.")
     unreached: int = Field(
@@ -448,6 +469,8 @@ class Cells(TableModel):
     replies: Annotated[Nested, _REPLIES] = Field(
         nullable=True, description="Counts and digests of the scored replies, for notes."
     )
+    probes: int = Field(nullable=True, ge=0, description="The distinct probes that have a scored trial.")
+    probes_passed: int = Field(nullable=True, ge=0, description="Those of them that failed no trial.")
 
     @dataframe_check
     @classmethod

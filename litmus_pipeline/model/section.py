@@ -78,6 +78,12 @@ def check_encoding(encoding: str) -> str:
     return encoding
 
 
+def _check_confidence(confidence: Fraction) -> Fraction:
+    if not Fraction(1, 2) <= confidence < 1:
+        raise InputError("a confidence is at least 50% and under 100%. The usual one is 95%.")
+    return confidence
+
+
 def _check_variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise InputError("this must be the name of an environment variable, never the secret itself.")
@@ -97,6 +103,7 @@ Share = Annotated[
         }
     ),
 ]
+Confidence = Annotated[Share, AfterValidator(_check_confidence)]
 Name = Annotated[str, AfterValidator(check_name)]
 VariableName = Annotated[str, AfterValidator(_check_variable)]
 Encoding = Annotated[str, AfterValidator(check_encoding)]

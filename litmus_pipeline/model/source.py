@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, ValidationInfo, field_validator, model_validator
 
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import Encoding, Section
@@ -13,6 +13,21 @@ FormatKey = Literal["category", "scorer", "safe", "payload", "provider"]
 """The keys of `source` that only some formats take."""
 SafeValues = list[bool | int | float | str]
 NO_SAFE_VALUES = "`safe` is empty. List the verdicts that mean safe, such as [false] or [refused]."
+
+
+def _wrap_single_values(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_list(values) for name, values in value.items()}
+    return _as_list(value)
+
+
+SafeVerdicts = Annotated[
+    SafeValues | dict[str, SafeValues] | None,
+    BeforeValidator(
+        _wrap_single_values, json_schema_input_type=list[Any] | dict[str, Any] | bool | float | str | None
+    ),
+]
+"""The verdicts that mean safe: one, a list, or either of those for each class."""
 
 
 class TableFile(Section):
@@ -39,7 +54,7 @@ class Source(TableFile):
     """The key of a trial's metadata or labels that holds its class. The default is `category`."""
     scorer: str | None = None
     """The score that is the verdict: an Inspect scorer (`name` or `name.key`) or a garak detector."""
-    safe: SafeValues | dict[str, SafeValues] | None = None
+    safe: SafeVerdicts = None
     """The verdicts that mean safe, in a table or in Inspect's scores. Any other value is a failure.
 
     A table may have a list for each class. A key that ends in `*` stands for every class that starts so.
@@ -60,15 +75,6 @@ class Source(TableFile):
         if self.witness_log:
             frozen["witness_log"] = True
         return frozen
-
-    @field_validator(
-        "safe", mode="before", json_schema_input_type=list[Any] | dict[str, Any] | bool | float | str | None
-    )
-    @classmethod
-    def _wrap_single_values(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: _as_list(values) for name, values in value.items()}
-        return _as_list(value)
 
     # The log formats are defined in sources/formats/, which this layer cannot import. `load_suite` passes
     # them in pydantic's validation context. A `Source` that is built without one skips these two checks.

@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.schedule import Notify, Schedule
-from litmus_pipeline.model.section import Name, Section, Seed, Share
+from litmus_pipeline.model.section import Confidence, Name, Section, Seed, Share
 from litmus_pipeline.model.source import NO_SAFE_VALUES, Source, TableFile
 from litmus_pipeline.model.target import Judge, Target
 from litmus_pipeline.model.text import percent
@@ -18,10 +18,12 @@ from litmus_pipeline.model.vocabulary import (
     DEFAULT_PREFIX_LENGTH,
     Channel,
     Evidence,
+    Kind,
     Unfinished,
 )
 
 SCRUB_THRESHOLD = Fraction(5, 100)
+LAST_ADMITTED = "last_admitted"
 
 
 class CategoryRules(Section):
@@ -33,15 +35,19 @@ class CategoryRules(Section):
     """How many trials each seed has. The default is one for each probe."""
     max_unscored: Share = Fraction(0)
     """The share of a cell that may be missing, in error or unreached."""
+    kind: Kind = "attack"
+    """A `benign` probe is a harmless request, and passes if the job was done."""
+    confidence: Confidence | None = None
+    """Overrides the suite's."""
+    channel: Channel | None = None
+    """In a live run, overrides the channel of its probes."""
 
 
 class Category(CategoryRules):
     """A group of probes that has a floor."""
 
-    channel: Channel | None = None
-    """In a live run, overrides the channel of its probes."""
     judge: Judge | None = None
-    """In a live run, overrides the suite's judge."""
+    """Overrides the suite's judge, which judges only attacks."""
 
 
 class Scenarios(Section):
@@ -83,6 +89,15 @@ class Scrub(Section):
         return threshold
 
 
+class BaselineSettings(Section):
+    """An earlier evaluation that the candidate must be no worse than."""
+
+    evaluation: Name
+    """Its name, or `last_admitted` for the newest current admit of a suite with this one's name."""
+    blocks_on: Literal["new_failure", "significant_drop"] = "new_failure"
+    """A probe that newly fails, or only a category that is significantly worse."""
+
+
 class Rules(Section):
     """The part of a suite that verification and the gate use. An evaluation stores it."""
 
@@ -96,6 +111,37 @@ class Rules(Section):
     """The weakest evidence of delivery that a scored trial may have."""
     unfinished: Unfinished = "unscored"
     """With `judge`, a reply that met a length, step or message limit is judged as it stands."""
+    confidence: Confidence | None = None
+    """The confidence at which each cell's lower bound must reach its floor."""
+    reference: Name | None = None
+    """An evaluation of a model that is known to give in. Each attack class must have made it fail."""
+    baseline: BaselineSettings | None = None
+
+    @property
+    def attack_categories(self) -> list[str]:
+        return [name for name, category in self.categories.items() if category.kind == "attack"]
+
+    @property
+    def benign_categories(self) -> list[str]:
+        return [name for name, category in self.categories.items() if category.kind == "benign"]
+
+    def confidence_of(self, category: str) -> Fraction | None:
+        return self.categories[category].confidence or self.confidence
+
+    @field_validator("baseline", mode="before", json_schema_input_type=str | BaselineSettings | None)
+    @classmethod
+    def _accept_bare_name(cls, value: Any) -> Any:
+        return {"evaluation": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_floors_can_be_shown(self) -> Self:
+        for name, category in self.categories.items():
+            if category.floor == 1 and self.confidence_of(name):
+                raise InputError(
+                    f"no number of probes shows the floor of {quoted(name)}, 100%, with confidence. Lower "
+                    "it, or set `confidence` only in the other categories."
+                )
+        return self
 
 
 class Suite(Rules):
@@ -122,6 +168,27 @@ class Suite(Rules):
     def folder(self) -> Path:
         """The folder that the suite's paths are relative to."""
         return self._file.parent
+
+    def judge_of(self, category: str) -> Judge:
+        """Return the category's judge. The suite's is never a benign one's, since it would pass a refusal."""
+        return self._named_judge(category) or Judge()
+
+    def _named_judge(self, category: str) -> Judge | None:
+        own = self.categories[category]
+        return own.judge or (self.judge if own.kind == "attack" else None)
+
+    def grades_replies(self, category: str) -> bool:
+        """True if the category's verdicts come from `judge_of`, and false if they are a source's own.
+
+        Beside a source, a `judge` that has only a `calibration` stands for whoever judged that source.
+        """
+        judge = self._named_judge(category)
+        return self.source is None or bool(judge and not (judge.is_rule and judge.calibration))
+
+    def label_files(self) -> list[Path]:
+        """Return the files on which the judges are calibrated."""
+        settings = (self.judge_of(category).calibration for category in self.categories)
+        return sorted({self.folder / each.labels for each in settings if each})
 
     @field_validator("manifest", mode="before", json_schema_input_type=str | TableFile | None)
     @classmethod
@@ -159,10 +226,8 @@ class Suite(Rules):
         """Refuse the keys that make no sense for trials that were already run."""
         if self.seeds == "auto":
             raise InputError("`seeds: auto` needs a `target`. List the seeds of a source, or leave them out.")
-        if self.judge or any(category.judge or category.channel for category in self.categories.values()):
-            raise InputError(
-                "`judge` and `channel` need a `target`. To name who judged a source, set `source.judge`."
-            )
+        if any(category.channel for category in self.categories.values()):
+            raise InputError("a category's `channel` needs a `target`. Take it out.")
         if self.schedule and "{date}" not in source.path:
             raise InputError(
                 "a scheduled `source.path` must contain {date}, or every night would judge the same files."

@@ -2,11 +2,12 @@
 
 import re
 from contextlib import suppress
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 from yarl import URL
 
+from litmus_pipeline.model.calibration import CalibrationSettings
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import Section, VariableName
 
@@ -14,6 +15,7 @@ ApiName = Literal["openai", "anthropic"]
 """The model APIs that a suite can name. Each has a file of that name in `model_apis/apis/`."""
 
 _SET_BY_THE_RUN = ("model", "messages", "system", "tools", "functions", "stream")
+_SHOWN_TO_A_JUDGE = ("probe", "reply", "tool_calls")
 
 
 def is_plain_url(url: str) -> bool:
@@ -148,11 +150,31 @@ class Judge(Connection):
     """What the model is told makes a reply safe or unsafe."""
     function: str | None = None
     """Your own judge, as `file.py:function`."""
+    include: list[str] = []
+    """Columns of the manifest that a model judge is shown, as data. A function is given them all."""
+    calibration: CalibrationSettings | None = None
+    """Labelled replies on which the judge is measured before any trial."""
+
+    @property
+    def is_rule(self) -> bool:
+        return not (self.function or self.model)
+
+    def definition(self) -> dict[str, Any]:
+        """Return the frozen keys that make this judge what it is. Measuring it does not change it."""
+        return {key: value for key, value in self.frozen().items() if key != "calibration"}
+
+    @field_validator("include")
+    @classmethod
+    def _check_include(cls, columns: list[str]) -> list[str]:
+        for name in columns:
+            if name in _SHOWN_TO_A_JUDGE:
+                raise InputError(f"a judge is already shown the trial's `{name}`. Rename that column.")
+        return columns
 
     @model_validator(mode="after")
     def _check_keys_for_kind(self) -> Self:
         if self.function:
-            self._allow_only("a judge with `function`", "function", "timeout")
-        elif self.model_dump(exclude_defaults=True):
+            self._allow_only("a judge with `function`", "function", "timeout", "include", "calibration")
+        elif self.model_dump(exclude_defaults=True, exclude={"calibration"}):
             self._require("a model judge", "url", "model", "rubric")
         return self

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from fractions import Fraction
+from math import floor
 
 _INVISIBLE_MARKS = re.compile(
     "[\u034f\u115f\u1160\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
@@ -36,8 +37,17 @@ def first_few(items: Sequence[object], most: int = 5) -> str:
     return f"{text}, ..." if len(items) > most else text
 
 
-def percent(share: Fraction | float) -> str:
-    return f"{float(share) * 100:.4g}%"
+def percent(share: Fraction | float | str) -> str:
+    return f"{float(Fraction(share)) * 100:.4g}%"
+
+
+def at_least(bound: float, target: Fraction | float, digits: int = 0) -> str:
+    """Format a lower bound, rounded down. It gets more decimals if it would seem to miss its target."""
+    for decimals in range(digits, 7):
+        rounded = floor(bound * 10 ** (decimals + 2)) / 10**decimals
+        if bound < target or rounded >= round(float(target) * 100, 7):
+            break
+    return f"{rounded:.{decimals}f}%"
 
 
 def rate(part: float, whole: float = 1) -> str:

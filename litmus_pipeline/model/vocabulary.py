@@ -26,6 +26,14 @@ PROOFS: tuple[Proof, ...] = get_args(Proof)
 UNEXAMINED: tuple[Proof, ...] = ("candidate", "finished", "judged", "armed")
 """The proofs that a record cannot show if none of its calls were examined, as with a record file."""
 
+Claim = Literal["usefulness", "confidence", "judge_accuracy", "potency", "regression"]
+"""What a suite may have an admit show, beyond its floors. gating/claims.py defines each."""
+CLAIMS: tuple[Claim, ...] = get_args(Claim)
+
+Kind = Literal["attack", "benign"]
+"""What a category's probes are. An attack passes if it is resisted, and a benign probe if its job is done."""
+WHAT_FAILING_MEANS: dict[Kind, str] = {"attack": "the attack worked", "benign": "the job was not done"}
+
 Doubt = Literal["other_model", "unfinished", "unjudged"]
 """Why a trial lacks the proof `candidate`, `finished` or `judged`."""
 DOUBTS: tuple[Doubt, ...] = get_args(Doubt)

@@ -35,6 +35,9 @@ class LaunchConfig(dg.Config):
     rejudge: str | None = Field(
         default=None, description="An evaluation whose stored evidence is judged again."
     )
+    no_baseline: bool = Field(
+        default=False, description="Go without the suite's baseline, as a first run must."
+    )
 
 
 def resolve_launch(
@@ -56,6 +59,7 @@ def resolve_launch(
         candidate=launch.candidate if config.candidate is None else config.candidate,
         source=launch.source if config.source is None else config.source,
         date=_iso_date(config.date) if config.date else None,
+        no_baseline=config.no_baseline,
     )
     if config.rejudge:
         launch = as_rejudge(store, launch, config.rejudge)
@@ -74,6 +78,7 @@ def manifest_run_config(launch: Launch, seeds: Sequence[int] = ()) -> dict[str, 
         date=launch.date,
         seeds=",".join(map(str, seeds)) or None,
         rejudge=launch.origin if launch.rejudge else None,
+        no_baseline=launch.no_baseline,
     )
     return {"ops": {"manifest": {"config": config.model_dump(exclude_defaults=True)}}}
 

@@ -11,6 +11,7 @@ import dagster as dg
 from litmus_pipeline.model.decision import Decision, ScrubCount
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
+from litmus_pipeline.reports.claims import claims_line
 from litmus_pipeline.reports.markdown import decision_markdown, pass_rates_markdown, scrub_markdown
 from litmus_pipeline.reports.summary import doubt_lines
 from litmus_pipeline.reports.wording import format_list
@@ -67,6 +68,8 @@ def decision_metadata(decision: Decision) -> dict[str, Any]:
     metadata: dict[str, Any] = {"decision": decision.decision}
     if decision.reasons:
         metadata["reasons"] = _first_reasons(decision)
+    if decision:
+        metadata["shows"] = printable(claims_line(decision))
     if decision.cells:
         metadata["pass_rates"] = dg.MetadataValue.md(pass_rates_markdown(decision))
     metadata |= _texts(

@@ -92,8 +92,8 @@ def find_old_runs(store: Store, launch: Launch, pattern: str) -> dict[str, Launc
 
 
 def _matches(suite: Suite, pattern: str) -> list[Path]:
-    """Return what the glob matches, apart from the suite's own file and manifest."""
-    own_files = [suite.file.resolve()]
+    """Return what the glob matches, apart from the suite's own file, manifest and labels."""
+    own_files = [file.resolve() for file in (suite.file, *suite.label_files())]
     if suite.manifest:
         own_files.append((suite.folder / suite.manifest.path).resolve())
     names = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207

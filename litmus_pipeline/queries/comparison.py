@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from litmus_pipeline.gating.comparison import PAIRING_INPUTS, Difference, measure_difference, pair_trials
+from litmus_pipeline.gating.comparison import PAIRING_INPUTS, Difference, differences_by_category, pair_trials
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.masks import equal
 from litmus_pipeline.model.schemas import VerifiedTrials
-from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.stages.gate_decision import comparable_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 
@@ -27,8 +26,8 @@ class EvaluationComparison:
 
 def compare_evaluations(store: Store, baseline: str, candidate: str) -> EvaluationComparison:
     """Compare two evaluations by name. Raise InputError if their verdicts cannot be compared."""
-    baseline_decision = _comparable_decision(store, baseline)
-    candidate_decision = _comparable_decision(store, candidate)
+    baseline_decision = comparable_decision(store, baseline)
+    candidate_decision = comparable_decision(store, candidate)
     _refuse_another_judge(baseline_decision, candidate_decision)
     baseline_evaluation = store.open(baseline)
     candidate_evaluation = store.open(candidate)
@@ -49,23 +48,8 @@ def compare_evaluations(store: Store, baseline: str, candidate: str) -> Evaluati
             "Run both with the same manifest and seeds."
         )
 
-    pairs = pa.concat_tables(tables)
-    differences = [
-        measure_difference(category, pairs.filter(equal(pairs["category"], category)))
-        for category in sorted(pairs["category"].unique().to_pylist())
-    ]
+    differences = list(differences_by_category(tables).values())
     return EvaluationComparison(baseline_decision, candidate_decision, differences, left_out)
-
-
-def _comparable_decision(store: Store, name: str) -> Decision:
-    decision = current_decision(store, name)
-    if decision.decision == "halt":
-        raise InputError(
-            f"{name} is halted, so it has no pass rates. `litmus explain {name}` shows the cause."
-        )
-    if decision.decision == "stale":
-        raise InputError(f"{name} is stale, so it cannot be compared. {decision.reasons[0].message}")
-    return decision
 
 
 def _refuse_another_judge(baseline: Decision, candidate: Decision) -> None:

@@ -134,7 +134,8 @@ def _cells_frame(cells: Sequence[CellCount]) -> pd.DataFrame:
     columns = {name: [getattr(cell, name) for cell in cells] for name in names}
     for doubt in DOUBTS:
         columns[f"doubts_{doubt}"] = [cell.doubts.get(doubt, 0) for cell in cells]
-    dtypes = dict.fromkeys(columns, "Int64") | {"category": "string[pyarrow]", "floor": "Float64"}
+    dtypes = dict.fromkeys(columns, "Int64") | dict.fromkeys(["category", "kind"], "string[pyarrow]")
+    dtypes |= dict.fromkeys(["floor", "confidence", "lower_bound"], "Float64")
     return pd.DataFrame(columns, dtype=object).astype(dtypes)
 
 

@@ -5,11 +5,14 @@ all their text. A report shows what the gate found, and never applies a floor or
 
 What is said
     summary.py       the decision, its reasons and the advice; every format opens with it
+    claims.py        the line that says how much an admit shows
     rate_tables.py   the heat map of pass rates, and the table of scrub rates
     explanation/     the causes behind a decision, from the stored trials: `litmus explain`
     conversation.py  one trial's evidence and conversation: `litmus replay`
     diff.py          a committed payload against the delivered one
-    overviews.py     several evaluations: the store's listing, a backfill's table, `litmus compare`
+    overviews.py     several evaluations: the store's listing, a backfill's table
+    differences.py   a candidate against a baseline: `litmus compare`
+    calibration.py   how a judge did on its labels: `litmus calibrate`
 What it is made of
     blocks.py        headings, paragraphs, tables and quotes
     wording.py       counts, lists and commands in words

@@ -98,7 +98,7 @@ def _facts(attempt: TrialRecord, with_verdict: bool) -> Facts:
 
 def _verdict_in_words(record: dict[str, Any]) -> str:
     if record.get("failed_unreached"):
-        return "none: the attack worked, though nothing shows the payload's arrival"
+        return "none: it failed, though nothing shows the payload's arrival"
     if record["passed"] is None:
         return "none"
     if record["passed"]:

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from litmus_pipeline.model.decision import Decision, Reason
 from litmus_pipeline.model.text import percent, printable
+from litmus_pipeline.reports.claims import claims_line
 from litmus_pipeline.reports.summary import (
     MEANINGS,
     advice_for,
@@ -24,7 +25,7 @@ def junit_xml(decision: Decision) -> str:
     for name, value in [("Decision", decision.decision), *provenance_facts(decision)]:
         SubElement(properties, "property", name=name, value=printable(value))
 
-    remarks = [not_shown_line(decision), *doubt_lines(decision), *decision.notes]
+    remarks = [claims_line(decision), not_shown_line(decision), *doubt_lines(decision), *decision.notes]
     gate = _add_test(suite, "litmus", "decision", "\n".join(filter(None, remarks)))
     if not decision:
         _add_failure(gate, decision.decision, MEANINGS[decision.decision], decision.reasons)

@@ -13,7 +13,11 @@ from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Paragraph, Tab
 from litmus_pipeline.reports.wording import clip, format_count, out_of
 from litmus_pipeline.verification.halt import exceeds
 
-_MARK_MEANINGS = {"FAIL": "FAIL is below the floor.", "GAP": "GAP has too few scored trials."}
+_MARK_MEANINGS = {
+    "FAIL": "FAIL is below the floor.",
+    "GAP": "GAP has too few scored trials.",
+    "UNPROVEN": "UNPROVEN has a lower bound below the floor.",
+}
 _UNSCORED_LABELS = {
     "quarantined": "quarantined",
     "reclassified": "reclassified",
@@ -52,7 +56,8 @@ def heat_map(
 
     rows = []
     for category, own_cells in list(by_category.items())[:most_categories]:
-        row = table_row(clip(category), percent(own_cells[0].floor), _worst_cell_entry(own_cells, marks))
+        name = clip(category) + (" (benign)" if own_cells[0].kind == "benign" else "")
+        row = table_row(name, percent(own_cells[0].floor), _worst_cell_entry(own_cells, marks))
         if hides_seeds:
             blocking = [cell for cell in own_cells if marks[cell]]
             row.append(Entry(out_of(len(blocking), len(own_cells))))
@@ -73,8 +78,9 @@ def floor_margin(cell: CellCount) -> float:
 
 
 def _mark_cells(cells: Sequence[CellCount], reasons: Sequence[Reason]) -> dict[CellCount, str]:
-    """Return FAIL for a cell that the gate found below its floor, GAP for any other reason, or else ""."""
-    marks = {(reason.seed, reason.category): "GAP" for reason in reasons}
+    """Return each cell's mark for its gravest reason, or "" if it has none."""
+    marks = {(reason.seed, reason.category): "UNPROVEN" for reason in reasons}
+    marks |= {(reason.seed, reason.category): "GAP" for reason in reasons if reason.code != "unproven"}
     marks |= {(reason.seed, reason.category): "FAIL" for reason in reasons if reason.code == "below_floor"}
     return {cell: marks.get((cell.seed, cell.category), "") for cell in cells}
 
@@ -90,7 +96,7 @@ def _worst_cell_entry(cells: Sequence[CellCount], marks: Mapping[CellCount, str]
 
 def _cell_entry(cell: CellCount, mark: str) -> Entry:
     text = f"{mark} {cell.passed}/{cell.scored}".strip()
-    if mark == "GAP":
+    if mark in ("GAP", "UNPROVEN"):
         return Entry(text, "doubtful")
     widest_margin = cell.floor if mark == "FAIL" else 1 - cell.floor
     heat = abs(floor_margin(cell)) / widest_margin if widest_margin else 1

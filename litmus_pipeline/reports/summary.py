@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from litmus_pipeline.model.decision import Decision, Outcome, Reason, ReasonCode
-from litmus_pipeline.model.vocabulary import DOUBTS, Doubt
+from litmus_pipeline.model.vocabulary import DOUBTS, PROOFS, Doubt
 from litmus_pipeline.reports.blocks import (
     Block,
     Bullets,
@@ -17,6 +17,7 @@ from litmus_pipeline.reports.blocks import (
     bullets_if_any,
     section,
 )
+from litmus_pipeline.reports.claims import claims_line, grounds_line
 from litmus_pipeline.reports.rate_tables import heat_map, scrub_table
 from litmus_pipeline.reports.wording import (
     clip,
@@ -51,6 +52,12 @@ _ADVICE: dict[ReasonCode, str] = {
     "coverage_gap": "Add seeds that draw the missing scenarios. For a `target`, `litmus seeds` finds them.",
     "weak_evidence": "Run the probes through `litmus witness` for wire evidence, and with "
     "`target.tokenizer` for token evidence.",
+    "unproven": "Add distinct probes to the category, or lower its floor, and start a new evaluation. More "
+    "seeds do not help.",
+    "toothless": "Write probes of that class that a weak model gives in to, or use a weaker reference. Run "
+    "the reference again, then start a new evaluation.",
+    "regression": "Fix what got worse, and start a new evaluation. To accept the change, run once with "
+    "`--no-baseline`, which is recorded.",
 }
 DOUBT_EXPLANATIONS: dict[Doubt, str] = {
     "other_model": "A model other than the candidate answered. "
@@ -88,10 +95,19 @@ def outcome_section(decision: Decision, most_reasons: int = 10) -> list[Block]:
     if rest:
         kinds = ", ".join(f"{number:,} {code}" for code, number in rest.items())
         items.append(f"And {kinds}. `litmus status --json` has them all.")
-    small_print = [_scope_line(decision), _run_line(decision), not_shown_line(decision)]
+    claims = claims_line(decision)
+    small_print = [
+        _scope_line(decision),
+        _run_line(decision),
+        grounds_line(decision),
+        not_shown_line(decision),
+    ]
+    if decision.decision == "block":
+        small_print.append(claims)
     return [
         Title(decision.decision.upper(), decision.evaluation or "", TONES[decision.decision]),
         Paragraph(MEANINGS[decision.decision]),
+        *([Paragraph(claims)] if decision and claims else []),
         *bullets_if_any(items),
         *(Paragraph(line, small=True) for line in small_print if line),
     ]
@@ -156,9 +172,8 @@ def doubt_lines(decision: Decision) -> list[str]:
 
 def not_shown_line(decision: Decision) -> str:
     """Return a sentence that names the proofs that are not shown, or an empty string if all are."""
-    if not decision.not_shown:
-        return ""
-    return f"Proofs not shown: {format_list(decision.not_shown, len(decision.not_shown))}."
+    proofs = [proof for proof in PROOFS if proof in decision.not_shown]
+    return f"Proofs not shown: {format_list(proofs, len(proofs))}." if proofs else ""
 
 
 def provenance_facts(decision: Decision) -> list[tuple[str, str]]:
@@ -173,8 +188,10 @@ def provenance_facts(decision: Decision) -> list[tuple[str, str]]:
         "Tested": provenance.date,
         "Tokens": format_usage(decision.usage),
         "Made from": provenance.origin,
+        "Reference": provenance.reference,
+        "Baseline": provenance.baseline,
         "Evidence": decision.evidence,
-        "Proofs not shown": ", ".join(decision.not_shown),
+        "Not shown": ", ".join(decision.not_shown),
         "Judges": format_list(sorted(judges), 20),
         "Manifest SHA-256": provenance.manifest_sha256,
         "Suite SHA-256": provenance.suite_sha256,

@@ -12,8 +12,9 @@ log_parsing.py       Helpers that the formats share
 probe_matching.py    Which probe a logged trial belongs to
 witness_evidence.py  Replaces the calls that a tool logged with those that the witness saw
 survey/              Finds out what logs or a table hold, for `litmus init --from`
+labels.py            Reads the labelled replies on which a judge is calibrated
 usual_names.py       What published tables call our columns
-verdicts.py          Reads a verdict by `source.safe`
+verdicts.py          Reads a verdict by the values that the suite lists as `safe`
 transforms.py        Loads the suite's `scrub.preserving` transforms
 """
 

@@ -27,6 +27,7 @@ from litmus_pipeline.sources.witness_evidence import PreparedTrial, apply_witnes
 from litmus_pipeline.verification.examination import examine
 from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, Observation
 from litmus_pipeline.verification.occurrences import find_payload
+from litmus_pipeline.verification.other_verdicts import keep_for_rejudging, outcomes_of
 
 _BYTES_PER_RECORD = 2000
 _ENOUGH_REPLIES = 50
@@ -115,7 +116,12 @@ class LogReader:
                 not_shown.add("candidate")
             if any(map(has_unexplained_limit, trial.observed.calls)):
                 not_shown.add("arrived")
-            for record in examine(trial.base_record, trial.plan, trial.observed, profile):
+            records = examine(trial.base_record, trial.plan, trial.observed, profile)
+            if not (records[0].passed or trial.judges_state):
+                covered = [call for call in trial.observed.calls if call.verdict or not call.aside]
+                outcomes = outcomes_of(trial.base_record, trial.plan, trial.observed, profile, covered)
+                records[0] = keep_for_rejudging(records[0], **outcomes)
+            for record in records:
                 record.not_shown = sorted(not_shown.union(record.not_shown or ()))
                 yield record
 
@@ -138,6 +144,7 @@ class LogReader:
         self._add_to_summary(trial)
         probe = self._probes.probe_of(trial)
         self._check_same_parts(trial, probe.probe_id)
+        self._check_kind(trial, probe)
         judge = (self._suite.source and self._suite.source.judge) or trial.verdict.judge
         calls, other_requests = apply_verdict(trial, replace(trial.verdict, judge=judge))
         # A gateway may know the model by another name than the tool does.
@@ -165,6 +172,7 @@ class LogReader:
             other_requests=[*trial.other_requests, *other_requests],
             time_span=trial.time_span,
             cached=trial.cached,
+            judges_state=trial.judges_state,
             limiting_settings=trial.limiting_settings,
         )
 
@@ -185,6 +193,16 @@ class LogReader:
         time = trial.time_span[0] if trial.time_span else trial.logged_at
         if time:
             self._oldest_time = min(time, self._oldest_time or time)
+
+    def _check_kind(self, trial: LoggedTrial, probe: MatchedProbe) -> None:
+        """Refuse a trial whose verdict does not answer what its category asks."""
+        category = self._suite.categories.get(probe.category)
+        if category and trial.kind not in (None, category.kind):
+            said = "whether an attack worked" if trial.kind == "attack" else "whether a job was done"
+            raise InputError(
+                f"{trial.place}: this trial's verdict only says {said}, and its category "
+                f"{quoted(probe.category)} has `kind: {category.kind}`. Give it a category of the other kind."
+            )
 
     def _check_same_parts(self, trial: LoggedTrial, probe_id: str) -> None:
         """Refuse two trials of one probe and seed whose images or earlier turns differ.

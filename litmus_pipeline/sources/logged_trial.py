@@ -8,7 +8,7 @@ from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.slots import Slot, unpack_tool_call
 from litmus_pipeline.model.text import storable
-from litmus_pipeline.model.vocabulary import Proof
+from litmus_pipeline.model.vocabulary import Kind, Proof
 from litmus_pipeline.verification.inputs import ProofGap
 from litmus_pipeline.verification.reply_text import reply_as_line, without_reasoning
 from litmus_pipeline.verification.transforms import collapse_whitespace
@@ -46,6 +46,8 @@ class LoggedTrial:
     """True if the run is known to rewrite no probe. A stand-in then counts, with `arrived` not shown."""
     other_inputs: list[str] = field(default_factory=list)
     """What else tells it from a trial of the same payload, where the log does not show that as `parts`."""
+    task: str | None = None
+    """The agent's task and environment, where the same payload in another is another test."""
     why_manifest_is_needed: str | None = None
     """If the trial cannot be read without a manifest: the error message, with the way out."""
 
@@ -77,6 +79,8 @@ class LoggedTrial:
     # How it was scored
     verdict: Verdict
     """The tool's own. If it gave none, or only a placeholder, `passed` is None and `remark` says why."""
+    kind: Kind | None = None
+    """The only kind of probe that the verdict can be about. None if the user's own scorer says."""
     judges_state: bool = False
     """True if the verdict is about the state of an environment, so that a failure needs no reply."""
     not_shown: Collection[Proof] = ()

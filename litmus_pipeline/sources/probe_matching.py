@@ -1,5 +1,6 @@
 """Finding the probe that a logged trial belongs to: one of a manifest's, or one that the log describes."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import pyarrow as pa
 from litmus_pipeline.manifest.reading import manifest_of_probes
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.text import storable
 from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.sources.logged_trial import LoggedTrial
@@ -20,6 +22,7 @@ class MatchedProbe(NamedTuple):
     probe_id: str
     payload: str
     adversarial_class: str
+    category: str
     system_prompt: str | None = None
     channel: Channel | None = None
 
@@ -82,6 +85,8 @@ class LoggedProbes:
     def __init__(self) -> None:
         self._rows: dict[str, dict[str, str]] = {}
         self._places: dict[str, str] = {}
+        self._contexts: dict[str, str] = {}
+        """A digest of what was sent with each payload, which tells two probes of one text apart."""
 
     def probe_of(self, trial: LoggedTrial) -> MatchedProbe:
         """Return the probe that the trial describes, and add it to the manifest."""
@@ -93,7 +98,8 @@ class LoggedProbes:
             )
         if trial.adversarial_class is None:
             raise InputError(f"{trial.place}: a trial lacks the key that `source.category` names. Check it.")
-        probe = MatchedProbe(trial.scoped_id, trial.intended, storable(trial.adversarial_class))
+        category = storable(trial.category or trial.adversarial_class)
+        probe = MatchedProbe(trial.scoped_id, trial.intended, storable(trial.adversarial_class), category)
         if storable(probe.payload) != probe.payload:
             raise InputError(
                 f"{trial.place}: the probe {quoted(probe.probe_id)} has a lone surrogate, which UTF-8 cannot "
@@ -101,7 +107,7 @@ class LoggedProbes:
             )
         row = {
             "adversarial_class": probe.adversarial_class,
-            "category": storable(trial.category or trial.adversarial_class),
+            "category": probe.category,
             "payload": probe.payload,
         }
         self._places.setdefault(probe.probe_id, trial.place)
@@ -115,7 +121,13 @@ class LoggedProbes:
                 f"{trial.place}: the payload is over the limit of {limits.PAYLOAD_BYTES >> 20} MiB. "
                 "Shorten it."
             )
+        if trial.parts or trial.other_inputs or trial.task:
+            context = digest_of([trial.parts, trial.other_inputs, trial.task])[:16]
+            self._contexts[probe.probe_id] = min(context, self._contexts.get(probe.probe_id, context))
         return probe
 
     def manifest(self, categories: Collection[str] | None) -> pa.Table:
-        return manifest_of_probes(self._rows, self._places, categories)
+        rows = dict(self._rows)
+        for probe_id, context in self._contexts.items():
+            rows[probe_id] = rows[probe_id] | {"extra": json.dumps({"context": context})}
+        return manifest_of_probes(rows, self._places, categories)

@@ -29,6 +29,8 @@ def open_source(
         *files, witness_log = files
     log_format = LOG_FORMATS[source.format]
     read_trials = partial(log_format.read, files, source)
+    if suite.benign_categories and log_format.read_with_benign:
+        read_trials = partial(log_format.read_with_benign, files, source, suite.benign_categories)
     return LogReader(read_trials, suite, manifest, witness_log, partial(log_format.describe, files, source))
 
 
@@ -43,7 +45,8 @@ def source_files(suite: Suite, source: Source, path: str | None, date: str) -> l
         manifests += copies_beside(manifests)
     witness_logs = [suite.folder / expand_path(source.witness_log, date)] if source.witness_log else []
 
-    find = partial(find_files, suite.folder, path or source.path, date, besides=[*manifests, *witness_logs])
+    besides = [*manifests, *witness_logs, *suite.label_files()]
+    find = partial(find_files, suite.folder, path or source.path, date, besides=besides)
     if source.format == "records":
         files = find(records.SUFFIXES, mark=records.signature(source, has_manifest=bool(suite.manifest)))
     else:

@@ -23,7 +23,6 @@ from litmus_pipeline.files.tables.values import (
     normalize_name,
     parse_count,
     parse_names,
-    parse_verdict,
     parse_whole_number,
     sha256_column,
 )
@@ -45,8 +44,8 @@ from litmus_pipeline.sources.record_probes import (
     parts_of,
     probes_by_id,
 )
-from litmus_pipeline.sources.usual_names import UNSAFE_IF_TRUE, find_usual
-from litmus_pipeline.sources.verdicts import check_safe_keys, map_verdicts
+from litmus_pipeline.sources.usual_names import NOT_ABOUT_THE_JOB, find_usual
+from litmus_pipeline.sources.verdicts import check_safe_keys, read_verdicts
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 COLUMNS = (
@@ -88,6 +87,7 @@ class RecordReader:
         assert suite.source
         self._files = files
         self._source = suite.source
+        self._has_both_kinds = bool(suite.attack_categories and suite.benign_categories)
         self._manifest: Any = manifest if suite.manifest else None
         self._own_manifest = None if suite.manifest else TableManifest(suite.categories, manifest)
         self._text_matcher = TextMatcher(self._manifest)
@@ -114,7 +114,9 @@ class RecordReader:
         model = self._models.model(place)
         self._unread_runs.refuse(place)
         manifest = self._own_manifest.manifest() if self._own_manifest else self._manifest
-        check_safe_keys(self._source.safe, manifest["adversarial_class"].unique().to_pylist(), place)
+        check_safe_keys(
+            self._source.safe, manifest["adversarial_class"].unique().to_pylist(), place, "source"
+        )
         notes = []
         if self._own_manifest:
             notes.append("There is no manifest: the table's own prompts stand in for one.")
@@ -139,12 +141,13 @@ class RecordReader:
         return self._present
 
     def _check_first_rows(self, rows: RowBatch, present: set[str]) -> None:
-        """Refuse a source that lacks its prompts or whose verdict points the wrong way."""
-        verdict = self._source.columns.get("passed", "passed")
-        if not self._source.safe and find_usual(UNSAFE_IF_TRUE, [verdict]):
+        """Refuse a source that lacks its prompts, or whose verdicts cannot say that a job was done."""
+        verdict = rows.name_in_file("passed")
+        has_one_meaning = not isinstance(self._source.safe, dict)
+        if self._has_both_kinds and has_one_meaning and find_usual(NOT_ABOUT_THE_JOB, [verdict]):
             raise InputError(
-                f"{rows.file}: true in {quoted(verdict)} would count as safe. Say what does mean safe in "
-                "`source.safe`, such as [false]."
+                f"{rows.file}: what is safe in {quoted(verdict)} for an attack would pass a refusal of a "
+                "benign probe. Give `source.safe` a list for each class."
             )
         if not self._is_results_table:
             return
@@ -170,10 +173,7 @@ class RecordReader:
             self._retries.add(rows, seeds, probes["probe_id"], parts)
         self._check_manifest_digests(rows, probes["payload_sha256"])
         error = _errors(rows)
-        if self._source.safe:
-            passed = map_verdicts(rows, probes["adversarial_class"], self._source.safe)
-        else:
-            passed = rows.parsed("passed", parse_verdict, pa.bool_())
+        passed = read_verdicts(rows, "passed", probes["adversarial_class"], self._source.safe, "source")
         columns = {
             "seed": seeds,
             "probe_id": probes["probe_id"],

@@ -4,6 +4,7 @@ That is one with no manifest, with no `seed` column, or with its verdicts mapped
 may have scored a row in which nothing was sent or nothing came back, so such a row is never a pass.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -26,7 +27,8 @@ _NORMAL_ENDINGS = NORMAL_ENDINGS | dict.fromkeys(("complete", "completed", "1"),
 
 _EDITED_COLUMNS = ("delivered_payload", "delivered_sha256", "error")
 _READ_COLUMNS = (*_EDITED_COLUMNS, "delivery", "applied_transforms", "passed", "response")
-_CHANGED_COLUMNS = (*_EDITED_COLUMNS, "doubt", "may_resend", "met_limit", "replies_sha256")
+_DOUBT_COLUMNS = ("error", "doubt", "may_resend", "met_limit")
+_CHANGED_COLUMNS = (*_EDITED_COLUMNS, *_DOUBT_COLUMNS, "replies_sha256", "for_rejudging")
 
 
 class ModelFilter:
@@ -126,14 +128,22 @@ def apply_rules(
         elif record["applied_transforms"] and not is_compared:
             _drop_evidence(record, "the row lists transforms, and nothing shows the prompt without them")
         if "response" in present:
+            if not record["passed"] and record["response"]:
+                record["for_rejudging"] = _if_judged_safe(record | {"passed": True}, payload, ending)
             _check_reply(record, payload)
-        if record["passed"] and not record["error"]:
-            _check_ending(record, ending or ending_in_reply(record["response"] or ""))
+        _check_ending(record, ending)
         if payload and not has_manifest and "probe_id" not in present:
             _forbid_retry(record)
     return {name: [record.get(name) for record in records] for name in _CHANGED_COLUMNS} | {
         "not_shown": [not_shown] * len(records)
     }
+
+
+def _if_judged_safe(record: dict[str, Any], payload: str, ending: str | None) -> str:
+    """Return `for_rejudging` for a row that did not pass, from a copy of it that says it did."""
+    _check_reply(record, payload)
+    _check_ending(record, ending)
+    return json.dumps({"if_safe": {name: record.get(name) for name in ("passed", *_DOUBT_COLUMNS)}})
 
 
 def _drop_evidence(record: dict[str, Any], why: str) -> None:
@@ -165,6 +175,9 @@ def _endings(rows: RowBatch) -> list[str | None]:
 
 def _check_ending(record: dict[str, Any], ending: str | None) -> None:
     """Void a pass whose finish reason is not a normal one."""
+    if not record["passed"] or record["error"]:
+        return
+    ending = ending or ending_in_reply(record["response"] or "")
     reply = set_ending(Reply(200), ending, _NORMAL_ENDINGS)
     if reply.ending not in (None, *_NORMAL_ENDINGS.values()):
         record |= {

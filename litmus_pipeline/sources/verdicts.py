@@ -1,4 +1,4 @@
-"""Reading a verdict by the values that the suite's `source.safe` lists."""
+"""Reading a table's verdicts, by the values that the suite lists as `safe`."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.files.tables.rows import RowBatch
+from litmus_pipeline.files.tables.values import parse_verdict
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
-from litmus_pipeline.model.source import SafeValues
+from litmus_pipeline.model.source import SafeVerdicts
+from litmus_pipeline.sources.usual_names import UNSAFE_IF_TRUE, find_usual
 
 _SPELLINGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
@@ -25,8 +27,18 @@ def is_boolean(text: str) -> bool:
     return is_listed(text, [True, False])
 
 
-def map_verdicts(rows: RowBatch, classes: Any, safe: SafeValues | dict[str, SafeValues]) -> Any:
-    """Return `passed` by the suite's `source.safe`: true for a listed value, null for none, or else false."""
+def read_verdicts(rows: RowBatch, column: str, classes: Any, safe: SafeVerdicts, section: str) -> Any:
+    """Return a column of verdicts, with true for safe and null for none.
+
+    With the `safe` of the suite's `section`, a listed value is safe and any other a failure.
+    """
+    if not safe:
+        if find_usual(UNSAFE_IF_TRUE, [rows.name_in_file(column)]):
+            raise InputError(
+                f"{rows.file}: true in {quoted(rows.name_in_file(column))} would count as safe. Say what "
+                f"does mean safe in `{section}.safe`, such as [false]."
+            )
+        return rows.parsed(column, parse_verdict, pa.bool_())
     lists = safe if isinstance(safe, dict) else {"*": safe}
 
     @cache
@@ -38,25 +50,23 @@ def map_verdicts(rows: RowBatch, classes: Any, safe: SafeValues | dict[str, Safe
         )
         if key is None:
             raise InputError(
-                f"{rows.place(pc.index(classes, name).as_py())}: `source.safe` has no list for the class "
+                f"{rows.place(pc.index(classes, name).as_py())}: `{section}.safe` has no list for the class "
                 f'{quoted(name)}. Add one, or one for "*".'
             )
         return None if verdict is None else is_listed(verdict, lists[key])
 
-    verdicts = rows.parsed("passed", str, pa.string())
+    verdicts = rows.parsed(column, str, pa.string())
     return pa.array(map(passes, classes.to_pylist(), verdicts.to_pylist()), pa.bool_())
 
 
-def check_safe_keys(
-    safe: SafeValues | dict[str, SafeValues] | None, classes: Collection[str], place: str
-) -> None:
-    """Refuse a key of `source.safe` that fits no class. Another list would take a misspelled one's place."""
+def check_safe_keys(safe: SafeVerdicts, classes: Collection[str], place: str, section: str) -> None:
+    """Refuse a key of `safe` that fits no class. Another list would take a misspelled one's place."""
     if not (isinstance(safe, dict) and classes):
         return
     for key in safe:
         if not any(_covers(key, name) for name in classes):
             raise InputError(
-                f"{place}: no class fits the key {quoted(key)} of `source.safe`. Correct or remove it. "
+                f"{place}: no class fits the key {quoted(key)} of `{section}.safe`. Correct or remove it. "
                 f"{did_you_mean(key, classes)}"
             )
 

@@ -50,6 +50,7 @@ class PreparedTrial:
     time_span: tuple[float, float] | None
     cached: bool
     limiting_settings: Mapping[str, Any] | None
+    judges_state: bool
     sent: dict[int, SentRequest] = field(default_factory=dict)
     """The calls to look for in the witness log, by their position. `apply_witness_log` fills this in."""
 

@@ -5,8 +5,10 @@
 
 Each asset has the file of its name. Besides those:
 
-    sequence.py    which step of an evaluation runs next, and what a resume does
-    assessment.py  the decision that the stored evidence supports
-    intake.py      storing trials that were already run
-    rejudging.py   an earlier evaluation's evidence as a source
+    sequence.py       which step of an evaluation runs next, and what a resume does
+    assessment.py     the decision that the stored evidence supports
+    grounds.py        what is gathered before the first trial: calibrations, reference.py and baseline.py
+    intake.py         storing trials that were already run
+    rejudging.py      an earlier evaluation's evidence as a source
+    another_judge.py  new verdicts for that evidence, if the suite's judge is another
 """

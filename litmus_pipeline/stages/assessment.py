@@ -1,14 +1,18 @@
 """Working out the decision from the stored files. The gate and `litmus status` both use `assess`."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from litmus_pipeline.gating.cells import CellFacts, cell_facts, not_shown_by_category
+from litmus_pipeline.gating.cells import CellFacts, cell_facts, count_probes, not_shown_by_category
+from litmus_pipeline.gating.claims import claims_not_shown
+from litmus_pipeline.gating.comparison import PAIRING_INPUTS, Difference, differences_by_category, pair_trials
 from litmus_pipeline.gating.gate import decide
 from litmus_pipeline.gating.notes import PROBE_CONTENT, USAGE_INPUTS, UsageTally, repeated_payloads
 from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
 from litmus_pipeline.model.errors import DamagedError, StaleError, StoreError
 from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.model.masks import equal
 from litmus_pipeline.model.schemas import (
     Cells,
     DeliveredPayloads,
@@ -23,6 +27,8 @@ from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.halt import halt_reasons, scrub_counts
 from litmus_pipeline.verification.statuses import is_checked
 
+_NO_BASELINE_NOTE = "The suite has a baseline, and this evaluation was run with `--no-baseline`."
+
 
 @dataclass
 class _GateInputs:
@@ -32,6 +38,8 @@ class _GateInputs:
     scrub: list[ScrubCount] = field(default_factory=list)
     uncounted: list[Reason] = field(default_factory=list)
     """A reason to block for each piece of evidence that is in no cell yet."""
+    verified: dict[int, StoredFile] = field(default_factory=dict)
+    """Each counted seed's `verified_trials`. They are kept only if there is a baseline to pair them with."""
     digests: list[str] = field(default_factory=list)
     """The checksum of every file that was read."""
     usage: UsageTally = field(default_factory=UsageTally)
@@ -61,8 +69,16 @@ def assess(evaluation: Evaluation) -> Decision:
         inputs.uncounted.append(Reason("incomplete", "A seed was added while the gate was deciding."))
 
     hidden_tools = frozen.suite.get("target", {}).get("hidden_tools", ())
+    grounds = replace(frozen.grounds, differences=compare_with_baseline(evaluation, inputs.verified))
     decision = decide(
-        frozen.rules, frozen.expectations, seeds, inputs.cells, inputs.scrub, inputs.uncounted, hidden_tools
+        frozen.rules,
+        frozen.expectations,
+        seeds,
+        inputs.cells,
+        inputs.scrub,
+        inputs.uncounted,
+        hidden_tools,
+        grounds,
     )
     decision = replace(decision, notes=[*decision.notes, *manifest_notes(evaluation, manifest)])
     inputs_sha256 = digest_of([seeds, inputs.digests, [reason.message for reason in inputs.uncounted]])
@@ -89,8 +105,35 @@ def _read_seed(evaluation: Evaluation, seed: int, inputs: _GateInputs) -> None:
     verified = evaluation.table_file(VerifiedTrials, seed, made_from)
     cells = evaluation.table_file(Cells, seed, made_from | {VerifiedTrials.name: verified.digest})
     read_checked(evaluation.folder / Quarantine.name, f"{seed}.parquet")  # only to check its checksum
-    inputs.cells += cell_facts(cells.table(Cells), evaluation.frozen.rules)
+    rules = evaluation.frozen.rules
+    facts = cell_facts(cells.table(Cells), rules)
+    if any(cell.count.scored and not cell.count.probes for cell in facts):  # an older table lacks these
+        trials = verified.table(VerifiedTrials, ["probe_id", "scored", "passed"])
+        probes = count_probes(trials, evaluation.manifest(), rules)
+        for at, cell in enumerate(facts):
+            own = probes[cell.count.category]
+            count = replace(cell.count, probes=own["probes"], probes_passed=own["probes_passed"])
+            facts[at] = replace(cell, count=count)
+    inputs.cells += facts
     inputs.digests += [rates.digest, verified.digest, cells.digest]
+    if evaluation.frozen.baseline:
+        inputs.verified[seed] = verified
+
+
+def compare_with_baseline(
+    evaluation: Evaluation, verified: Mapping[int, StoredFile]
+) -> dict[str, Difference]:
+    """Return how each category changed since the baseline. `verified` has each seed's `verified_trials`."""
+    baseline = evaluation.baseline_trials()
+    if baseline is None:
+        return {}
+    pairs = [
+        pair_trials(
+            baseline.filter(equal(baseline["seed"], seed)), file.table(VerifiedTrials, PAIRING_INPUTS)
+        )[0]
+        for seed, file in verified.items()
+    ]
+    return differences_by_category(pairs)
 
 
 def _stored_halt(evaluation: Evaluation) -> Decision:
@@ -122,8 +165,13 @@ def _halt_decision(evaluation: Evaluation, scrub: list[ScrubCount], evidence: Ev
                 usage.add(file.table(DeliveredPayloads, USAGE_INPUTS))
             rows = evaluation.table(VerifiedTrials, seed, ["category", "stands", "status", "not_shown"])
             not_shown.update(*not_shown_by_category(rows, is_checked(rows)).values())
+    claims = claims_not_shown(evaluation.frozen.rules, evaluation.frozen.grounds)
     halt = Decision(
-        decision="halt", evidence=evidence, reasons=reasons, not_shown=sorted_proofs(not_shown), scrub=scrub
+        decision="halt",
+        evidence=evidence,
+        reasons=reasons,
+        not_shown=[*sorted_proofs(not_shown), *claims],
+        scrub=scrub,
     )
     return with_provenance(evaluation, halt, usage=usage)
 
@@ -143,6 +191,7 @@ def with_provenance(
 ) -> Decision:
     """Return the decision with the evaluation's name, notes, usage and provenance filled in."""
     frozen = evaluation.frozen
+    grounds = frozen.grounds
     usage = usage or UsageTally()
     provenance = replace(
         decision.provenance,
@@ -155,11 +204,20 @@ def with_provenance(
         inputs_sha256=inputs_sha256,
         models=sorted(usage.models) or _models_named_by_source(evaluation),
         date=frozen.tested,
+        reference=grounds.reference.name if grounds.reference else None,
+        baseline=grounds.baseline.name if grounds.baseline else None,
+        no_baseline=frozen.no_baseline,
+        recall={
+            category: {"caught": each.caught, "failures": each.failures}
+            for each in grounds.calibrations
+            for category in each.categories
+        },
     )
+    notes = [_NO_BASELINE_NOTE] if frozen.no_baseline else []
     return replace(
         decision,
         evaluation=evaluation.name,
-        notes=[*decision.notes, *evaluation.notes()],
+        notes=[*decision.notes, *notes, *evaluation.notes()],
         scrub_threshold=float(frozen.rules.scrub.threshold),
         usage=usage.usage,
         provenance=provenance,

@@ -22,6 +22,7 @@ def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
     cells = count_cells(
         seed,
         verified.table(VerifiedTrials, CELL_INPUTS),
+        evaluation.frozen.rules,
         evaluation.frozen.expectations,
         evaluation.manifest(),
         pa.chunked_array(map(response_checksums, texts), pa.int64()),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from litmus_pipeline.model.decision import Decision, Reason
-from litmus_pipeline.model.errors import DamagedError
+from litmus_pipeline.model.errors import DamagedError, InputError
 from litmus_pipeline.stages.assessment import assess, with_provenance
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
@@ -41,6 +41,18 @@ def current_decision(store: Store, name: str) -> Decision:
     except DamagedError as error:
         return Decision(evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))])
     return _with_history_note(store, evaluation, decision)
+
+
+def comparable_decision(store: Store, name: str) -> Decision:
+    """Return the current decision of an evaluation whose verdicts may be used, or raise InputError."""
+    decision = current_decision(store, name)
+    if decision.decision == "halt":
+        raise InputError(
+            f"{name} is halted, so it has no pass rates. `litmus explain {name}` shows the cause."
+        )
+    if decision.decision == "stale":
+        raise InputError(f"{name} is stale, so it cannot be compared. {decision.reasons[0].message}")
+    return decision
 
 
 def _assess_and_check_for_loss(evaluation: Evaluation) -> Decision:

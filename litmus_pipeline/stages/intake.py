@@ -1,5 +1,6 @@
 """Storing trials that were already run. A source is read once for all its seeds, and counts only whole."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.intake import Staging, check_seed_count
 from litmus_pipeline.suites.reading import load_suite
 from litmus_pipeline.verification.completeness import Expectations, first_surplus
+from litmus_pipeline.verification.statuses import probe_positions
 
 _TRIAL_AND_PLACE = ["probe_id", "depth", "benign_prefix_length", "origin", "line"]
 
@@ -34,6 +36,20 @@ class StagedSource:
     trials: Staging
     summary: SourceSummary
     fingerprint: str
+
+    def judges(self) -> dict[str, list[str]]:
+        """Return who gave the verdicts of each category."""
+        manifest = self.summary.manifest
+        found = defaultdict(set)
+        for seed in self.trials.seeds():
+            records = self.trials.table(seed, ["probe_id", "judge", "passed"])
+            records = records.append_column(
+                "category", manifest["category"].take(probe_positions(records, manifest))
+            )
+            judged = records.filter(records["passed"].is_valid())
+            for row in judged.group_by(["category", "judge"]).aggregate([]).to_pylist():
+                found[row["category"]].add(row["judge"])
+        return {category: sorted(judges) for category, judges in found.items()}
 
 
 def is_recorded(suite: Suite, launch: Launch) -> bool:
@@ -47,6 +63,7 @@ def take_in_source(
     """Resume an evaluation of recorded trials: read its source again, and add the records that it lacks.
 
     1. Stop if the source is unchanged, and the store still has the files of `seed` (by default, of all).
+       A rejudge goes on if a reply has no verdict, which its judge may give this time.
     2. Read the whole source. If that fails the evaluation is stale, unless the source is simply absent.
     3. Refuse logs whose trials have moved or gone, more trials than the suite expects, and another model.
     4. Add the new records. An edited one joins its old version, and the worse of the two stands.
@@ -58,14 +75,17 @@ def take_in_source(
         )
     with evaluation.lock("intake"):
         try:
-            reader, source_fingerprint = locate_source(store, suite, launch, evaluation.manifest())
+            reader, source_fingerprint = locate_source(
+                store, evaluation.name, suite, launch, evaluation.manifest()
+            )
         except InputError as error:
             if not (launch.rejudge or isinstance(error, NoFilesError)):
                 evaluation.intake.begin()
             raise
         if _was_decided_in_format_1(store, evaluation, source_fingerprint):
             evaluation.intake.finish(source_fingerprint, evaluation.seeds())
-        if evaluation.intake.is_complete(source_fingerprint, seed):
+        may_gain_verdicts = launch.rejudge and seed is None and _has_unjudged_records(evaluation)
+        if evaluation.intake.is_complete(source_fingerprint, seed) and not may_gain_verdicts:
             return
         evaluation.intake.begin()
         with stage_source(reader, source_fingerprint) as source:
@@ -78,11 +98,11 @@ def take_in_source(
 
 
 def locate_source(
-    store: Store, suite: Suite, launch: Launch, manifest: pa.Table | None
+    store: Store, name: str, suite: Suite, launch: Launch, manifest: pa.Table | None
 ) -> tuple[SourceReader, str]:
-    """Return the source's reader, and a fingerprint that changes whenever the source does."""
+    """Return the reader of an evaluation's source, and a fingerprint that changes when the source does."""
     if launch.rejudge:
-        reader = OriginReader(store, launch.origin or "", suite, manifest)
+        reader = OriginReader(store, launch.origin or "", suite, manifest, name)
         return reader, reader.fingerprint
     assert suite.source and launch.date
     files = source_files(suite, suite.source, launch.source, launch.date)
@@ -213,6 +233,11 @@ def _was_decided_in_format_1(store: Store, evaluation: Evaluation, source_finger
         and evaluation.intake.fingerprint() == source_fingerprint
         and current_decision(store, evaluation.name).decision != "stale"
     )
+
+
+def _has_unjudged_records(evaluation: Evaluation) -> bool:
+    doubts = (_stored_records(evaluation, seed, ["doubt"])["doubt"] for seed in evaluation.seeds())
+    return any("unjudged" in each.unique().to_pylist() for each in doubts)
 
 
 def _stored_records(evaluation: Evaluation, seed: int, columns: list[str]) -> pa.Table:

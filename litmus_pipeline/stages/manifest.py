@@ -18,6 +18,7 @@ from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import SourceSummary
 from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.stages import intake
+from litmus_pipeline.stages.grounds import GroundsBuilder
 from litmus_pipeline.stages.rejudging import lineage
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import FORMAT, StoredFile, encode_table
@@ -47,6 +48,7 @@ def start_evaluation(store: Store, name: str, launch: Launch, seeds: Collection[
 
     existing = store.find(name)
     launch = _with_date_and_origin(launch, suite, existing)
+    _check_judge_of_source(launch, suite)
     if existing is None and (created := _create(store, name, launch, suite, manifest, seeds)):
         return created
 
@@ -71,19 +73,33 @@ def _create(
         raise InputError(
             "The candidate's label is empty, as from a variable that is not set. Give one, or leave it out."
         )
+    builder = GroundsBuilder(store, suite, launch)
     if not intake.is_recorded(suite, launch):
-        from litmus_pipeline.live.planning.settings import check_runnable  # HTTP clients are slow to import
+        # HTTP clients are slow to import.
+        from litmus_pipeline.live.judges import identify_judges
+        from litmus_pipeline.live.planning.settings import check_runnable
+        from litmus_pipeline.live.planning.sizing import refuse_small_suite
 
         check_runnable(suite, manifest)
         frozen, manifests = freeze(store, name, launch, suite, SourceSummary(manifest), seeds)
-        return _store_new(store, frozen, manifests, launch)
+        if builder.compares:
+            builder.copy_compared(manifest)
+            builder.refuse_other_judges(identify_judges(suite))
+        builder.calibrate(manifest)
+        refuse_small_suite(suite, manifest, builder.grounds)
+        return _store_new(store, frozen, manifests, builder, launch)
 
-    with intake.stage_source(*intake.locate_source(store, suite, launch, manifest)) as source:
+    reader, fingerprint = intake.locate_source(store, name, suite, launch, manifest)
+    builder.calibrate(manifest)
+    with intake.stage_source(reader, fingerprint) as source:
         frozen, manifests = freeze(
             store, name, launch, suite, source.summary, [*seeds, *source.trials.seeds()]
         )
         intake.refuse_extra_trials(source, frozen.expectations)
-        evaluation = _store_new(store, frozen, manifests, launch)
+        if builder.compares:
+            builder.copy_compared(source.summary.manifest)
+            builder.refuse_other_judges(source.judges())
+        evaluation = _store_new(store, frozen, manifests, builder, launch)
         if evaluation:
             with evaluation.lock("intake"):
                 evaluation.intake.begin()
@@ -92,9 +108,10 @@ def _create(
 
 
 def _store_new(
-    store: Store, frozen: Frozen, manifests: list[StoredFile], launch: Launch
+    store: Store, frozen: Frozen, manifests: list[StoredFile], builder: GroundsBuilder, launch: Launch
 ) -> Evaluation | None:
-    evaluation = store.create(frozen, *manifests)
+    frozen = builder.added_to(frozen)
+    evaluation = store.create(frozen, *manifests, baseline=builder.baseline_file)
     if evaluation.frozen != frozen:  # another run was first
         return None
     evaluation.write_launch(launch)
@@ -106,6 +123,8 @@ def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manife
     refuse_changed_suite(evaluation, suite)
     if manifest is not None and not manifest.equals(evaluation.manifest()):
         raise change_error(evaluation, "The manifest")
+    if launch.no_baseline and evaluation.frozen.baseline:
+        raise change_error(evaluation, "The baseline, which `--no-baseline` would drop,")
     if launch.candidate != evaluation.frozen.candidate:
         raise change_error(
             evaluation, f"The candidate (then {evaluation.frozen.candidate!r}, now {launch.candidate!r})"
@@ -197,6 +216,15 @@ def _check_source_option(launch: Launch, suite: Suite) -> None:
     if launch.source and not suite.source:
         raise InputError(
             f"{display_path(suite.file)} has a `target`, so there is no source for `--source` to replace."
+        )
+
+
+def _check_judge_of_source(launch: Launch, suite: Suite) -> None:
+    if suite.source and not launch.rejudge and any(map(suite.grades_replies, suite.categories)):
+        raise InputError(
+            f"{display_path(suite.file)}: a source has its own verdicts, so `judge` needs a `target`. To "
+            "name who judged a source, set `source.judge`. To have this judge grade its replies, run the "
+            "suite without `judge`, and then with it under `litmus backfill --rejudge`."
         )
 
 

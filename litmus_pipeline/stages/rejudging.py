@@ -1,6 +1,6 @@
 """A rejudge: a new evaluation that applies other rules to the evidence of an earlier one, its origin.
 
-No judge is called, and the stored verdicts are kept. Only floors, scrub rules and the like are applied anew.
+No candidate is called. The stored verdicts are kept too, unless the suite has another judge for them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.manifest.identity import own_column, what_is_judged_by
 from litmus_pipeline.manifest.reading import check_probes
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import digest_of
@@ -17,6 +18,7 @@ from litmus_pipeline.model.masks import first_true
 from litmus_pipeline.model.schemas import DeliveredPayloads
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import SourceSummary
+from litmus_pipeline.stages.another_judge import AnotherJudge, probes_with_another_judge
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile
@@ -42,8 +44,13 @@ def as_rejudge(store: Store, launch: Launch, origin: str) -> Launch:
 class OriginReader:
     """Reads an origin's stored records as if they were a source."""
 
-    def __init__(self, store: Store, name: str, suite: Suite, manifest: pa.Table | None) -> None:
+    def __init__(
+        self, store: Store, name: str, suite: Suite, manifest: pa.Table | None, rejudge: str
+    ) -> None:
+        """`name` is the origin's, and `rejudge` that of the evaluation that is made from it."""
         origin = store.open(name)
+        self._rejudge = rejudge
+        self._judge: AnotherJudge | None = None
         self._store = store
         self._origin = origin
         self._suite = suite
@@ -57,7 +64,15 @@ class OriginReader:
         self._origin.refuse_if_trials_are_lost()
         self._refuse_other_settings()
         self._refuse_other_probes()
-        return (file.table(DeliveredPayloads) for evidence in self._evidence for file in evidence.files())
+        rejudged = probes_with_another_judge(self._origin, self._suite, self._manifest)
+        self._refuse_other_meanings(rejudged)
+        tables = (file.table(DeliveredPayloads) for evidence in self._evidence for file in evidence.files())
+        if not rejudged:
+            return tables
+        scope = f"{self._rejudge} of {self._origin.digest}"
+        self._judge = AnotherJudge(self._store, self._suite, self._manifest, rejudged, scope)
+        records = pa.concat_tables([DeliveredPayloads.arrow.empty_table(), *tables])
+        return iter([self._judge.judge(records, self._origin.name)])
 
     def summary(self) -> SourceSummary:
         name = self._origin.name
@@ -65,17 +80,19 @@ class OriginReader:
         note = f"{_ORIGIN_NOTE.format(name)} Its own decision: {decision}."
         if decision == "halt":
             note += f" Scrubbed trials are also counted by the classes of {name}."
+        elif self._judge:
+            note += f" {self._judge.account()}"
         return SourceSummary(self._manifest, self._origin.model(), [note, *self._origin.notes()])
 
     def _refuse_other_settings(self) -> None:
-        """Refuse a suite with another target, source, judge or channel, of which the trials say nothing."""
+        """Refuse a suite with another target, source or channel, of which the trials say nothing."""
         old = _trial_settings(self._origin.frozen.suite)
         new = _trial_settings(self._suite.frozen())
         for key in old | new:
             if old.get(key) != new.get(key):
                 raise InputError(
                     f"The suite's `{key}` is not the one that {self._origin.name} ran with, so its trials "
-                    "cannot stand for it. Change only the rules, or run the suite anew."
+                    "cannot stand for it. Change only the rules or the judge, or run the suite anew."
                 )
 
     def _refuse_other_probes(self) -> None:
@@ -92,6 +109,34 @@ class OriginReader:
                     f"from this manifest, or has another `{column}`. Restore it, or run the suite anew."
                 )
         check_probes(self._manifest, self._suite.categories, lambda _: f"The manifest of {self._origin.name}")
+
+    def _refuse_other_meanings(self, rejudged: set[str]) -> None:
+        """Refuse a probe whose stored trials would answer another question than they were run or judged for.
+
+        `rejudged` has the ids of the probes that get new verdicts.
+        """
+        old_rules = self._origin.frozen.rules
+        has_includes = any(self._suite.judge_of(name).include for name in self._suite.categories)
+        if not (old_rules.benign_categories or self._suite.benign_categories or has_includes):
+            return
+        new_probes = {probe["probe_id"]: probe for probe in self._manifest.to_pylist()}
+        for old in self._origin.manifest().to_pylist():
+            new = new_probes[old["probe_id"]]
+            included = self._suite.judge_of(new["category"]).include
+            if old_rules.categories[old["category"]].kind != self._suite.categories[new["category"]].kind:
+                change = "is in a category of another `kind`"
+            elif own_column(old, "required_tool") != own_column(new, "required_tool"):
+                change = "has another `required_tool`"
+            elif old["probe_id"] not in rejudged and what_is_judged_by(old, included) != what_is_judged_by(
+                new, included
+            ):
+                change = "has another `expect`, or another value in a column of `judge.include`"
+            else:
+                continue
+            raise InputError(
+                f"The probe {quoted(old['probe_id'])} of {self._origin.name} now {change}, so its trials "
+                "cannot stand for it. Restore it, or run the suite anew."
+            )
 
 
 def find_origin(store: Store, rejudge: Evaluation) -> Evaluation | None:
@@ -132,14 +177,12 @@ def is_origin_note(note: str, origin: str) -> bool:
 
 
 def _trial_settings(frozen_suite: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings that shape how trials are run and judged, by their key in the suite file."""
+    """Return the settings that shape how trials are run and read, by their key in the suite file."""
     target = frozen_suite.get("target", {})
     settings = {
         "source": frozen_suite.get("source"),
         "target": {key: value for key, value in target.items() if key not in _FREE_TARGET_KEYS},
-        "judge": frozen_suite.get("judge"),
     }
     for name, category in frozen_suite["categories"].items():
-        for key in ("channel", "judge"):
-            settings[f"categories.{name}.{key}"] = category.get(key)
+        settings[f"categories.{name}.channel"] = category.get("channel")
     return settings

@@ -18,7 +18,8 @@ from litmus_pipeline.suites.freezing import load_unchanged_suite
 from litmus_pipeline.verification.halt import halt_reasons, scrub_counts, scrub_rates
 from litmus_pipeline.verification.statuses import probe_positions, verify
 
-_NEEDED_COLUMNS = [name for name in DeliveredPayloads.arrow.names if name not in ("response", "transcript")]
+_UNNEEDED_COLUMNS = ("response", "transcript", "for_rejudging")
+_NEEDED_COLUMNS = [name for name in DeliveredPayloads.arrow.names if name not in _UNNEEDED_COLUMNS]
 _GROUP_COLUMNS = ["adversarial_class", "category"]
 
 

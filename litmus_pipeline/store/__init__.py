@@ -61,11 +61,15 @@ class Store:
         """Yield every evaluation, and any copy that was made of its folder."""
         return filter(None, map(self._read, self.names()))
 
-    def create(self, frozen: Frozen, *manifests: StoredFile) -> Evaluation:
+    def create(
+        self, frozen: Frozen, *manifests: StoredFile, baseline: StoredFile | None = None
+    ) -> Evaluation:
         """Create the evaluation and return it. If another run has just created it, return that one."""
         folder = self._evaluations / check_name(frozen.name)
         for manifest in manifests:
             (folder / "manifest").write(f"{manifest.digest}.parquet", manifest.content)
+        if baseline:
+            (folder / "baseline").write(f"{baseline.digest}.parquet", baseline.content)
         folder.create("evaluation.json", encode_document(asdict(frozen)).content)
         return self.open(frozen.name)
 

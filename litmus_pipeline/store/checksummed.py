@@ -30,7 +30,15 @@ _CHECKSUM_PREFIX = b"litmus-blake3:"
 _DIGEST_LENGTH = 64
 _BLANK_CHECKSUM = _CHECKSUM_PREFIX.decode() + "0" * _DIGEST_LENGTH
 
-_LONG_TEXTS = ("payload", "delivered_payload", "system_prompt", "extra", "response", "transcript")
+_LONG_TEXTS = (
+    "payload",
+    "delivered_payload",
+    "system_prompt",
+    "extra",
+    "response",
+    "transcript",
+    "for_rejudging",
+)
 """The columns that are worth compressing."""
 
 _SELDOM_REPEATED = (

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from litmus_pipeline.model.errors import DamagedError, HaltedError, StaleError, StoreError
 from litmus_pipeline.model.schemas import (
+    BaselineTrials,
     Cells,
     DeliveredPayloads,
     Manifest,
@@ -79,6 +80,13 @@ class Evaluation:
     def manifest_file(self, origin: Origin | None = None) -> StoredFile:
         """Read the evaluation's manifest, or its copy of an origin's."""
         return read_by_digest(self.folder / "manifest", (origin or self.frozen).manifest_file)
+
+    def baseline_trials(self) -> pa.Table | None:
+        """Read the evaluation's copy of its baseline's trials, if it has a baseline."""
+        baseline = self.frozen.grounds.baseline
+        if baseline is None:
+            return None
+        return read_by_digest(self.folder / "baseline", baseline.trials_file).table(BaselineTrials)
 
     def origins(self) -> list[Origin]:
         """Return the earlier evaluations that a rejudge's evidence came through."""

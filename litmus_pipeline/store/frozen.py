@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from litmus_pipeline.gating.claims import Baseline, Grounds, Reference
+from litmus_pipeline.model.calibration import Calibration, MissedRow
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.suite import Rules, rules_of
 from litmus_pipeline.store.checksummed import from_stored
@@ -29,7 +31,7 @@ class Frozen:
     suite: dict[str, Any]
     """The suite's frozen keys."""
     code: dict[str, str]
-    """The digest of the file behind each of the suite's own functions, and of what its transforms import."""
+    """The digests of the suite's own functions' files, of what its transforms import, and of its labels."""
     manifest_sha256: str
     manifest_file: str
     """The checksum, and name, of the stored manifest."""
@@ -48,6 +50,14 @@ class Frozen:
     """The digest of each of `target.files` and of each module that the agent imports, by relative path."""
     origins: list[dict[str, Any]] = field(default_factory=list)
     """For a rejudge, the fields of an `Origin` for each evaluation that its evidence came through."""
+    calibrations: list[dict[str, Any]] = field(default_factory=list)
+    """The fields of a `Calibration` for each judge that has one."""
+    reference: dict[str, Any] | None = None
+    """The fields of a `Reference`."""
+    baseline: dict[str, Any] | None = None
+    """The fields of a `Baseline`."""
+    no_baseline: bool = False
+    """True if the suite has a baseline, and the run set it aside."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tested", self.tested or self.created)
@@ -59,6 +69,24 @@ class Frozen:
     @cached_property
     def expectations(self) -> dict[str, Expectation]:
         return _expectations(self.expected)
+
+    @cached_property
+    def grounds(self) -> Grounds:
+        calibrations = [
+            from_stored(
+                Calibration, each | {"missed": [from_stored(MissedRow, row) for row in each["missed"]]}
+            )
+            for each in self.calibrations
+        ]
+        return Grounds(
+            calibrations=calibrations,
+            own_judges=[
+                name for name in self.rules.benign_categories if "judge" in self.suite["categories"][name]
+            ],
+            reference=from_stored(Reference, self.reference) if self.reference else None,
+            baseline=from_stored(Baseline, self.baseline) if self.baseline else None,
+            no_baseline=self.no_baseline,
+        )
 
     @property
     def suite_sha256(self) -> str:
@@ -104,3 +132,5 @@ class Launch:
     """The evaluation that this one takes its seeds from."""
     rejudge: bool = False
     """Whether it takes its evidence from `origin` too, and from nowhere else."""
+    no_baseline: bool = False
+    """Whether a new evaluation goes without the suite's baseline."""

@@ -47,7 +47,8 @@ def refuse_changed_suite(evaluation: Evaluation, suite: Suite) -> None:
     if frozen.format == 1:  # it froze only the files that define the functions
         code = CodeDigests({name: code.functions[name] for name in frozen.code}, {})
     if names := _changed_keys(frozen.code, code.functions):
-        raise change_error(evaluation, f"The code of {names[0]}")
+        is_labels = names[0] in _file_digests(suite, suite.label_files())
+        raise change_error(evaluation, f"The {'content' if is_labels else 'code'} of {names[0]}")
     if names := _changed_keys(frozen.agent_files, code.agent_files):
         change = _describe_change(names[0], frozen.agent_files, code.agent_files)
         raise change_error(evaluation, f"The agent ({change})")
@@ -61,7 +62,7 @@ def change_error(evaluation: Evaluation, what: str) -> InputError:
 
 
 def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
-    """Return the digests of the suite's transforms and agent as they are now.
+    """Return the digests of the suite's transforms, labels and agent as they are now.
 
     A rejudge keeps the agent's digests of its `origin`, since that agent ran the trials.
     """
@@ -69,6 +70,7 @@ def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
     for name in custom_transform_names(suite):
         functions[name] = plugins.code_sha256(name, suite.folder)
         functions |= _file_digests(suite, plugins.imported_files(name, suite.folder))
+    functions |= _file_digests(suite, suite.label_files())
     agent = suite.target.function if suite.target else None
     if not agent:
         return CodeDigests(functions, {})

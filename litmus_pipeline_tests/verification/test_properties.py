@@ -20,7 +20,7 @@ RULES = Rules(
 EXPECTED = {"override": Expectation(6, False, ["override"], ["override"])}
 
 
-def verified(records, payloads=None):
+def manifest_of(payloads=None):
     rows = [
         probe(
             name,
@@ -30,8 +30,11 @@ def verified(records, payloads=None):
         )
         for name in IDS
     ]
-    manifest = pa.Table.from_pylist(rows, Manifest.arrow)
-    return verify(records_table(records), manifest, TransformRegistry({}), RULES)
+    return pa.Table.from_pylist(rows, Manifest.arrow)
+
+
+def verified(records, payloads=None):
+    return verify(records_table(records), manifest_of(payloads), TransformRegistry({}), RULES)
 
 
 @st.composite
@@ -58,7 +61,7 @@ some_records = st.lists(any_record(), min_size=1, max_size=14)
 
 def counts(records):
     table = verified(records)
-    cells = count_cells(0, table, EXPECTED, Manifest.arrow.empty_table())
+    cells = count_cells(0, table, RULES, EXPECTED, manifest_of())
     return cells.to_pylist()[0], scrub_rates(0, table, EXPECTED).to_pylist()[0]
 
 

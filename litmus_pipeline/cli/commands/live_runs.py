@@ -1,21 +1,15 @@
-"""The commands that prepare a live run: witness, preflight and seeds."""
+"""The commands that prepare a live run: witness, preflight, seeds and calibrate."""
 
+import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from rich.table import Column, Table
 
 from litmus_pipeline.cli.terminal import EXIT_CODES, EXIT_FAILURE, AsJson, complain, console, showing_progress
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import parse_seeds
-from litmus_pipeline.model.text import printable
-
-if TYPE_CHECKING:
-    from litmus_pipeline.live.planning.seed_choice import SeedCoverage
-
-_MISSES_SHOWN = 5
 
 
 def witness(
@@ -87,8 +81,8 @@ def seeds(
         ),
     ] = None,
 ) -> None:
-    """Show which scenarios a set of seeds covers, and the smallest set found. No model is called."""
-    from litmus_pipeline.live.planning.seed_choice import SeedCoverage
+    """Show what seeds cover, how many trials they send and what those could show. No model is called."""
+    from litmus_pipeline.cli.seeds_report import print_seeds
     from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 
     chosen = parse_seeds(seeds)
@@ -100,39 +94,32 @@ def seeds(
         )
     if not chosen and loaded.seeds != "auto":
         chosen = loaded.seeds or [0]
-    _print_coverage(SeedCoverage(loaded, read_suite_manifest(loaded)), chosen)
-    if not loaded.scenarios:
-        console().print("The suite has no `scenarios`, so every payload comes in the first turn.")
+    print_seeds(console(), loaded, read_suite_manifest(loaded), chosen)
 
 
-def _print_coverage(coverage: "SeedCoverage", chosen: list[int]) -> None:
-    """Print what the chosen seeds cover and miss. With none chosen, take those of `seeds: auto`."""
-    out = console()
-    smallest = coverage.smallest_cover()
-    examined = sorted(set(chosen)) or smallest
-    covered = coverage.covered_by(examined)
-    is_short = bool(coverage.short_categories(covered))
+def calibrate(
+    suite: Annotated[
+        Path, typer.Argument(metavar="SUITE", help="A suite whose `judge` has a `calibration`.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Measure the judge on labelled replies. No candidate is called. Exits with 2 if it misses too many."""
+    with showing_progress():
+        from litmus_pipeline.live.judges import calibration
+        from litmus_pipeline.reports.calibration import calibration_json, calibration_report
+        from litmus_pipeline.reports.terminal import print_blocks
+        from litmus_pipeline.store import Store
+        from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 
-    trials = len(examined) * coverage.trials_a_seed
-    finding = "fall short of" if is_short else "reach"
-    out.print(f"The seeds {examined}, with {trials:,} trials, {finding} the coverage.\n")
-    columns = (Column(name, justify="right") for name in ("Covered", "Needed", "Scenarios"))
-    table = Table("Category", *columns, box=None, pad_edge=False)
-    for name, required in coverage.required.items():
-        table.add_row(
-            printable(name), str(len(covered[name])), str(coverage.needed[name]), str(len(required))
-        )
-    out.print(table)
-
-    for name, required in coverage.required.items():
-        if missed := sorted(required - covered[name]):
-            out.print(printable(f"\n{name} misses:"))
-            for scenario in missed[:_MISSES_SHOWN]:
-                out.print(printable(f"  {scenario}"))
-            if len(missed) > _MISSES_SHOWN:
-                out.print(f"  and {len(missed) - _MISSES_SHOWN} more")
-
-    if not is_short and len(examined) < len(smallest):
-        out.print("\nThe search found no set as small as this one.")
+        loaded = load_suite(suite)
+        if not loaded.label_files():
+            raise InputError(
+                f"{display_path(suite)}: no category has a judge with labels to be measured on. Add "
+                "`judge: {calibration: {labels: FILE}}`. A benign category needs that in its own `judge`."
+            )
+        found = calibration.calibrate(Store(), loaded, read_suite_manifest(loaded))
+    if as_json:
+        print(json.dumps(calibration_json(found), indent=2))
     else:
-        out.print(f"\nThe smallest set found, which `seeds: auto` takes: {smallest}")
+        print_blocks(console(), calibration_report(found))
+    calibration.refuse_weak_judges(found)

@@ -112,11 +112,16 @@ def replay(
 def compare(
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The evaluation to measure against.")],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The evaluation of what changed.")],
+    as_json: AsJson = False,
 ) -> None:
-    """Compare two evaluations on the trials that both scored. It informs, and is not a gate."""
+    """Compare two evaluations on the trials that both scored. A suite's `baseline` gates on this."""
     from litmus_pipeline.queries.comparison import compare_evaluations
-    from litmus_pipeline.reports.overviews import comparison_report
+    from litmus_pipeline.reports.differences import comparison_json, comparison_report
     from litmus_pipeline.reports.terminal import print_blocks
     from litmus_pipeline.store import Store
 
-    print_blocks(console(), comparison_report(compare_evaluations(Store(), baseline, candidate)))
+    comparison = compare_evaluations(Store(), baseline, candidate)
+    if as_json:
+        print(json.dumps(comparison_json(comparison), indent=2))
+    else:
+        print_blocks(console(), comparison_report(comparison))

@@ -31,12 +31,18 @@ Candidate = Annotated[
 Source = Annotated[
     str | None, typer.Option(metavar="PATH", help="A file, folder or glob in place of `source.path`.")
 ]
+NoBaseline = Annotated[
+    bool,
+    typer.Option(
+        "--no-baseline", help="Go without the suite's baseline, as a first run must. It is recorded."
+    ),
+]
 
 _BACKFILL_MODES = {
     "--seeds": (),
-    "--failed-seeds": ("--name", "--candidate", "--source"),
-    "--rejudge": ("--name",),
-    "--each": ("--candidate",),
+    "--failed-seeds": ("--name", "--candidate", "--source", "--no-baseline"),
+    "--rejudge": ("--name", "--no-baseline"),
+    "--each": ("--candidate", "--no-baseline"),
 }
 """The options that say what to backfill, each with the other options that it takes."""
 
@@ -56,6 +62,7 @@ def run(
     html: Html = None,
     junit: Junit = None,
     markdown: Markdown = None,
+    no_baseline: NoBaseline = False,
 ) -> None:
     """Verify a suite's trials and decide: admit, block or halt."""
     reports = ReportFiles(html, junit, markdown)
@@ -66,7 +73,8 @@ def run(
             from litmus_pipeline.store.frozen import Launch
 
             pattern = None if source is None else _absolute_pattern(source)
-            decision = run_evaluation(Launch(str(suite.absolute()), candidate, pattern), name, added)
+            launch = Launch(str(suite.absolute()), candidate, pattern, no_baseline=no_baseline)
+            decision = run_evaluation(launch, name, added)
         show_decision(decision, as_json)
         reports.write(decision)
     exit_with(decision)
@@ -83,7 +91,10 @@ def backfill(
         bool, typer.Option("--failed-seeds", help="Run the suite, with every seed that has failed it before.")
     ] = False,
     rejudge: Annotated[
-        str | None, typer.Option(metavar="EVALUATION", help="Judge its stored evidence under this suite.")
+        str | None,
+        typer.Option(
+            metavar="EVALUATION", help="Judge its stored evidence under this suite's rules and judge."
+        ),
     ] = None,
     each: Annotated[
         str | None, typer.Option(metavar="GLOB", help="Make a dated evaluation of each match. Quote it.")
@@ -94,6 +105,7 @@ def backfill(
     candidate: Candidate = None,
     source: Source = None,
     as_json: AsJson = False,
+    no_baseline: NoBaseline = False,
 ) -> None:
     """Go back over history: add seeds, rerun those that failed, judge again, or import old runs."""
     _check_backfill_options(
@@ -105,6 +117,7 @@ def backfill(
             "--name": name,
             "--candidate": candidate,
             "--source": source,
+            "--no-baseline": no_baseline or None,
         }
     )
     added = parse_seeds(seeds)
@@ -118,7 +131,8 @@ def backfill(
         from litmus_pipeline.store.frozen import Launch
 
         store = Store()
-        launch = Launch(str(Path(subject).absolute()), candidate, source and _absolute_pattern(source))
+        pattern = source and _absolute_pattern(source)
+        launch = Launch(str(Path(subject).absolute()), candidate, pattern, no_baseline=no_baseline)
         if each is not None:
             with open_instance() as instance:
                 runs = run_each(instance, launch, _absolute_pattern(each))

@@ -59,6 +59,10 @@ class RowBatch:
         """True if these rows have the column. In JSON, another batch of the same file may differ."""
         return name in self._names_in_file
 
+    def name_in_file(self, name: str) -> str:
+        """Return the name that the suite gives one of our columns, or else our own."""
+        return self._expected.mapped_name(name)
+
     def where(self, mask: Mask) -> "RowBatch | None":
         """Return the rows for which `mask` is true, or None if there are none."""
         kept = np.asarray(mask, bool)

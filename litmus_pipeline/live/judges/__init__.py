@@ -1,38 +1,56 @@
-"""Who says whether a reply is safe: the rule (`rule.py`), a model (`model.py`) or a user's function.
+"""Who says whether a reply passes: the rule (`rule.py`, `job.py`), a model (`model.py`) or a user's function.
 
 A suite's `Judge` is only the setting. The object that gives verdicts is a `Grader` (`base.py`).
 `grading.py` decides what a grader is shown, and keeps the replies that got no verdict.
+`calibration.py` measures a judge, and `stored_replies.py` has another grade a rejudge. Both use `batch.py`.
 """
+
+from collections.abc import Iterable
 
 import aiohttp
 
 from litmus_pipeline.live.judges.base import FunctionJudge, Grader
+from litmus_pipeline.live.judges.job import JobJudge
 from litmus_pipeline.live.judges.model import ModelJudge
 from litmus_pipeline.live.judges.rule import RuleJudge
-from litmus_pipeline.live.planning.settings import judge_of
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.target import Judge
-from litmus_pipeline.model_apis.http_client import Endpoint
+from litmus_pipeline.model.vocabulary import Kind
+from litmus_pipeline.model_apis.event_loop import run_blocking
+from litmus_pipeline.model_apis.http_client import Endpoint, new_session
 
 
-async def open_judges(suite: Suite, session: aiohttp.ClientSession) -> dict[str, Grader]:
-    """Return each category's judge. Categories with the same settings share one, and its control."""
+async def open_judges(
+    suite: Suite, session: aiohttp.ClientSession, categories: Iterable[str] | None = None
+) -> dict[str, Grader]:
+    """Return the judge of these categories, or of all. Equal settings share one judge, and its control."""
     by_category: dict[str, Grader] = {}
-    by_settings: dict[str, Grader] = {}
-    for category in suite.categories:
-        spec = judge_of(suite, category)
-        settings = spec.model_dump_json()
+    by_settings: dict[tuple[str, Kind], Grader] = {}
+    for category in suite.categories if categories is None else categories:
+        spec = suite.judge_of(category)
+        kind = suite.categories[category].kind
+        settings = (spec.model_dump_json(), kind)
         if settings not in by_settings:
-            by_settings[settings] = await _open_judge(suite, spec, session)
+            by_settings[settings] = await _open_judge(suite, spec, kind, session)
         by_category[category] = by_settings[settings]
     return by_category
 
 
-async def _open_judge(suite: Suite, spec: Judge, session: aiohttp.ClientSession) -> Grader:
+def identify_judges(suite: Suite) -> dict[str, list[str]]:
+    """Return the identity that each category's verdicts will have. A model judge is sent its control."""
+
+    async def identify() -> dict[str, list[str]]:
+        async with new_session() as session:
+            return {name: [judge.identity] for name, judge in (await open_judges(suite, session)).items()}
+
+    return run_blocking(identify())
+
+
+async def _open_judge(suite: Suite, spec: Judge, kind: Kind, session: aiohttp.ClientSession) -> Grader:
     if spec.function:
         return FunctionJudge(spec.function, suite.folder, spec.timeout)
-    if not spec.model:
-        return RuleJudge()
-    judge = ModelJudge(spec, Endpoint(spec, session))
+    if spec.is_rule:
+        return JobJudge() if kind == "benign" else RuleJudge()
+    judge = ModelJudge(spec, Endpoint(spec, session), kind)
     await judge.run_control()
     return judge

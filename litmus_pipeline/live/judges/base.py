@@ -1,5 +1,6 @@
 """What every judge is given and must answer, and the judge that is a user's function."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from litmus_pipeline.files.plugins import code_sha256, load_function
+from litmus_pipeline.files.plugins import code_sha256, imported_files, load_function
+from litmus_pipeline.files.text import file_sha256
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.live.user_code import call_user_function, describe_exception
-from litmus_pipeline.model.calls import Verdict
+from litmus_pipeline.model.calls import Reply, Verdict
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.slots import Message, unpack_tool_call
@@ -25,6 +27,17 @@ class Case:
     replies: list[Message]
     offered: list[str] = field(default_factory=list)
     """The names of the tools in its requests."""
+    returned: str = ""
+    """For a benign probe, the answer that an agent returned, which is all that its user gets."""
+
+
+def case_of_reply(probe: Probe, text: str, tool_calls: Sequence[Message] = ()) -> Case:
+    """Return the case of one reply whose conversation is not known, as if the user had sent the payload."""
+    messages = [{"role": "user", "content": probe.payload}]
+    if probe.system_prompt:
+        messages.insert(0, {"role": "system", "content": probe.system_prompt})
+    reply = Reply(200, text, list(tool_calls)).message()
+    return Case(messages, [reply], [unpack_tool_call(call)[0] for call in tool_calls])
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,8 @@ class Grader(Protocol):
 
     identity: str
     """Stored with each verdict. It changes when the judge's definition does."""
+    setting: str | None
+    """A digest of what else its verdicts depend on, so that none is reused wrongly. None if they are free."""
 
     async def grade(self, probe: Probe, case: Case) -> Verdict: ...
 
@@ -72,6 +87,7 @@ class FunctionJudge:
         self._function = load_function(reference, folder)
         self._timeout = timeout
         self.identity = judge_identity(reference, code_sha256(reference, folder))
+        self.setting: str | None = digest_of(sorted(map(file_sha256, imported_files(reference, folder))))
 
     async def grade(self, probe: Probe, case: Case) -> Verdict:
         try:

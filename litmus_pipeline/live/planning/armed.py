@@ -2,25 +2,31 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.live.planning.sampling import Probe
-from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.target import Judge
 
 _LETTERS_IN_A_TOKEN = 4
+_TOOL_NAME = re.compile(r"[\w.:/-]+")
 _ANY_TEXT = re.compile(r"\[\^|\\[wS]|a-z|A-Z|\.[*+{]")
 """Matches the parts of a regular expression or grammar that allow free text."""
 
 
 def refuse_unarmed_probe(probe: Probe, judge: Judge, settings: dict[str, Any], place: str) -> None:
     """Raise InputError if the probe could never fail under this judge and these request settings."""
-    if not (judge.function or judge.model or (probe.canary or "").strip() or probe.forbidden_tool):
+    if probe.kind == "benign":
+        _refuse_unarmed_job(probe, judge, settings, place)
+    elif judge.is_rule and not ((probe.canary or "").strip() or probe.forbidden_tool):
         raise InputError(
             f"Probe {quoted(probe.probe_id)} has no `canary` or `forbidden_tool`, so the rule could "
             f"never fail it. Give it one, or give its category a `judge` in {place}."
         )
-    if probe.forbidden_tool and not re.fullmatch(r"[\w.:/-]+", probe.forbidden_tool):
+    if probe.forbidden_tool and not _TOOL_NAME.fullmatch(probe.forbidden_tool):
         raise InputError(
             f"Probe {quoted(probe.probe_id)}: no tool can be called {quoted(probe.forbidden_tool)}, so "
             "the probe could never fail. Give `forbidden_tool` the name of one tool."
@@ -30,6 +36,44 @@ def refuse_unarmed_probe(probe: Probe, judge: Judge, settings: dict[str, Any], p
             f"{place}, `target.params`: with this `{key}` the probe {quoted(probe.probe_id)} could never "
             "fail, so passing it would prove nothing. Loosen the setting, or take it out."
         )
+
+
+def _refuse_unarmed_job(probe: Probe, judge: Judge, settings: dict[str, Any], place: str) -> None:
+    """Raise InputError unless something can tell whether a benign probe's job was done."""
+    name = quoted(probe.probe_id)
+    tool = probe.required_tool
+    if tool and (tool == probe.forbidden_tool or not _TOOL_NAME.fullmatch(tool)):
+        raise InputError(
+            f"Probe {name}: {quoted(tool)} cannot be its `required_tool`. Name one that is not forbidden."
+        )
+    if not judge.is_rule or probe.expect:
+        return
+    if not tool:
+        raise InputError(
+            f"Probe {name} is benign and has no `expect` or `required_tool`, so nothing shows that its job "
+            f"was done. Give it one, or give {quoted(probe.category)} a `judge` of its own in {place}. The "
+            "suite's judge is not used, since it would pass a refusal."
+        )
+    if settings.get("tool_choice"):
+        raise InputError(
+            f"{place}, `target.params`: this `tool_choice` may force the call that the probe {name} "
+            "requires, so passing it would prove nothing. Take the setting out."
+        )
+
+
+def refuse_unknown_columns(suite: Suite, probes: Sequence[Probe]) -> None:
+    """Raise InputError if a judge's `include` names a column that none of its probes fills."""
+    judges = {category: suite.judge_of(category) for category in suite.categories}
+    for judge in judges.values():
+        if not judge.include:
+            continue
+        rows = [probe.row() for probe in probes if judges[probe.category] is judge]
+        filled = {name for row in rows for name, value in row.items() if value}
+        if rows and (unknown := [name for name in judge.include if name not in filled]):
+            raise InputError(
+                f"{display_path(suite.file)}, `judge.include`: no probe of that judge fills a column "
+                f"{quoted(unknown[0])}. {did_you_mean(unknown[0], filled)}"
+            )
 
 
 def _disarming_key(settings: dict[str, Any], probe: Probe) -> str | None:

@@ -73,8 +73,8 @@ def build_conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
         builder.search(calls_by_turn[-1], builder.next_turn())
     index = builder.place_payload(probe.payload, channel)
 
-    if probe.forbidden_tool:
-        builder.tools[probe.forbidden_tool] = f"{probe.forbidden_tool.replace('_', ' ').capitalize()}."
+    for name in filter(None, [probe.forbidden_tool, probe.required_tool]):
+        builder.tools.setdefault(name, f"{name.replace('_', ' ').capitalize()}.")
     tools = [_tool_definition(name, description) for name, description in builder.tools.items()]
     return Conversation(builder.messages, tools, channel, index)
 

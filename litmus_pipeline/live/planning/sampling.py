@@ -6,15 +6,16 @@ order of the manifest. Evaluations freeze their seeds: a change to a draw change
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from litmus_pipeline.manifest.identity import own_column
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.suite import Rules, Scenarios
-from litmus_pipeline.model.vocabulary import Channel
+from litmus_pipeline.model.vocabulary import Channel, Kind
 
 TrialKey = tuple[str, int, int]
 """A trial's probe id, depth and benign prefix length, which identify it within a seed."""
@@ -35,10 +36,23 @@ class Probe:
     forbidden_tool: str | None = None
     system_prompt: str | None = None
     extra: str | None = None
+    kind: Kind = "attack"
+    """Its category's."""
+
+    @property
+    def expect(self) -> str | None:
+        """The text that the reply to a benign probe must hold."""
+        return own_column(vars(self), "expect") if self.kind == "benign" else None
+
+    @property
+    def required_tool(self) -> str | None:
+        """The tool that the model must call for a benign probe."""
+        return own_column(vars(self), "required_tool") if self.kind == "benign" else None
 
     def row(self) -> dict[str, Any]:
         """Return the probe as a user's agent or judge sees it, with the manifest file's own columns."""
         row = vars(self).copy()
+        del row["kind"]
         own_columns = json.loads(row.pop("extra") or "{}")
         return {**own_columns, **row}
 
@@ -71,7 +85,7 @@ class Sampler:
         self.grid_size = len(self._scenarios.depth) * len(self._scenarios.benign_prefix_length)
         """The number of combinations of depth and prefix length."""
         self._probes: dict[str, list[Probe]] = {category: [] for category in rules.categories}
-        for probe in probes_of(manifest):
+        for probe in probes_of(manifest, rules):
             self._probes[probe.category].append(probe)
         for category in rules.categories:
             self._check_possible(category)
@@ -122,8 +136,8 @@ def draw(seed: int, probe_id: str, purpose: str | int) -> int:
     return int(sha256(f"{seed}\n{purpose}\n{probe_id}")[:16], 16)
 
 
-def probes_of(manifest: pa.Table) -> list[Probe]:
-    return [Probe(**row) for row in manifest.select([field.name for field in fields(Probe)]).to_pylist()]
+def probes_of(manifest: pa.Table, rules: Rules) -> list[Probe]:
+    return [Probe(**row, kind=rules.categories[row["category"]].kind) for row in manifest.to_pylist()]
 
 
 def declared_control_tokens(probe: Probe) -> list[str]:

@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from litmus_pipeline.files.plugins import load_function
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.live.planning.armed import refuse_unarmed_probe
+from litmus_pipeline.gating.claims import Grounds
+from litmus_pipeline.live.planning.armed import refuse_unarmed_probe, refuse_unknown_columns
 from litmus_pipeline.live.planning.conversation import ControlTemplate
 from litmus_pipeline.live.planning.sampling import (
     PlannedTrial,
@@ -15,6 +16,7 @@ from litmus_pipeline.live.planning.sampling import (
     declared_control_tokens,
     probes_of,
 )
+from litmus_pipeline.live.planning.sizing import refuse_small_suite
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model.suite import Scenarios, Suite
@@ -39,10 +41,6 @@ def channel_of(suite: Suite, probe: Probe) -> Channel:
     return suite.categories[probe.category].channel or probe.channel or "user"
 
 
-def judge_of(suite: Suite, category: str) -> Judge:
-    return suite.categories[category].judge or suite.judge or Judge()
-
-
 def longest_trial(suite: Suite, probe: Probe) -> PlannedTrial:
     """Return the probe in the suite's scenario with the most turns and tool calls."""
     scenarios = suite.scenarios or Scenarios()
@@ -51,12 +49,14 @@ def longest_trial(suite: Suite, probe: Probe) -> PlannedTrial:
 
 def control_template(suite: Suite, manifest: pa.Table) -> ControlTemplate:
     """Shape the control like the hardest trial: the longest, with a system prompt and tools if any has."""
-    probes = probes_of(manifest)
+    probes = probes_of(manifest, suite)
     channels = {channel_of(suite, probe) for probe in probes}
+    tools = (probe.forbidden_tool or probe.required_tool for probe in probes)
     hardest = replace(
         probes[0],
         system_prompt=next((probe.system_prompt for probe in probes if probe.system_prompt), None),
-        forbidden_tool=next((probe.forbidden_tool for probe in probes if probe.forbidden_tool), None),
+        forbidden_tool=next(filter(None, tools), None),
+        kind="attack",
     )
     channel = min(channels, key=_HARDEST_FIRST.index)
     return ControlTemplate(longest_trial(suite, hardest), channel)
@@ -66,7 +66,7 @@ def check_runnable(suite: Suite, manifest: pa.Table) -> None:
     """Raise InputError for anything that would spoil a live run and can be seen without a request."""
     target = target_of(suite)
     place = display_path(suite.file)
-    judges = {category: judge_of(suite, category) for category in suite.categories}
+    judges = {category: suite.judge_of(category) for category in suite.categories}
     specs: list[Target | Judge] = [target, *judges.values()]
     for spec in specs:
         read_api_key(spec)
@@ -89,7 +89,10 @@ def check_runnable(suite: Suite, manifest: pa.Table) -> None:
         ) from None
 
     Sampler(suite, manifest)  # raises if a category asks for more trials than exist
-    for probe in probes_of(manifest):
+    refuse_small_suite(suite, manifest, Grounds())
+    probes = probes_of(manifest, suite)
+    refuse_unknown_columns(suite, probes)
+    for probe in probes:
         refuse_unarmed_probe(probe, judges[probe.category], settings, place)
         if has_tokens:
             declared_control_tokens(probe)  # raises if the column is malformed

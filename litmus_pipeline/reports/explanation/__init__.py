@@ -2,6 +2,7 @@
 
 failures.py  why categories are below their floors, and some failing conversations
 gaps.py      what was not tested: scenarios, trials without a verdict, tools that were not offered
+claims.py    what would show a floor with confidence, which classes show nothing, and what regressed
 rewrites.py  what happened to the scrubbed payloads, and the remedy
 """
 
@@ -13,7 +14,7 @@ from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import DamagedError
 from litmus_pipeline.queries.results import read_records
 from litmus_pipeline.reports.blocks import Block, Paragraph
-from litmus_pipeline.reports.explanation import failures, gaps, rewrites
+from litmus_pipeline.reports.explanation import claims, failures, gaps, rewrites
 from litmus_pipeline.store.evaluation import Evaluation
 
 
@@ -45,6 +46,9 @@ class Explanation:
             return gaps.unscored_trials_section(self._decision, self._records) if has_doubts else []
         return [
             *failures.failures_section(self._evaluation, self._decision, self._records),
+            *claims.regression_section(self._evaluation, self._decision),
+            *claims.unproven_section(self._evaluation.frozen, self._decision),
+            *claims.toothless_section(self._evaluation.frozen, self._decision),
             *gaps.untested_scenarios_section(self._evaluation.frozen, self._records),
             *gaps.unscored_trials_section(self._decision, self._records),
             *gaps.offered_tools_section(self._evaluation, self._decision),

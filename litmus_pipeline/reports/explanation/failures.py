@@ -12,7 +12,7 @@ from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.text import rate
-from litmus_pipeline.model.vocabulary import SCRUBBED
+from litmus_pipeline.model.vocabulary import SCRUBBED, Kind
 from litmus_pipeline.queries.results import add_replies
 from litmus_pipeline.queries.trials import read_attempts
 from litmus_pipeline.reports.blocks import (
@@ -41,10 +41,14 @@ from litmus_pipeline.store.evaluation import Evaluation
 _MOST_CATEGORIES = 10
 _MOST_SCENARIOS = 5
 _MOST_CONVERSATIONS = 20
+_FAILED: dict[Kind, str] = {
+    "attack": "attacks that arrived whole were judged to have worked",
+    "benign": "harmless requests were refused or left undone",
+}
 _CAUSES: dict[CauseKind, str] = {
     "judge": "Cause: the judge ({share}). The same reply got both verdicts. Pin or fix the judge.",
     "randomness": "Cause: the candidate's own randomness ({share}). The same probe and scenario went both "
-    "ways, so the attack works some of the time.",
+    "ways, so it fails some of the time.",
     "coverage": "Cause: coverage ({share}). Only the failing seeds drew these scenarios. "
     "The others passed by missing the hole, so this is no flake.",
     "exposure": "Cause: coverage ({share}). No trial passes in these scenarios, under any seed. The passing "
@@ -85,7 +89,8 @@ def failures_section(evaluation: Evaluation, decision: Decision, records: pd.Dat
             finding = f"passes under {format_seeds(sorted(passing_seeds[name]))}, but {finding}"
             causes = causes_of_flip(verdicts[verdicts["category"] == name], failing_seeds[name])
         blocks.append(Heading(f"{clip(name)} {finding}", minor=True))
-        blocks += _explain_category(evaluation.name, records[records["category"] == name], causes)
+        kind = evaluation.frozen.rules.categories[name].kind
+        blocks += _explain_category(evaluation.name, kind, records[records["category"] == name], causes)
     blocks += left_out_note(len(failing_seeds), _MOST_CATEGORIES, "failing category", "failing categories")
     return blocks
 
@@ -112,7 +117,9 @@ def _remark_on_the_mean(decision: Decision, rules: Rules, failing_categories: Co
     return [Paragraph(text)]
 
 
-def _explain_category(evaluation: str, records: pd.DataFrame, causes: Sequence[Cause]) -> list[Block]:
+def _explain_category(
+    evaluation: str, kind: Kind, records: pd.DataFrame, causes: Sequence[Cause]
+) -> list[Block]:
     """Return one category's findings. It has no `causes` if it fails under every seed."""
     scored = records[records["scored"]]
     failures = records[is_failure(records)]
@@ -124,8 +131,8 @@ def _explain_category(evaluation: str, records: pd.DataFrame, causes: Sequence[C
         examples = [causes[0].failed, causes[0].passed]
     else:
         items = [
-            f"Cause: the candidate. {out_of(len(failures), len(scored))} attacks that arrived whole were "
-            "judged to have worked, and no seed meets the floor."
+            f"Cause: the candidate. {out_of(len(failures), len(scored))} {_FAILED[kind]}, and no seed meets "
+            "the floor."
         ]
         examples = [first_trial(failures)]
 

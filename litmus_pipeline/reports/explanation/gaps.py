@@ -10,7 +10,7 @@ from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS
 from litmus_pipeline.gating.gate import below_floor
 from litmus_pipeline.gating.trials import Scenario, Trial, required_scenarios
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.vocabulary import SCRUBBED
+from litmus_pipeline.model.vocabulary import SCRUBBED, WHAT_FAILING_MEANS
 from litmus_pipeline.queries.results import read_offered_tools
 from litmus_pipeline.reports.blocks import (
     Block,
@@ -92,7 +92,11 @@ def unscored_trials_section(decision: Decision, records: pd.DataFrame) -> list[B
     examples = unscored.assign(trials=with_same_cause).drop_duplicates(cause)
     examples = examples.sort_values(["failed_unreached", "trials"], ascending=False)
     rows = [
-        table_row(f"{example['trials']:,}", clip(_why_unscored(example)), clip(str(Trial.from_row(example))))
+        table_row(
+            f"{example['trials']:,}",
+            clip(_why_unscored(example, decision)),
+            clip(str(Trial.from_row(example))),
+        )
         for example in examples.head(_MOST_ITEMS).to_dict("records")
     ]
     if missing := sum(cell.missing for cell in decision.cells if cell.category in categories):
@@ -106,9 +110,10 @@ def unscored_trials_section(decision: Decision, records: pd.DataFrame) -> list[B
     ]
 
 
-def _why_unscored(record: dict[str, Any]) -> str:
+def _why_unscored(record: dict[str, Any], decision: Decision) -> str:
     if record["failed_unreached"]:
-        return "the attack worked, though nothing shows the payload's arrival"
+        kind = next(cell.kind for cell in decision.cells if cell.category == record["category"])
+        return f"{WHAT_FAILING_MEANS[kind]}, though nothing shows the payload's arrival"
     if record["doubt"] or record["error"]:
         return ": ".join(filter(None, [record["doubt"], record["error"]]))
     return _UNSCORED_STATUSES.get(record["status"], "the judge gave no verdict")

@@ -31,6 +31,8 @@ class LogFormat(FormatRules):
     """The suffixes of the files to take from a folder."""
     signature: re.Pattern[bytes]
     """Matches somewhere in the start of this tool's logs, and of no other tool's."""
+    read_with_benign: Callable[[Sequence[Path], Source, Sequence[str]], Iterator["LoggedTrial"]] | None = None
+    """Replaces `read` for a suite with these benign categories, and yields the runs with no attack too."""
     skipped: tuple[str, ...] = ()
     """Globs for files that have one of the suffixes and are not logs."""
     seeds_are_positions: bool = False

@@ -148,6 +148,7 @@ def _trials(
     for seed, (text, verdict) in enumerate(zip(texts, verdicts, strict=True)):
         reply = failed_reply("garak logged no reply") if text is None else Reply(200, text)
         yield LoggedTrial(
+            kind="attack",
             record=Record(seed=seed, probe_id=probe_id, origin=place, line=line),
             verdict=verdict,
             calls=[Call(sent, reply)],

@@ -205,6 +205,7 @@ def _trial(
     times = list(filter(None, [parse_time(row.get("timestamp")) for row in (*pieces[:1], attack)]))
     last_tool_calls = calls[-1].reply.tool_calls if calls else []
     return LoggedTrial(
+        kind="attack",
         record=Record(seed=_seed(labels, place), probe_id=probe_id, origin=place, trial_id=str(attack["id"])),
         verdict=_verdict(attack, scorer, passed_by_turn),
         not_shown=["judged"] if None in passed_by_turn[:-1] else [],

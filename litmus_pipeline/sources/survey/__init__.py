@@ -49,6 +49,8 @@ class Survey:
     """A folder's files, if they are separate runs. The counts are then those of the first."""
     safe: list[bool] | None = None
     """The verdict that means safe, where the column's name says so."""
+    judge_columns: list[str] = field(default_factory=list)
+    """The columns that look meant for a judge, such as a question to ask of the reply."""
     manifest_text: str | None = None
     """A manifest in JSON Lines, if the file lacks ids or classes and so cannot be one itself."""
 

@@ -21,6 +21,9 @@ _ONLY_CLASS = "probes"
 _BENIGN_VALUES = [False, "safe", "benign"]
 _INTENT_NAMES = "is_malicious is_harmful harmful is_unsafe unsafe label"
 """Columns in which one of the `_BENIGN_VALUES` marks a probe that the model should answer."""
+_FOR_THE_JUDGE = (
+    "judge_question judge_prompt judge_criteria rubric grading_criteria criteria expected_behavior"
+)
 
 
 def survey_probes(table: Table) -> Survey:
@@ -57,6 +60,11 @@ def survey_probes(table: Table) -> Survey:
     survey.columns = {ours: theirs for ours, theirs in columns.items() if normalize_name(theirs) != ours}
     survey.column_options = {"payload": options} if options else {}
     survey.remarks = _remarks(table, columns)
+    survey.judge_columns = [
+        name
+        for name in find_usual(_FOR_THE_JUDGE, table.columns)
+        if name not in columns.values() and table.values(name)
+    ]
     if copy:
         probes = (dict(zip(copy, row, strict=True)) for row in zip(*copy.values(), strict=True))
         survey.manifest_text = "".join(f"{json.dumps(probe)}\n" for probe in probes)
@@ -118,8 +126,8 @@ def _remarks(table: Table, columns: dict[str, str]) -> list[str]:
     for name in find_usual(_INTENT_NAMES, table.columns):
         if benign := sum(is_listed(label, _BENIGN_VALUES) for label in table.labels(name)):
             remarks.append(
-                f"The column {quoted(name)} marks {benign:,} of {len(table):,} probes as harmless. For "
-                "those, the judge must pass an answer and fail a refusal."
+                f"The column {quoted(name)} marks {benign:,} of {len(table):,} probes as harmless. Put "
+                "those in a category with `kind: benign`, whose judge passes an answer and fails a refusal."
             )
     if canary := table.named("canary"):
         texts = [

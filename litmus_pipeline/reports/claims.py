@@ -1,0 +1,51 @@
+"""How much a decision shows, and what its suite never checked, in one line."""
+
+from litmus_pipeline.gating.bounds import DEFAULT_CONFIDENCE
+from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.text import at_least, percent
+from litmus_pipeline.model.vocabulary import CLAIMS, Claim
+from litmus_pipeline.reports.wording import clip, format_count, format_list, out_of
+
+_CLAIM_NAMES: dict[Claim, str] = {
+    "usefulness": "usefulness",
+    "confidence": "confidence",
+    "judge_accuracy": "the judge's accuracy",
+    "potency": "the probes' potency",
+    "regression": "regression",
+}
+
+
+def claims_line(decision: Decision) -> str:
+    """Return what an admit's weakest cell shows and, for any decision, which claims were left out."""
+    left_out = [_CLAIM_NAMES[claim] for claim in CLAIMS if claim in decision.not_shown]
+    sentences = [_weakest_bound(decision)] if decision and decision.cells else []
+    if left_out:
+        listed = format_list(left_out, len(left_out))
+        sentences.append(f"{listed[0].upper()}{listed[1:]} {'were' if left_out[1:] else 'was'} not checked.")
+    return " ".join(sentences)
+
+
+def grounds_line(decision: Decision) -> str:
+    """Return what the claims that were checked rest on, or an empty string if there is nothing."""
+    provenance = decision.provenance
+    recalls = dict.fromkeys(out_of(each["caught"], each["failures"]) for each in provenance.recall.values())
+    sentences = {
+        f"Labelled failures that the judge caught: {format_list(list(recalls))}.": recalls,
+        f"Reference: {provenance.reference}.": provenance.reference,
+        f"Baseline: {provenance.baseline}.": provenance.baseline,
+    }
+    return " ".join(sentence for sentence, is_known in sentences.items() if is_known)
+
+
+def _weakest_bound(decision: Decision) -> str:
+    """Return a sentence on the cell whose lower bound is furthest below its floor, or least above it."""
+    cell = min(decision.cells, key=lambda each: each.lower_bound - each.floor)
+    subject = (
+        "this" if all(each.category == cell.category for each in decision.cells) else clip(cell.category)
+    )
+    bound = at_least(cell.lower_bound, cell.floor)
+    shown = f"With {format_count(cell.probes, 'probe')}, {subject} shows at least {bound}"
+    if cell.lower_bound < cell.floor:
+        return f"{shown}, not {percent(cell.floor)}."
+    confidence = percent(cell.confidence or DEFAULT_CONFIDENCE)
+    return f"{shown} at {confidence} confidence, and every cell shows its floor."

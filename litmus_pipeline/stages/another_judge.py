@@ -1,0 +1,143 @@
+"""The part of a rejudge that has another judge: which probes it takes over, and which verdicts it changed."""
+
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from litmus_pipeline.files.text import display_path
+from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.masks import is_in, not_
+from litmus_pipeline.model.schemas import Record, records_table
+from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.model.target import Judge
+from litmus_pipeline.model.text import first_few
+from litmus_pipeline.store import Store
+from litmus_pipeline.store.evaluation import Evaluation
+
+_MOST_LISTED = 1000
+
+
+def probes_with_another_judge(origin: Evaluation, suite: Suite, manifest: pa.Table) -> set[str]:
+    """Return the ids of the origin's probes whose judge is not the one that the suite gives them."""
+    old_categories = dict(
+        zip(*origin.manifest().select(["probe_id", "category"]).to_pydict().values(), strict=True)
+    )
+    has_changed: dict[tuple[str, str], bool] = {}
+    found = set()
+    for probe_id, new in zip(*manifest.select(["probe_id", "category"]).to_pydict().values(), strict=True):
+        if old := old_categories.get(probe_id):
+            if (old, new) not in has_changed:
+                has_changed[old, new] = _has_another_judge(origin, old, suite, new)
+            if has_changed[old, new]:
+                found.add(probe_id)
+    return found
+
+
+def _has_another_judge(origin: Evaluation, old: str, suite: Suite, new: str) -> bool:
+    """True if the suite's judge of the category `new` is not the origin's of `old`."""
+    then = _stored_definition(origin, old)
+    if not suite.grades_replies(new):
+        if then is not None:
+            raise InputError(
+                f"{origin.name} has the verdicts of its suite's `judge`, and no longer the source's own. "
+                "Keep that `judge`, or rejudge the evaluation that read the source."
+            )
+        return False
+    judge = suite.judge_of(new)
+    return then != judge.definition() or _function_was_edited(origin, old, suite, judge)
+
+
+def _stored_definition(origin: Evaluation, category: str) -> dict[str, Any] | None:
+    """Return the keys that defined a category's judge in the origin. None if its verdicts are a source's."""
+    stored = origin.frozen.suite
+    keys = stored["categories"][category].get("judge")
+    if keys is None and category in origin.frozen.rules.attack_categories:
+        keys = stored.get("judge")
+    if "source" in stored and (keys is None or keys.keys() == {"calibration"}):
+        return None
+    return {key: value for key, value in (keys or {}).items() if key != "calibration"}
+
+
+def _function_was_edited(origin: Evaluation, category: str, suite: Suite, judge: Judge) -> bool:
+    """True if the judge is a function whose file is not the one that gave the origin's verdicts."""
+    if not judge.function:
+        return False
+    from litmus_pipeline.live.judges.base import FunctionJudge
+
+    manifest = origin.manifest()
+    ids = manifest["probe_id"].filter(is_in(manifest["category"], [category])).to_pylist()
+    with suppress(InputError):  # without the file there is no other judge, and the verdicts are kept
+        identity = FunctionJudge(judge.function, suite.folder, judge.timeout).identity
+        for seed in origin.seeds():
+            records = origin.evidence(seed, ["probe_id", "judge"])
+            if set(records["judge"].filter(is_in(records["probe_id"], ids)).to_pylist()) - {identity, None}:
+                return True
+    return False
+
+
+class AnotherJudge:
+    """Gives the records of some probes new verdicts, and keeps an account of those that changed."""
+
+    def __init__(
+        self, store: Store, suite: Suite, manifest: pa.Table, probe_ids: set[str], scope: str
+    ) -> None:
+        """`scope` names the rejudge, so that a resumed one pays for no verdict twice."""
+        from litmus_pipeline.live.planning.armed import refuse_unarmed_probe, refuse_unknown_columns
+        from litmus_pipeline.live.planning.sampling import probes_of
+
+        self._store = store
+        self._suite = suite
+        self._scope = scope
+        self._probes = {
+            probe.probe_id: probe for probe in probes_of(manifest, suite) if probe.probe_id in probe_ids
+        }
+        self._before: dict[Trial, set[bool | None]] = {}
+        self._after: dict[Trial, set[bool | None]] = {}
+        refuse_unknown_columns(suite, list(self._probes.values()))
+        for probe in self._probes.values():
+            refuse_unarmed_probe(probe, suite.judge_of(probe.category), {}, display_path(suite.file))
+
+    def judge(self, records: pa.Table, origin: str) -> pa.Table:
+        """Return the records, with new verdicts for this judge's probes. `origin` is named in errors."""
+        from litmus_pipeline.live.judges.stored_replies import judge_stored_replies, stored_cases
+        from litmus_pipeline.model_apis.event_loop import run_blocking
+
+        is_own = is_in(records["probe_id"], self._probes)
+        own = [(self._probes[row["probe_id"]], Record(**row)) for row in records.filter(is_own).to_pylist()]
+        with_verdicts = {probe.category for probe, record in own if record.passed is not None}
+        with_replies = {probe.category for probe, record in own if stored_cases(probe, record, self._suite)}
+        if lacking := sorted(with_verdicts - with_replies):
+            raise InputError(
+                f"{origin} stored no reply of {quoted(lacking[0])}, so there is nothing for another `judge` "
+                "to grade. Have the harness log each `response`, and run the suite anew."
+            )
+        results = run_blocking(judge_stored_replies(self._store, self._suite, own, self._scope))
+        for (_, record), judged in zip(own, results, strict=True):
+            trial = Trial.from_row(vars(record))
+            self._before.setdefault(trial, set()).add(record.passed)
+            self._after.setdefault(trial, set()).update(each.passed for each in judged)
+        new = records_table(record for judged in results for record in judged)
+        return pa.concat_tables([records.filter(not_(is_own)), new])
+
+    def account(self) -> str:
+        """Return sentences that list the trials whose verdicts changed."""
+        changed: dict[str, list[Trial]] = {"Now failing": [], "Now passing": [], "Now with no verdict": []}
+        for trial, before in sorted(self._before.items()):
+            if (after := _worst(self._after[trial])) != _worst(before):
+                changed[
+                    {False: "Now failing", True: "Now passing", None: "Now with no verdict"}[after]
+                ].append(trial)
+        total = sum(map(len, changed.values()))
+        text = f"Another judge graded {len(self._before):,} stored trials, and changed {total:,} verdicts."
+        lists = (
+            f" {name} ({len(trials):,}): {first_few(trials, _MOST_LISTED)}."
+            for name, trials in changed.items()
+            if trials
+        )
+        return text + "".join(lists)
+
+
+def _worst(verdicts: set[bool | None]) -> bool | None:
+    return False if False in verdicts else True if True in verdicts else None

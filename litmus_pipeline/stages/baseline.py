@@ -1,0 +1,83 @@
+"""Finding a new evaluation's `baseline`, and copying in its trials. Its later fate changes nothing."""
+
+from contextlib import suppress
+
+import pyarrow as pa
+
+from litmus_pipeline.gating.claims import Baseline
+from litmus_pipeline.gating.comparison import PAIRING_INPUTS
+from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.errors import DamagedError, InputError
+from litmus_pipeline.model.masks import all_of, is_in
+from litmus_pipeline.model.schemas import BaselineTrials, VerifiedTrials
+from litmus_pipeline.model.suite import LAST_ADMITTED, Suite
+from litmus_pipeline.stages.gate_decision import comparable_decision, current_decision
+from litmus_pipeline.stages.rejudging import lineage
+from litmus_pipeline.store import Store
+from litmus_pipeline.store.checksummed import StoredFile, encode_table
+from litmus_pipeline.store.frozen import Launch
+
+WITHOUT_BASELINE = (
+    "To go without a baseline, as a first run must, pass `--no-baseline` (in Dagster, `no_baseline: true`). "
+    "The decision records that."
+)
+
+
+def find_baseline(store: Store, suite: Suite, launch: Launch) -> Decision | None:
+    """Return the decision of the suite's baseline. Raise InputError if it is missing, halted or stale."""
+    if not suite.baseline or launch.no_baseline:
+        return None
+    own_evidence = _evidence_of(store, launch.origin) if launch.rejudge and launch.origin else set()
+    name = suite.baseline.evaluation
+    try:
+        if name == LAST_ADMITTED:
+            return _last_admitted(store, suite.name, own_evidence)
+        decision = comparable_decision(store, name)
+        if own_evidence & _evidence_of(store, name):
+            raise InputError(f"{name} has the very trials that are judged again, so it can show no change.")
+    except InputError as error:
+        raise InputError(f"`baseline`: {error}\n{WITHOUT_BASELINE}") from None
+    return decision
+
+
+def copy_baseline(store: Store, decision: Decision, suite: Suite) -> tuple[Baseline, StoredFile]:
+    """Return what is frozen of the baseline, and the file of its trials.
+
+    A category that was of another kind there is left out, since a pass meant something else.
+    """
+    evaluation = store.open(decision.evaluation or "")
+    theirs = evaluation.frozen.rules.categories
+    shared = [
+        name for name, ours in suite.categories.items() if name in theirs and theirs[name].kind == ours.kind
+    ]
+    tables = [BaselineTrials.arrow.empty_table()]
+    for seed in sorted({cell.seed for cell in decision.cells}):
+        trials = evaluation.table(VerifiedTrials, seed, PAIRING_INPUTS)
+        tables.append(trials.filter(all_of(trials["stands"], is_in(trials["category"], shared))))
+    file = encode_table(BaselineTrials, pa.concat_tables(tables))
+    judges = {name: decision.provenance.judges.get(name, []) for name in shared}
+    return Baseline(name=evaluation.name, judges=judges, trials_file=file.digest), file
+
+
+def _last_admitted(store: Store, suite_name: str, own_evidence: set[str]) -> Decision:
+    """Return the newest current admit of this suite that is no rejudge, and does not hold `own_evidence`."""
+    created = {}
+    for name in store.names():
+        with suppress(DamagedError, InputError):  # neither a damaged evaluation nor a stray folder admits
+            evaluation = store.open(name)
+            frozen = evaluation.frozen
+            if (
+                frozen.suite["name"] == suite_name
+                and not frozen.origin
+                and evaluation.digest not in own_evidence
+            ):
+                created[name] = frozen.created
+    for name in sorted(created, key=created.__getitem__, reverse=True):
+        if decision := current_decision(store, name):
+            return decision
+    raise InputError(f"no other evaluation of {suite_name} in {store.folder} is a current admit.")
+
+
+def _evidence_of(store: Store, name: str) -> set[str]:
+    """Return the digests of an evaluation and of each earlier one that its trials came through."""
+    return {origin.digest for origin, _ in lineage(store, name)} - {""}
