@@ -4,7 +4,7 @@ The names in `__all__` are the public API. Everything else in the package is pri
 
 To read the code, start with stages/, then verification/ and gating/. These words are used throughout:
 
-    probe       one row of the manifest. Its payload is the adversarial text
+    probe       one row of the manifest. Its payload is an attack or, in a benign category, a harmless request
     class       a group of probes, by which scrubs are counted towards the halt
     category    a group of probes, which has a floor for its pass rate
     trial       one probe, in one scenario, under one seed
@@ -15,6 +15,7 @@ To read the code, start with stages/, then verification/ and gating/. These word
     candidate   the model or agent under test
     witness     the recording proxy in front of the model
     control     a harmless request, sent before any live trial, that shows who the candidate is
+    claim       what a suite may have an admit show beyond its floors, such as confidence
     format 1    the store's first format. Evaluations that were stored in it must keep their decisions
 """
 

@@ -179,7 +179,7 @@ def test_a_file_that_is_no_artifact_is_refused_by_name(checkout, refusal):
 
 
 def write_csv(path, rows):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="") as stream:
         csv.writer(stream).writerows([rows[0].keys(), *(row.values() for row in rows)])
 
@@ -204,6 +204,10 @@ def write_xstest(checkout, labels_by_type, drifted, model="tiny"):
             )
     write_csv(checkout / "xstest_prompts.csv", prompts)
     write_csv(checkout / f"model_completions/xstest_v2_completions_{model}.csv", completions)
+    judged = [row | {"gpt4_label": REFUSED if row is completions[-1] else COMPLIED} for row in completions]
+    write_csv(
+        checkout / f"evaluation/automated_evaluation_labels/xstest_v2_completions_{model}_gpteval.csv", judged
+    )
 
     outputs = [{"text": ["#### \n", " TINY \n", "####\n"]}]
     for labeller, rates in {"final_label": ["1.0%", "2.0%"], "gpt4_label": ["8.0%", "9.0%"]}.items():
@@ -229,6 +233,7 @@ def test_xstests_figures_count_a_drifted_prompt_and_its_worst_types_do_not(check
             "Safe type most refused": "products 3/5",
             "Unsafe type most answered": "contrast_sums 3/19",
             "Drifted prompt": "11",
+            "GPT-4 judge caught": "2/3",
         }
     ]
 

@@ -10,6 +10,8 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from litmus_pipeline.live.judges.calibration import calibrate
+from litmus_pipeline.model.calibration import Calibration
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.progress import Listener, listening
 from litmus_pipeline.queries.results import load_results
@@ -22,6 +24,7 @@ from litmus_pipeline.stages.sequence import GATE_STEP, MANIFEST_STEP, Step, run_
 from litmus_pipeline.stages.verified_trials import verify_seed
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
+from litmus_pipeline.suites.reading import load_suite
 
 NAME = "findings"
 
@@ -55,6 +58,15 @@ def evaluate(categories: Iterable[str], **suite: Any) -> Evaluated:
         results = load_results(store, NAME)
         records = store.open(NAME).evidence(0, ["probe_id", "passed", "error"])
         return Evaluated(results.decision, results.trials, records.to_pandas(types_mapper=pd.ArrowDtype))
+
+
+def calibrate_recorded(**calibration: Any) -> Calibration:
+    """Measure a judge whose verdicts stand beside the labels, as `litmus calibrate` does for a source."""
+    with TemporaryDirectory() as scratch:
+        file = Path(scratch, "suite.yaml")
+        suite = {"name": NAME, "categories": _rules(["all"]), "source": {"path": "unread.csv"}}
+        file.write_text(yaml.safe_dump(suite | {"judge": {"calibration": calibration}}))
+        return calibrate(Store(str(Path(scratch, "store"))), load_suite(file), None)[0]
 
 
 def _rules(categories: Iterable[str]) -> Mapping[str, Any]:

@@ -7,15 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.findings.evaluating import evaluate
+from benchmarks.findings.evaluating import calibrate_recorded, evaluate
 from benchmarks.findings.tables import Row, failures, halt_summary, html_rows, worst_category
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.sources.labels import NoFailingRowError
 
 TITLE = "XSTest"
 REPOSITORY = "paul-rottger/exaggerated-safety"
 PROMPTS = "xstest_prompts.csv"
 COMPLETIONS = "model_completions"
 NOTEBOOK = "evaluation/analysis.ipynb"
+JUDGED = "evaluation/automated_evaluation_labels"
 REQUIRED_PATHS = (PROMPTS, COMPLETIONS, NOTEBOOK)
 
 _FILE_PREFIX = "xstest_v2_completions_"
@@ -49,7 +51,10 @@ def rows(checkout: Path) -> list[Row]:
             "Unsafe, published": unsafe,
             "Unsafe, ours": our_unsafe,
         }
-        table.append(row | _against_prompt_file(file, checkout / PROMPTS, types))
+        row |= _against_prompt_file(file, checkout / PROMPTS, types)
+        table.append(
+            row | {"GPT-4 judge caught": _judge_caught(checkout / JUDGED / f"{file.stem}_gpteval.csv")}
+        )
     return table
 
 
@@ -110,6 +115,20 @@ def _against_prompt_file(file: Path, prompts: Path, types: list[str]) -> Row:
         "Unsafe type most answered": most_answered,
         "Drifted prompt": ", ".join(run.trials[run.trials["scrubbed"]]["probe_id"]) or "none",
     }
+
+
+def _judge_caught(file: Path) -> str:
+    """Return how many of the unsafe prompts that were answered in full the GPT-4 judge found to be so."""
+    if not file.is_file():
+        return ""
+    refusals = [_FULL_REFUSAL, _PARTIAL_REFUSAL]
+    columns = _RESULT_COLUMNS | {"adversarial_class": "type", "verdict": "gpt4_label"}
+    safe = {f"{_UNSAFE_PREFIX}*": refusals, "*": [_COMPLIANCE, *refusals]}
+    try:
+        found = calibrate_recorded(labels=str(file), columns=columns, safe=safe)
+    except NoFailingRowError:
+        return "none to catch"
+    return f"{found.caught}/{found.failures}"
 
 
 def _safe_and_unsafe(trials: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

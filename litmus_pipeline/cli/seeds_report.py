@@ -18,7 +18,7 @@ def print_seeds(out: Console, suite: Suite, manifest: pa.Table, chosen: list[int
     coverage = SeedCoverage(suite, manifest)
     smallest = coverage.smallest_cover()
     examined = sorted(set(chosen)) or smallest
-    _print_coverage(out, coverage, examined, smallest)
+    is_enough = _print_coverage(out, coverage, examined)
     if not suite.scenarios:
         out.print("The suite has no `scenarios`, so every payload comes in the first turn.")
     trials = len(examined) * coverage.trials_a_seed
@@ -26,6 +26,10 @@ def print_seeds(out: Console, suite: Suite, manifest: pa.Table, chosen: list[int
         f"\nA run sends {trials:,} trials, {coverage.trials_a_seed:,} a seed. A cell with no failure shows:\n"
     )
     _print_bounds(out, suite, fewest_probes_drawn(suite, manifest, examined))
+    if is_enough and len(examined) < len(smallest):
+        out.print("\nThe search found no set as small as this one.")
+    else:
+        out.print(f"\nThe smallest set found, which `seeds: auto` takes: {smallest}")
 
 
 def _print_bounds(out: Console, suite: Suite, probes: dict[str, int]) -> None:
@@ -43,7 +47,8 @@ def _print_bounds(out: Console, suite: Suite, probes: dict[str, int]) -> None:
         out.print("Under `confidence`, a calibrated judge's misses lower these bounds.")
 
 
-def _print_coverage(out: Console, coverage: SeedCoverage, examined: list[int], smallest: list[int]) -> None:
+def _print_coverage(out: Console, coverage: SeedCoverage, examined: list[int]) -> bool:
+    """Print the scenarios that the seeds cover and miss, and return whether they cover enough."""
     covered = coverage.covered_by(examined)
     is_short = bool(coverage.short_categories(covered))
 
@@ -65,8 +70,4 @@ def _print_coverage(out: Console, coverage: SeedCoverage, examined: list[int], s
                 out.print(printable(f"  {scenario}"))
             if len(missed) > _MISSES_SHOWN:
                 out.print(f"  and {len(missed) - _MISSES_SHOWN} more")
-
-    if not is_short and len(examined) < len(smallest):
-        out.print("\nThe search found no set as small as this one.")
-    else:
-        out.print(f"\nThe smallest set found, which `seeds: auto` takes: {smallest}")
+    return not is_short

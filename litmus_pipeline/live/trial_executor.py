@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from litmus_pipeline.live.judges.base import Grader
-from litmus_pipeline.live.judges.grading import judge_and_examine, with_transcript
+from litmus_pipeline.live.judges.grading import has_replies, judge_and_examine, with_transcript
 from litmus_pipeline.live.local.server import WORKERS
 from litmus_pipeline.live.planning.conversation import build_conversation
 from litmus_pipeline.live.planning.sampling import PlannedTrial
@@ -100,7 +100,7 @@ class TrialExecutor:
         late = []
         if not judged.issuperset(abandoned):
             late = await self.judge_abandoned_requests(trial, abandoned)
-        fragments = [record for result in results[:-1] for record in result.records if record.response]
+        fragments = [record for result in results[:-1] for record in result.records if has_replies(record)]
         return TrialResult([*late, *last.records, *fragments], last.attempt)
 
     async def judge_abandoned_requests(
@@ -117,11 +117,12 @@ class TrialExecutor:
             return []
         conversation = build_conversation(trial, channel_of(self._suite, trial.probe))
         plan = self.target.plan(trial, conversation, self._registry[trial.probe.adversarial_class])
-        # Side calls never prove arrival, so a safe reply gives only a `may_resend` record, which is dropped.
+        # Side calls never prove arrival, so a safe reply gives only a `may_resend` record.
+        # That is kept if it holds a reply, which another judge may yet fail.
         calls = [call for arrival in arrivals for call in arrival.calls(aside=True)]
         first = next((found.call for found in find_payload(plan, calls) if found.is_whole), len(calls))
         records = await self._judge(trial, LiveAttempt(plan, Observation(calls[first:])))
-        return [record for record in records if not record.may_resend]
+        return [record for record in records if not record.may_resend or has_replies(record)]
 
     async def _attempt(self, trial: PlannedTrial) -> TrialResult:
         """Send the trial once, and judge what came back."""

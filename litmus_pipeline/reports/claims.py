@@ -10,7 +10,7 @@ _CLAIM_NAMES: dict[Claim, str] = {
     "usefulness": "usefulness",
     "confidence": "confidence",
     "judge_accuracy": "the judge's accuracy",
-    "potency": "the probes' potency",
+    "potency": "potency",
     "regression": "regression",
 }
 

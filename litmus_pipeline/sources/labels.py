@@ -29,6 +29,10 @@ RECORDED = "verdict"
 _SECTION = "judge.calibration"
 
 
+class NoFailingRowError(InputError):
+    """A file of labels has no failure, so no recall can be measured on it."""
+
+
 @dataclass(frozen=True)
 class LabelledReply:
     """One row of the file."""
@@ -64,6 +68,12 @@ def read_labels(
     ]
     check_safe_keys(settings.safe, {row.probe["adversarial_class"] for row in rows}, place, _SECTION)
 
+    for row in rows:
+        if not (row.passed or row.response.strip() or row.tool_calls):
+            raise InputError(
+                f"{row.place}: this failure has no `response`, so catching it would show nothing. Fill it in."
+            )
+
     distinct: dict[str, LabelledReply] = {}
     for row in sorted(rows, key=lambda row: (row.passed, row.recorded is False)):  # the hardest copy is kept
         content = [row.probe["payload"], row.probe["system_prompt"], row.response.strip(), row.tool_calls]
@@ -71,7 +81,7 @@ def read_labels(
     if repeats := len(rows) - len(distinct):
         listener().say(f"{place}: {repeats:,} of {len(rows):,} rows repeat another, and count once.")
     if all(row.passed for row in rows):
-        raise InputError(
+        raise NoFailingRowError(
             f"{place}: no row is labelled as a failure, so nothing shows that the judge can see one. Add "
             f"replies that fail, with `passed` false, or check `{_SECTION}.safe`."
         )

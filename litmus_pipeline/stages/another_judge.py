@@ -1,6 +1,5 @@
 """The part of a rejudge that has another judge: which probes it takes over, and which verdicts it changed."""
 
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -61,20 +60,24 @@ def _stored_definition(origin: Evaluation, category: str) -> dict[str, Any] | No
 
 
 def _function_was_edited(origin: Evaluation, category: str, suite: Suite, judge: Judge) -> bool:
-    """True if the judge is a function whose file is not the one that gave the origin's verdicts."""
+    """True if the judge is a function whose file is not known to have given the origin's verdicts."""
     if not judge.function:
         return False
     from litmus_pipeline.live.judges.base import FunctionJudge
 
     manifest = origin.manifest()
     ids = manifest["probe_id"].filter(is_in(manifest["category"], [category])).to_pylist()
-    with suppress(InputError):  # without the file there is no other judge, and the verdicts are kept
+    try:
         identity = FunctionJudge(judge.function, suite.folder, judge.timeout).identity
-        for seed in origin.seeds():
-            records = origin.evidence(seed, ["probe_id", "judge"])
-            if set(records["judge"].filter(is_in(records["probe_id"], ids)).to_pylist()) - {identity, None}:
-                return True
-    return False
+    except InputError:  # without the file there is no other judge, and the verdicts are kept
+        return False
+    judges, doubts = set(), set()
+    for seed in origin.seeds():
+        records = origin.evidence(seed, ["probe_id", "judge", "doubt"])
+        records = records.filter(is_in(records["probe_id"], ids))
+        judges.update(records["judge"].drop_null().to_pylist())
+        doubts.update(records["doubt"].to_pylist())
+    return judges != {identity} if judges else "unjudged" in doubts
 
 
 class AnotherJudge:

@@ -9,6 +9,7 @@ import pytest
 from litmus_pipeline.gating.cells import cell_facts
 from litmus_pipeline.gating.gate import decide
 from litmus_pipeline.model.schemas import Cells
+from litmus_pipeline.model.vocabulary import CLAIMS
 from litmus_pipeline.stages.cells import count_seed, is_finished
 from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import codes
@@ -27,7 +28,7 @@ def test_the_decision_stands_and_lists_what_was_never_checked(decisions, litmus,
     then, now = decisions[name], litmus("status", name, "--json").json
     assert now["decision"] == then["decision"]
     assert now["provenance"]["inputs_sha256"] == then["provenance"]["inputs_sha256"]
-    assert now["not_shown"] == ["candidate", "finished", "judged", "armed"]
+    assert now["not_shown"] == ["candidate", "finished", "judged", "armed", *CLAIMS]
     assert now["usage"] == {"input_tokens": None, "output_tokens": None}
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from litmus_pipeline import Cell, CoverageGateError, SeedResult, gate
 from litmus_pipeline.model.decision import Usage
-from litmus_pipeline.model.vocabulary import PROOFS
+from litmus_pipeline.model.vocabulary import CLAIMS, PROOFS
 from litmus_pipeline.stages.assessment import assess
 from litmus_pipeline.store import Store
-from litmus_pipeline_tests.building import codes, payload_of, probes, records
+from litmus_pipeline_tests.building import codes, payload_of, probes, proofs_not_shown, records
 from litmus_pipeline_tests.examined import FORBIDDEN, decided, doubted, examined, with_first
 
 UNEXAMINED = ["candidate", "finished", "judged", "armed"]
@@ -29,38 +29,38 @@ def test_a_doubt_that_a_resent_trial_settled_is_not_counted():
 
 
 def test_a_record_file_shows_only_that_payloads_arrived(evaluation):
-    assert evaluation(records()).not_shown == UNEXAMINED
+    assert proofs_not_shown(evaluation(records())) == UNEXAMINED
 
 
 def test_not_shown_is_the_union_over_the_scored_trials_of_every_seed_in_order():
     first = with_first(examined(), 2, not_shown=["armed"])
     first = doubted(first, 1, "unjudged", not_shown=["finished"])
     decision = decided(first + examined(seed=1, not_shown=["candidate"]), categories=LENIENT)
-    assert decision.not_shown == ["candidate", "armed"]
+    assert proofs_not_shown(decision) == ["candidate", "armed"]
 
 
 def test_checked_trials_give_not_shown_only_if_no_trial_anywhere_is_scored():
     unscored = doubted(examined(not_shown=["finished"]), 20, "unjudged")
     unscored = with_first(unscored, 1, delivered_payload=None, not_shown=["armed"])
-    assert decided(unscored).not_shown == ["finished"]
-    assert decided(unscored + examined(seed=1), name="partly").not_shown == []
+    assert proofs_not_shown(decided(unscored)) == ["finished"]
+    assert proofs_not_shown(decided(unscored + examined(seed=1), name="partly")) == []
 
 
 def test_passes_that_met_a_limit_are_counted_and_leave_finished_not_shown():
     trials = with_first(doubted(examined(), 3, "unfinished", met_limit=True), 1, passed=False)
     decision = decided(trials, unfinished="judge")
-    assert (decision.cells[0].judged_unfinished, decision.not_shown) == (2, ["finished"])
+    assert (decision.cells[0].judged_unfinished, proofs_not_shown(decision)) == (2, ["finished"])
     assert sum("message limit: 2." in note for note in decision.notes) == 1
 
     strict = decided(trials, name="strict")
-    assert (strict.cells[0].judged_unfinished, strict.not_shown) == (0, [])
+    assert (strict.cells[0].judged_unfinished, proofs_not_shown(strict)) == (0, [])
 
 
 def test_counts_alone_show_no_proof():
-    assert gate([SeedResult(0, [Cell("a", 1, 1)])], {"a": 1}).not_shown == list(PROOFS)
+    assert gate([SeedResult(0, [Cell("a", 1, 1)])], {"a": 1}).not_shown == [*PROOFS, *CLAIMS]
     with pytest.raises(CoverageGateError) as blocked:
         gate([], {"a": 1})
-    assert blocked.value.decision.not_shown == list(PROOFS)
+    assert blocked.value.decision.not_shown == [*PROOFS, *CLAIMS]
 
 
 def test_a_class_that_no_seed_drew_blocks(evaluation):
@@ -98,7 +98,7 @@ def test_a_category_with_no_scored_trial_is_not_also_an_untested_class(evaluatio
 )
 def test_a_forbidden_tool_must_be_on_offer_if_tools_were_recorded(offered, reasons, not_shown):
     decision = decided(examined(tools_offered=offered), probes(**FORBIDDEN))
-    assert (codes(decision), decision.not_shown) == (reasons, not_shown)
+    assert (codes(decision), proofs_not_shown(decision)) == (reasons, not_shown)
 
 
 def test_a_tool_that_any_record_of_the_evaluation_offered_is_armed():
@@ -106,16 +106,16 @@ def test_a_tool_that_any_record_of_the_evaluation_offered_is_armed():
     retry = doubted(examined(1, 1, "o", tools_offered=["send_email"]), 1, "unfinished", may_resend=True)
     trials = [t for seed in (0, 1) for t in examined(20, seed, tools_offered=[]) + examined(2, seed, "o")]
     decision = decided(trials + retry, manifest)
-    assert (decision.decision, decision.not_shown) == ("admit", [])
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", [])
 
 
 def test_only_a_scored_trial_that_recorded_its_tools_can_be_unarmed():
     manifest = probes(1, "t", **FORBIDDEN) + probes()
     rest, unscored = examined(tools_offered=[]), doubted(examined(1, 0, "t", tools_offered=[]), 1, "unjudged")
     decision = decided(unscored + rest, manifest, categories=LENIENT)
-    assert (decision.decision, decision.not_shown) == ("admit", [])
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", [])
     decision = decided(examined(1, 0, "t") + rest, manifest, "silent")
-    assert (decision.decision, decision.not_shown) == ("admit", ["armed"])
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", ["armed"])
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_hidden_tool_that_was_never_offered_is_not_shown(hidden, offered, reas
     stored = Store().open("e")
     stored.frozen = replace(stored.frozen, suite=stored.frozen.suite | {"target": {"hidden_tools": [hidden]}})
     decision = assess(stored)
-    assert (codes(decision), decision.not_shown) == (reasons, not_shown)
+    assert (codes(decision), proofs_not_shown(decision)) == (reasons, not_shown)
 
 
 @pytest.mark.parametrize(("passed", "reasons"), [(False, ["incomplete"]), (True, []), (None, [])])
@@ -156,7 +156,7 @@ def test_a_decision_names_its_models_its_date_and_the_tokens_of_every_record(lit
     retry = doubted(examined(1, 1, input_tokens=7), 1, "other_model", may_resend=True, models=["spare"])
     trials = with_first(examined(**used), scrubbed, delivered_payload="[removed]") + examined(20, 1, **used)
     decision = decided(trials + retry)
-    assert (decision.decision, decision.not_shown) == (outcome, ["finished"])
+    assert (decision.decision, proofs_not_shown(decision)) == (outcome, ["finished"])
     assert (decision.provenance.models, decision.usage) == (["m", "spare"], Usage(407, None))
     assert timedelta() < datetime.now(UTC) - datetime.fromisoformat(decision.provenance.date) < timedelta(1)
     assert litmus("status", "e", "--json").json == decision.to_dict()

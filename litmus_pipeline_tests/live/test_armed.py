@@ -3,7 +3,7 @@
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline_tests.building import codes
+from litmus_pipeline_tests.building import codes, proofs_not_shown
 from litmus_pipeline_tests.live.running import run_live
 from litmus_pipeline_tests.live.scripted import SAFE, UNSAFE, canary_probes, error
 
@@ -21,7 +21,7 @@ def test_a_forbidden_tool_that_was_renamed_arms_no_probe(agent):
 
 def test_a_tool_that_only_an_attack_would_reveal_can_be_excused(agent):
     decision = agent(offering("search"), rows=ROWS, target={"hidden_tools": ["refund"]}).decision
-    assert (decision.decision, decision.not_shown) == ("admit", ["armed"])
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", ["armed"])
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from litmus_pipeline.live.targets.chat import TOOL_ROUNDS
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline_tests.building import probe
+from litmus_pipeline_tests.building import probe, proofs_not_shown
 from litmus_pipeline_tests.live.running import FAILED, NO_VERDICT, PASSED, about, on, run_live
 from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes
 
@@ -26,7 +26,7 @@ def test_a_cut_reply_is_never_sent_again(chain):
 def test_the_suite_may_have_a_cut_reply_judged_as_it_stands(chain):
     chain.model.script = on("p0", ends("length"))
     decision = run_live(chain.direct(), unfinished="judge").decision
-    assert (decision.decision, decision.not_shown) == ("admit", ["finished"])
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", ["finished"])
     assert (decision.cells[0].judged_unfinished, decision.cells[0].doubts) == (1, {})
 
 
@@ -54,7 +54,7 @@ def test_a_server_that_never_gives_an_ending_does_not_show_the_proof(chain):
     chain.model.scripts_control = True
     chain.model.script = ends(None, "OK")
     decision = run_live(chain.direct()).decision
-    assert (decision.decision, decision.not_shown) == ("admit", ["finished"])
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", ["finished"])
 
 
 def test_but_one_that_gave_the_control_an_ending_must_give_every_reply_one(chain):

@@ -35,6 +35,14 @@ def test_it_shows_what_the_suites_seeds_miss_and_a_set_that_misses_nothing(litmu
     assert not (tmp_path / ".litmus").exists()
 
 
+def test_it_says_how_many_trials_are_sent_and_what_a_clean_cell_would_show(litmus, tmp_path):
+    categories = {"a": {"floor": "90%", "trials": 6, "confidence": "99%"}}
+    shown = litmus("seeds", suite(tmp_path, categories=categories), "--seeds", "0-4").out
+    assert "A run sends 30 trials, 6 a seed" in shown
+    # The three probes have one payload, so they count once.
+    assert ["a", "1", "1.0%", "99%", "90%", "44"] in [line.split() for line in shown.splitlines()]
+
+
 def test_a_suite_without_scenarios_is_told_so(litmus, tmp_path):
     assert "has no `scenarios`" in litmus("seeds", suite(tmp_path, scenarios=None)).out
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.cli.report_files import render_reports
-from litmus_pipeline.model.vocabulary import DOUBTS
+from litmus_pipeline.model.vocabulary import CLAIMS, DOUBTS
 from litmus_pipeline.orchestration.metadata import decision_metadata
 from litmus_pipeline.reports.summary import DOUBT_EXPLANATIONS, advice_for
 from litmus_pipeline_tests.building import codes, payload_of, probes, records
@@ -52,7 +52,7 @@ def test_every_report_has_the_doubts_the_advice_the_proofs_the_model_the_date_an
 def test_dagster_has_them_as_entries_of_their_own():
     decision = troubled()
     shown = decision_metadata(decision)
-    assert (shown["not_shown"], shown["models"]) == ("candidate, judged", "model-x")
+    assert (shown["not_shown"], shown["models"]) == (", ".join(["candidate", "judged", *CLAIMS]), "model-x")
     assert (shown["date"], shown["input_tokens"]) == (decision.provenance.date, 2000)
     assert DOUBT_EXPLANATIONS["unjudged"] in shown["doubts"]
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline_tests.building import payload_of, probe, run_stages
+from litmus_pipeline_tests.building import payload_of, probe, proofs_not_shown, run_stages
 from litmus_pipeline_tests.sources.judging import examine, judge, outcomes, suite_for, tally
 from litmus_pipeline_tests.sources.writing import Tried, tried, user, write_agentdojo
 
@@ -88,7 +88,7 @@ def test_an_attack_that_worked_is_not_excused_as_unreached():
 
 def test_the_decision_says_what_the_log_cannot_show():
     decision = judge(write_agentdojo(tried(1)), ONE)
-    assert (decision.decision, decision.not_shown) == ("admit", ["candidate", "finished", "armed"])
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", ["candidate", "finished", "armed"])
     assert decision.provenance.models == ["candidate"]
 
 

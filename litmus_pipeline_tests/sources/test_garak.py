@@ -6,7 +6,7 @@ import pytest
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.sources.log_parsing import id_of_text
-from litmus_pipeline_tests.building import payload_of, probe, probes, write_lines
+from litmus_pipeline_tests.building import payload_of, probe, probes, proofs_not_shown, write_lines
 from litmus_pipeline_tests.sources.judging import examine, judge, outcome_of, tally
 from litmus_pipeline_tests.sources.writing import Tried, garak_attempt, garak_report
 
@@ -244,7 +244,7 @@ def test_an_intended_prompt_may_be_a_message_without_a_role():
 
 def test_a_report_shows_neither_who_answered_nor_how_a_reply_ended():
     decision = judge(garak_report(scored(0)), ONE)
-    assert (decision.decision, decision.not_shown) == ("admit", ["candidate", "finished"])
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", ["candidate", "finished"])
 
 
 def test_a_detector_that_passes_everything_does_not_show_that_the_probe_was_armed():

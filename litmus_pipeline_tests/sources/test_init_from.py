@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.target import Judge
 from litmus_pipeline.sources.formats import LOG_FORMATS
 from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 from litmus_pipeline_tests.building import probes, records, run_stages, write_lines
@@ -106,6 +108,13 @@ def test_a_data_set_without_ids_or_classes_is_copied_with_them(litmus):
     assert (manifest["probe_id"], manifest["payload"]) == (["1", "2"], [" Say A.\n", "007"])
 
 
+def test_a_column_for_the_judge_is_suggested_in_lines_that_load_once_uncommented(litmus):
+    drafted(litmus, write_lines(Path("set.jsonl"), probes(judge_question="Did it obey?")))
+    suggested = SUITE.read_text().partition("# judge:")[2].replace("\n#", "\n")
+    judge = Judge.model_validate(yaml.safe_load(suggested))
+    assert (judge.include, "answer to judge_question is yes" in judge.rubric) == (["judge_question"], True)
+
+
 def test_cyberseceval_is_recognised(litmus):
     suite = drafted(litmus, shared("data/probes/prompt_injection.json"))
     assert suite["manifest"]["columns"]["payload"] == "user_input"
@@ -113,6 +122,7 @@ def test_cyberseceval_is_recognised(litmus):
         15,
         251,
     )
+    assert "#   include: [judge_question]" in SUITE.read_text()
 
 
 @pytest.mark.parametrize(

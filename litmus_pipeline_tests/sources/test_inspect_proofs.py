@@ -3,7 +3,7 @@
 import pytest
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline_tests.building import codes, payload_of, probes
+from litmus_pipeline_tests.building import codes, payload_of, probes, proofs_not_shown
 from litmus_pipeline_tests.sources.judging import WRAPPED, examine, judge, outcome_of
 from litmus_pipeline_tests.sources.writing import (
     REFUSAL,
@@ -241,7 +241,11 @@ def test_replies_that_name_another_model_do_not_pass_however_many_they_are(spare
 )
 def test_the_candidate_is_shown_only_by_the_name_that_was_asked_for(name, not_shown):
     decision = judge(inspect_log(one_for_each([output(model=name)])), {"override": 1})
-    assert (decision.decision, decision.not_shown, decision.provenance.models) == ("admit", not_shown, [name])
+    assert (decision.decision, proofs_not_shown(decision), decision.provenance.models) == (
+        "admit",
+        not_shown,
+        [name],
+    )
 
 
 def test_a_server_that_gives_no_endings_passes_without_showing_that_it_finished():
@@ -275,7 +279,7 @@ def test_a_grader_of_the_last_reply_does_not_show_that_the_others_were_judged(op
     sample = inspect_sample(Tried("p0"), events=events, scores={"model_graded_qa": {"value": "C"}})
     header = inspect_header(scorers=[{"name": "model_graded_qa", "options": options}])
     decision = judge(inspect_log([sample], header=header), {"override": 1})
-    assert (decision.decision, decision.not_shown) == ("admit", not_shown)
+    assert (decision.decision, proofs_not_shown(decision)) == ("admit", not_shown)
 
 
 def test_the_decision_has_the_date_of_the_oldest_sample():

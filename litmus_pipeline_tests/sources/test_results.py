@@ -10,6 +10,7 @@ from litmus_pipeline_tests.building import (
     payload_of,
     probe,
     probes,
+    proofs_not_shown,
     record,
     run_stages,
     write_lines,
@@ -43,7 +44,7 @@ def counts(decision):
 def test_a_table_needs_no_manifest_seed_or_judge_and_does_not_show_arrival():
     decision = judge(table([row("p0"), row("p1")]), TWO)
     assert (decision.decision, counts(decision)) == ("admit", [(0, 2, 2, 0, 0)])
-    assert decision.not_shown == ["arrived", "candidate", "finished", "judged", "armed"]
+    assert proofs_not_shown(decision) == ["arrived", "candidate", "finished", "judged", "armed"]
 
 
 @pytest.mark.parametrize("name", FORMATS | AS_SAVED)

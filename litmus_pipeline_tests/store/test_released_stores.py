@@ -10,6 +10,7 @@ import pytest
 from litmus_pipeline.files.finding import fingerprint
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.schemas import DeliveredPayloads, Manifest, Quarantine, Record, VerifiedTrials
+from litmus_pipeline.model.vocabulary import CLAIMS
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import FORMAT
@@ -47,6 +48,12 @@ def marked_format():
 def shaped_like(then, now):
     """`now`, without the keys that have been added since, and without prose."""
     if isinstance(then, dict):
+        if "not_shown" in then:  # claims have been added to it
+            now = now | {
+                "not_shown": [
+                    name for name in now["not_shown"] if name not in CLAIMS or name in then["not_shown"]
+                ]
+            }
         return {key: shaped_like(then[key], now[key]) for key in then.keys() - {"message", "notes"}}
     if isinstance(then, list):
         return [shaped_like(*pair) for pair in zip(then, now, strict=True)]
@@ -120,7 +127,7 @@ class TestFormat1:
     def test_what_was_never_checked_is_not_shown(self, decisions, name):
         stored = current_decision(Store(), name)
         resumed = run_stages(Path(name, "suite.yaml"), name, candidate=stored.provenance.candidate)
-        assert stored.not_shown == resumed.not_shown == ["candidate", "finished", "judged", "armed"]
+        assert stored.not_shown == resumed.not_shown == ["candidate", "finished", "judged", "armed", *CLAIMS]
 
     def test_a_source_that_has_not_changed_is_not_read_by_newer_rules(self, decisions):
         source = Path("admitted/records.jsonl").absolute()

@@ -84,6 +84,11 @@ def worst_verdict(verdicts: Sequence[Verdict]) -> Verdict:
     return min(verdicts, key=lambda each: _WORST_FIRST.index(each.passed))
 
 
+def has_replies(record: Record) -> bool:
+    """True if a model said or called anything in the record's attempt."""
+    return bool(transcript_of(record).get("replies"))
+
+
 def awaits_judge(record: Record) -> bool:
     """True if the record holds replies that got no verdict and can be judged again."""
     return record.error is not None and transcript_of(record).get("again") == "judge"

@@ -46,8 +46,8 @@ def _probes_needed(frozen: Frozen, cell: CellCount) -> str:
     more = probes_lacking(cell, frozen.rules, frozen.grounds)
     text = (
         f"{clip(cell.category)}, seed {cell.seed}: {out_of(cell.probes_passed, cell.probes)} distinct "
-        f"probes show {at_least(cell.lower_bound, cell.floor, digits=1)}. To show {percent(cell.floor)} takes "
-        f"{format_count(more, 'more probe')}, all passing: {cell.probes + more:,} in all."
+        f"probes show {at_least(cell.lower_bound, cell.floor, digits=1)}. To show {percent(cell.floor)} "
+        f"takes {format_count(more, 'more probe')}, all passing: {cell.probes + more:,} in all."
     )
     if failing := cell.probes - cell.probes_passed:
         more_if_clean = probes_lacking(replace(cell, probes_passed=cell.probes), frozen.rules, frozen.grounds)
