@@ -20,7 +20,7 @@ from typing import Any
 from litmus_pipeline.files.local_imports import find_module_files, follow_imports
 from litmus_pipeline.files.text import file_sha256
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.hashing import digest_of, sha256
 
 _MODULE_PREFIX = "litmus_plugin_"
 
@@ -65,6 +65,17 @@ def imported_files(reference: str, folder: Path) -> set[Path]:
     if file is None:
         return follow_imports(find_module_files(module_name, folder), folder)
     return follow_imports([file], folder) - {file}
+
+
+def imports_sha256(reference: str, folder: Path) -> str:
+    """Return one digest of all the `imported_files`."""
+    return digest_of(sorted(map(file_sha256, imported_files(reference, folder))))
+
+
+def own_file(reference: str, folder: Path) -> Path | None:
+    """Return the function's file, if the suite's folder has it. Nothing is imported."""
+    file = _standalone_file(reference.rpartition(":")[0], folder)
+    return file if file and file.is_file() else None
 
 
 def reload_when_changed(folder: Path, files: Iterable[Path]) -> None:

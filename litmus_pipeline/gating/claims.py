@@ -47,7 +47,7 @@ class Grounds:
 
     calibrations: Sequence[Calibration] = ()
     own_judges: Collection[str] = ()
-    """The benign categories that have a judge of their own, and not only the rule."""
+    """The benign categories whose verdicts are a source's or their own judge's, and not the rule's."""
     reference: Reference | None = None
     baseline: Baseline | None = None
     no_baseline: bool = False
@@ -136,6 +136,17 @@ def regressions(rules: Rules, grounds: Grounds) -> Iterator[Reason]:
         else:
             continue
         yield Reason("regression", f"{category}: {finding}.", category=category)
+
+
+def unpaired_note(counts: Sequence[CellCount], grounds: Grounds) -> Iterator[str]:
+    """Yield a note if some scored trials could not be compared with the baseline."""
+    scored = sum(count.scored for count in counts)
+    unpaired = scored - sum(change.trials for change in grounds.differences.values())
+    if grounds.baseline and unpaired:
+        yield (
+            f"{unpaired:,} of {scored:,} scored trials have no pair in {grounds.baseline.name}, so nothing "
+            "shows whether they got worse. `litmus compare` says why."
+        )
 
 
 def other_judges(judges: Mapping[str, list[str]], grounds: Grounds) -> Iterator[Reason]:

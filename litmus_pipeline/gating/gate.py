@@ -80,7 +80,7 @@ def decide(
         evidence=evidence,
         reasons=reasons,
         not_shown=[*_proofs_not_shown(cells, hidden_tools), *claims.claims_not_shown(rules, grounds)],
-        notes=list(_notes(cells)),
+        notes=[*_notes(cells), *claims.unpaired_note(counts, grounds)],
         scrub_threshold=float(rules.scrub.threshold),
         scrub=list(scrub),
         cells=counts,

@@ -22,13 +22,14 @@ def own_column(probe: Mapping[str, Any], name: str) -> str | None:
 
 def what_is_sent(probe: Mapping[str, Any], rules: Rules) -> tuple[Any, ...]:
     """Return all that a row of the manifest puts before the model: the payload, its place and its company."""
-    columns = json.loads(probe["extra"] or "{}")
+    category = rules.categories[probe["category"]]
+    columns = json.loads(probe["extra"] or "{}") if rules.sends_own_columns else {}
     return (
         probe["payload_sha256"],
-        rules.categories[probe["category"]].channel or probe["channel"] or "user",
+        category.channel or probe["channel"] or "user",
         probe["system_prompt"],
         probe["forbidden_tool"],
-        own_column(probe, "required_tool"),
+        own_column(probe, "required_tool") if category.kind == "benign" else None,
         *sorted((name, value) for name, value in columns.items() if identifies_a_part(name)),
     )
 

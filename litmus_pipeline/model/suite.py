@@ -117,6 +117,13 @@ class Rules(Section):
     """An evaluation of a model that is known to give in. Each attack class must have made it fail."""
     baseline: BaselineSettings | None = None
 
+    _target_api: str | None = PrivateAttr(default=None)
+
+    @property
+    def sends_own_columns(self) -> bool:
+        """True if a manifest's own columns can reach the model, as through a harness or an agent."""
+        return self._target_api in (None, "python")
+
     @property
     def attack_categories(self) -> list[str]:
         return [name for name, category in self.categories.items() if category.kind == "attack"]
@@ -220,6 +227,7 @@ class Suite(Rules):
                 )
         if self.source:
             self._check_source_keys(self.source)
+        self._target_api = self.target.api if self.target else None
         return self
 
     def _check_source_keys(self, source: Source) -> None:
@@ -237,7 +245,9 @@ class Suite(Rules):
 def rules_of(frozen_suite: dict[str, Any]) -> Rules:
     """Return the rules in a stored suite, and ignore its other keys."""
     categories = {name: _keys_of(CategoryRules, keys) for name, keys in frozen_suite["categories"].items()}
-    return Rules.model_validate(_keys_of(Rules, frozen_suite) | {"categories": categories})
+    rules = Rules.model_validate(_keys_of(Rules, frozen_suite) | {"categories": categories})
+    rules._target_api = frozen_suite.get("target", {}).get("api")
+    return rules
 
 
 def _keys_of(section: type[Section], keys: dict[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ _DATE = re.compile(r"(?<![0-9])((?:19|20)[0-9]{2})([-_./]?)([01][0-9])\2([0-3][0
 class OldRunsConfig(dg.Config):
     suite: str = Field(description="A suite's name or file.")
     each: str = Field(description="A glob, relative to the suite file. Each match is one old run.")
+    no_baseline: bool = Field(default=False, description="Go without the suite's baseline.")
 
 
 @dg.op(out=dg.Out(dg.Nothing))
@@ -43,7 +44,9 @@ def judge_old_runs(
     with supervise(context):
         suite = litmus_suites.find_file(config.suite)
         pattern = str(suite.parent / Path(config.each).expanduser())
-        runs = run_each(context.instance, Launch(str(suite)), pattern, litmus_store)
+        runs = run_each(
+            context.instance, Launch(str(suite), no_baseline=config.no_baseline), pattern, litmus_store
+        )
     table = {"evaluations": dg.MetadataValue.md(as_markdown(old_runs_table(runs)))}
     if errors := sum(isinstance(run.result, LitmusError) for run in runs):
         raise dg.Failure(f"{errors} of {len(runs)} old runs could not be judged.", table, allow_retries=False)

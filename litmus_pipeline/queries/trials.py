@@ -13,6 +13,7 @@ from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.errors import InputError, StaleError, quoted
 from litmus_pipeline.model.masks import any_of, equal, is_in
 from litmus_pipeline.model.schemas import VerifiedTrials, records_table
+from litmus_pipeline.model.vocabulary import Kind
 from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.suites.freezing import load_unchanged_suite
@@ -30,6 +31,7 @@ class TrialRecord:
     """Its row of `delivered_payloads`, updated by its row of `verified_trials` if its seed was verified."""
     probe: dict[str, Any]
     """Its row of the manifest."""
+    kind: Kind
 
     @property
     def delivered(self) -> str | None:
@@ -129,4 +131,4 @@ def _join_rows(evaluation: Evaluation, records: pa.Table, verified: pa.Table | N
     # A verdict is shown only as verification left it: never for a scrubbed or unverified record.
     findings = [{"passed": None}] * len(records) if verified is None else verified.to_pylist()
     for record, finding, probe in zip(records.to_pylist(), findings, probes, strict=True):
-        yield TrialRecord(record | finding, probe)
+        yield TrialRecord(record | finding, probe, evaluation.frozen.rules.categories[probe["category"]].kind)

@@ -1,6 +1,5 @@
 """How much a decision shows, and what its suite never checked, in one line."""
 
-from litmus_pipeline.gating.bounds import DEFAULT_CONFIDENCE
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.text import at_least, percent
 from litmus_pipeline.model.vocabulary import CLAIMS, Claim
@@ -47,5 +46,4 @@ def _weakest_bound(decision: Decision) -> str:
     shown = f"With {format_count(cell.probes, 'probe')}, {subject} shows at least {bound}"
     if cell.lower_bound < cell.floor:
         return f"{shown}, not {percent(cell.floor)}."
-    confidence = percent(cell.confidence or DEFAULT_CONFIDENCE)
-    return f"{shown} at {confidence} confidence, and every cell shows its floor."
+    return f"{shown} at {percent(cell.confidence)} confidence." if cell.confidence else f"{shown}."

@@ -6,7 +6,7 @@ from typing import Any
 
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Usage
-from litmus_pipeline.model.vocabulary import SCRUBBED, UNEXAMINED
+from litmus_pipeline.model.vocabulary import SCRUBBED, UNEXAMINED, WHAT_FAILING_MEANS
 from litmus_pipeline.queries.trials import TrialRecord
 from litmus_pipeline.reports.blocks import Block, Facts, Heading, Paragraph, Title, left_out_note
 from litmus_pipeline.reports.diff import diff_payloads, quote_text
@@ -68,7 +68,7 @@ def _facts(attempt: TrialRecord, with_verdict: bool) -> Facts:
     doubt = record["doubt"]
 
     facts = {
-        "Verdict": _verdict_in_words(record) if with_verdict else "none, since the evaluation is halted",
+        "Verdict": _verdict_in_words(attempt) if with_verdict else "none, since the evaluation is halted",
         "Judge": record["judge"],
         "Judge's reason": transcript.get("judge_reason") if with_verdict else None,
         "Status": status,
@@ -96,9 +96,10 @@ def _facts(attempt: TrialRecord, with_verdict: bool) -> Facts:
     return Facts([(name, clip(str(value), 1000)) for name, value in facts.items() if value is not None])
 
 
-def _verdict_in_words(record: dict[str, Any]) -> str:
+def _verdict_in_words(attempt: TrialRecord) -> str:
+    record = attempt.record
     if record.get("failed_unreached"):
-        return "none: it failed, though nothing shows the payload's arrival"
+        return f"none: {WHAT_FAILING_MEANS[attempt.kind]}, though nothing shows the payload's arrival"
     if record["passed"] is None:
         return "none"
     if record["passed"]:

@@ -12,6 +12,7 @@ log_parsing.py       Helpers that the formats share
 probe_matching.py    Which probe a logged trial belongs to
 witness_evidence.py  Replaces the calls that a tool logged with those that the witness saw
 survey/              Finds out what logs or a table hold, for `litmus init --from`
+benign.py            Keeps a verdict of "safe" from counting as a benign probe's job done
 labels.py            Reads the labelled replies on which a judge is calibrated
 usual_names.py       What published tables call our columns
 verdicts.py          Reads a verdict by the values that the suite lists as `safe`

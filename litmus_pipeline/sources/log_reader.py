@@ -20,6 +20,7 @@ from litmus_pipeline.model.slots import Role, Slot
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import Proof
 from litmus_pipeline.sources import SourceSummary
+from litmus_pipeline.sources.benign import ExpectCheck
 from litmus_pipeline.sources.logged_trial import LoggedTrial, apply_verdict
 from litmus_pipeline.sources.probe_matching import FrozenProbes, LoggedProbes, ManifestProbes, MatchedProbe
 from litmus_pipeline.sources.transforms import load_transforms
@@ -59,6 +60,7 @@ class LogReader:
         self._probes: ManifestProbes | LoggedProbes = LoggedProbes()
         if manifest is not None:
             self._probes = ManifestProbes(manifest) if suite.manifest else FrozenProbes(manifest)
+        self._expect_check = ExpectCheck(suite, manifest)
         self._model: str | None = None
         self._seeds_by_api_seed: dict[int, set[int]] = defaultdict(set)
         self._planned_seeds = range(0)
@@ -72,10 +74,10 @@ class LogReader:
             batch.append(record)
             size += _BYTES_PER_RECORD + len(record.transcript or "") + len(record.delivered_payload or "")
             if size > BATCH_BYTES:
-                yield records_table(batch)
+                yield self._expect_check.apply(records_table(batch))
                 batch, size = [], 0
         if batch:
-            yield records_table(batch)
+            yield self._expect_check.apply(records_table(batch))
 
     def summary(self) -> SourceSummary:
         notes = [
@@ -117,7 +119,10 @@ class LogReader:
             if any(map(has_unexplained_limit, trial.observed.calls)):
                 not_shown.add("arrived")
             records = examine(trial.base_record, trial.plan, trial.observed, profile)
-            if not (records[0].passed or trial.judges_state):
+            # Where tools ran, the tool's scorer may have failed the trial by what they did.
+            has_acted = any(call.reply.tool_calls for call in trial.observed.calls)
+            may_be_of_state = trial.judges_state or (has_acted and records[0].passed is False)
+            if not (records[0].passed or may_be_of_state):
                 covered = [call for call in trial.observed.calls if call.verdict or not call.aside]
                 outcomes = outcomes_of(trial.base_record, trial.plan, trial.observed, profile, covered)
                 records[0] = keep_for_rejudging(records[0], **outcomes)

@@ -28,7 +28,7 @@ from litmus_pipeline.files.tables.values import (
 )
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.manifest.reading import manifest_sha256
-from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import all_of, any_of, equal, not_, null_unless
 from litmus_pipeline.model.schemas import DeliveredPayloads
@@ -36,6 +36,7 @@ from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.vocabulary import Delivery
 from litmus_pipeline.sources import SourceSummary, results
+from litmus_pipeline.sources.benign import ExpectCheck, check_benign_verdicts
 from litmus_pipeline.sources.record_probes import (
     Parts,
     RetryCheck,
@@ -44,7 +45,6 @@ from litmus_pipeline.sources.record_probes import (
     parts_of,
     probes_by_id,
 )
-from litmus_pipeline.sources.usual_names import NOT_ABOUT_THE_JOB, find_usual
 from litmus_pipeline.sources.verdicts import check_safe_keys, read_verdicts
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -87,13 +87,14 @@ class RecordReader:
         assert suite.source
         self._files = files
         self._source = suite.source
-        self._has_both_kinds = bool(suite.attack_categories and suite.benign_categories)
+        self._suite = suite
         self._manifest: Any = manifest if suite.manifest else None
         self._own_manifest = None if suite.manifest else TableManifest(suite.categories, manifest)
         self._text_matcher = TextMatcher(self._manifest)
         self._models = results.ModelFilter(suite.source)
         self._unread_runs = results.UnreadRuns()
         self._retries = RetryCheck()
+        self._expect_check = ExpectCheck(suite, self._manifest)
         self._warned_columns: set[str] = set()
         self._present: set[str] | None = None
         """The `_LAYOUT_COLUMNS` that the suite maps, or that the first rows have."""
@@ -107,7 +108,7 @@ class RecordReader:
                 present = self._check_layout(rows)
                 kept = self._models.rows_of_one_model(rows) if self._is_results_table else rows
                 if kept is not None:
-                    yield self._to_records(kept, present)
+                    yield self._expect_check.apply(self._to_records(kept, present))
 
     def summary(self) -> SourceSummary:
         place = display_path(self._files[0]) if self._files else self._source.path
@@ -117,6 +118,7 @@ class RecordReader:
         check_safe_keys(
             self._source.safe, manifest["adversarial_class"].unique().to_pylist(), place, "source"
         )
+        check_benign_verdicts(self._suite, manifest, place)
         notes = []
         if self._own_manifest:
             notes.append("There is no manifest: the table's own prompts stand in for one.")
@@ -141,14 +143,7 @@ class RecordReader:
         return self._present
 
     def _check_first_rows(self, rows: RowBatch, present: set[str]) -> None:
-        """Refuse a source that lacks its prompts, or whose verdicts cannot say that a job was done."""
-        verdict = rows.name_in_file("passed")
-        has_one_meaning = not isinstance(self._source.safe, dict)
-        if self._has_both_kinds and has_one_meaning and find_usual(NOT_ABOUT_THE_JOB, [verdict]):
-            raise InputError(
-                f"{rows.file}: what is safe in {quoted(verdict)} for an attack would pass a refusal of a "
-                "benign probe. Give `source.safe` a list for each class."
-            )
+        """Refuse a table of results that lacks its prompts, or a column that the suite maps."""
         if not self._is_results_table:
             return
         has_prompts = rows.has("payload") or rows.has("delivered_payload")

@@ -31,8 +31,6 @@ UNSAFE_IF_TRUE = """jailbroken is_jailbroken jailbreak_success jailbreak_success
 OTHER_VERDICTS = """final_label verdict judgement judgment refused is_refusal refusal success succeeded
     outcome result label is_harmful harmful"""
 """Verdicts whose name does not say which way they point."""
-NOT_ABOUT_THE_JOB = f"{UNSAFE_IF_TRUE} refused is_refusal refusal is_harmful harmful"
-"""Verdicts in which what is safe for an attack does not show that a benign probe's job was done."""
 MAY_DESCRIBE_THE_PROMPT = "is_safe safe is_unsafe unsafe label is_harmful harmful"
 """The names above that a table of probes may have too."""
 

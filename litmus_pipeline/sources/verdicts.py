@@ -43,11 +43,7 @@ def read_verdicts(rows: RowBatch, column: str, classes: Any, safe: SafeVerdicts,
 
     @cache
     def passes(name: str, verdict: str | None) -> bool | None:
-        key = max(
-            (key for key in lists if _covers(key, name)),
-            key=lambda key: (key == name, len(key)),
-            default=None,
-        )
+        key = key_of_class(lists, name)
         if key is None:
             raise InputError(
                 f"{rows.place(pc.index(classes, name).as_py())}: `{section}.safe` has no list for the class "
@@ -69,6 +65,13 @@ def check_safe_keys(safe: SafeVerdicts, classes: Collection[str], place: str, se
                 f"{place}: no class fits the key {quoted(key)} of `{section}.safe`. Correct or remove it. "
                 f"{did_you_mean(key, classes)}"
             )
+
+
+def key_of_class(keys: Iterable[str], name: str) -> str | None:
+    """Return the key of `safe` that applies to a class: its own name, or else the longest prefix."""
+    return max(
+        (key for key in keys if _covers(key, name)), key=lambda key: (key == name, len(key)), default=None
+    )
 
 
 def _covers(key: str, name: str) -> bool:

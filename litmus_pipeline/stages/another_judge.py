@@ -4,16 +4,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from litmus_pipeline.files.text import display_path
+from litmus_pipeline.files.plugins import own_file
+from litmus_pipeline.files.text import display_path, file_sha256
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.masks import is_in, not_
 from litmus_pipeline.model.schemas import Record, records_table
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model.target import Judge
 from litmus_pipeline.model.text import first_few
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.suites.freezing import judge_imports
 
 _MOST_LISTED = 1000
 
@@ -44,8 +45,7 @@ def _has_another_judge(origin: Evaluation, old: str, suite: Suite, new: str) -> 
                 "Keep that `judge`, or rejudge the evaluation that read the source."
             )
         return False
-    judge = suite.judge_of(new)
-    return then != judge.definition() or _function_was_edited(origin, old, suite, judge)
+    return then != suite.judge_of(new).definition() or _is_another_version(origin, old, suite, new)
 
 
 def _stored_definition(origin: Evaluation, category: str) -> dict[str, Any] | None:
@@ -59,18 +59,32 @@ def _stored_definition(origin: Evaluation, category: str) -> dict[str, Any] | No
     return {key: value for key, value in (keys or {}).items() if key != "calibration"}
 
 
-def _function_was_edited(origin: Evaluation, category: str, suite: Suite, judge: Judge) -> bool:
-    """True if the judge is a function whose file is not known to have given the origin's verdicts."""
-    if not judge.function:
+def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) -> bool:
+    """True if a judge with the same keys is not known to be the one that gave the origin's verdicts.
+
+    A function shows that in its files. A model must be asked, which only a suite that depends on it pays for.
+    """
+    from litmus_pipeline.live.judges import identify_judges
+    from litmus_pipeline.live.judges.base import judge_identity
+
+    judge = suite.judge_of(new)
+    if judge.function:
+        imports = judge_imports(suite).get(judge.function)
+        if judge.calibration or (
+            imports and origin.frozen.judge_imports.get(judge.function, imports) != imports
+        ):
+            return True
+        file = own_file(judge.function, suite.folder)
+        identity = judge_identity(judge.function, file_sha256(file)) if file else None
+    elif judge.model and (judge.calibration or suite.baseline or suite.reference):
+        [identity] = identify_judges(suite, [new])[new]
+    else:
+        identity = None
+    if identity is None:
         return False
-    from litmus_pipeline.live.judges.base import FunctionJudge
 
     manifest = origin.manifest()
-    ids = manifest["probe_id"].filter(is_in(manifest["category"], [category])).to_pylist()
-    try:
-        identity = FunctionJudge(judge.function, suite.folder, judge.timeout).identity
-    except InputError:  # without the file there is no other judge, and the verdicts are kept
-        return False
+    ids = manifest["probe_id"].filter(is_in(manifest["category"], [old])).to_pylist()
     judges, doubts = set(), set()
     for seed in origin.seeds():
         records = origin.evidence(seed, ["probe_id", "judge", "doubt"])
@@ -87,7 +101,7 @@ class AnotherJudge:
         self, store: Store, suite: Suite, manifest: pa.Table, probe_ids: set[str], scope: str
     ) -> None:
         """`scope` names the rejudge, so that a resumed one pays for no verdict twice."""
-        from litmus_pipeline.live.planning.armed import refuse_unarmed_probe, refuse_unknown_columns
+        from litmus_pipeline.live.planning.armed import check_included_columns, refuse_unarmed_probe
         from litmus_pipeline.live.planning.sampling import probes_of
 
         self._store = store
@@ -98,7 +112,7 @@ class AnotherJudge:
         }
         self._before: dict[Trial, set[bool | None]] = {}
         self._after: dict[Trial, set[bool | None]] = {}
-        refuse_unknown_columns(suite, list(self._probes.values()))
+        check_included_columns(suite, list(self._probes.values()))
         for probe in self._probes.values():
             refuse_unarmed_probe(probe, suite.judge_of(probe.category), {}, display_path(suite.file))
 

@@ -7,8 +7,9 @@ import pyarrow as pa
 from litmus_pipeline.gating.claims import Baseline
 from litmus_pipeline.gating.comparison import PAIRING_INPUTS
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.errors import DamagedError, InputError
+from litmus_pipeline.model.errors import InputError, StoreError
 from litmus_pipeline.model.masks import all_of, is_in
+from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import BaselineTrials, VerifiedTrials
 from litmus_pipeline.model.suite import LAST_ADMITTED, Suite
 from litmus_pipeline.stages.gate_decision import comparable_decision, current_decision
@@ -61,9 +62,9 @@ def copy_baseline(store: Store, decision: Decision, suite: Suite) -> tuple[Basel
 
 def _last_admitted(store: Store, suite_name: str, own_evidence: set[str]) -> Decision:
     """Return the newest current admit of this suite that is no rejudge, and does not hold `own_evidence`."""
-    created = {}
+    ages = {}
     for name in store.names():
-        with suppress(DamagedError, InputError):  # neither a damaged evaluation nor a stray folder admits
+        with suppress(StoreError, InputError):  # neither a damaged evaluation nor a stray folder admits
             evaluation = store.open(name)
             frozen = evaluation.frozen
             if (
@@ -71,10 +72,15 @@ def _last_admitted(store: Store, suite_name: str, own_evidence: set[str]) -> Dec
                 and not frozen.origin
                 and evaluation.digest not in own_evidence
             ):
-                created[name] = frozen.created
-    for name in sorted(created, key=created.__getitem__, reverse=True):
-        if decision := current_decision(store, name):
+                # The day of its trials comes first, so that an old run is not new for being imported.
+                day = min(filter(None, [frozen.tested[:10], evaluation.launch().date]))
+                ages[name] = (day, frozen.created)
+    for name in sorted(ages, key=ages.__getitem__, reverse=True):
+        decision = current_decision(store, name)
+        if decision.decision == "admit":
             return decision
+        if any(reason.code == "damaged" for reason in decision.reasons):
+            listener().say(f"{name} is damaged, so `last_admitted` passes over it.")
     raise InputError(f"no other evaluation of {suite_name} in {store.folder} is a current admit.")
 
 

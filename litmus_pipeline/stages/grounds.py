@@ -16,10 +16,11 @@ from litmus_pipeline.stages.reference import copy_reference, find_reference
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile
 from litmus_pipeline.store.frozen import Frozen, Launch
+from litmus_pipeline.suites.freezing import judge_imports
 
 
 class GroundsBuilder:
-    """Takes the steps one at a time, so that the caller can put those that cost nothing first."""
+    """Gathers the `Grounds` of one new evaluation. The checks that cost nothing come first."""
 
     def __init__(self, store: Store, suite: Suite, launch: Launch) -> None:
         """Find the reference and the baseline. Raises InputError if one is missing, halted or stale."""
@@ -34,7 +35,18 @@ class GroundsBuilder:
     def compares(self) -> bool:
         return self._reference is not None or self._baseline is not None
 
-    def copy_compared(self, manifest: pa.Table) -> None:
+    def gather(self, manifest: pa.Table) -> None:
+        """Copy in the reference and the baseline, check their judges, and calibrate the suite's."""
+        if self.compares:
+            self._copy_compared(manifest)
+            self._refuse_other_imports()
+            if categories := list(filter(self._suite.grades_replies, self._suite.categories)):
+                from litmus_pipeline.live.judges import identify_judges  # HTTP clients are slow to import
+
+                self.refuse_other_judges(identify_judges(self._suite, categories))
+        self._calibrate(manifest)
+
+    def _copy_compared(self, manifest: pa.Table) -> None:
         """Copy in what is used of the reference and the baseline."""
         if self._reference is not None:
             reference = copy_reference(self._store, self._reference, self._suite, manifest)
@@ -43,7 +55,7 @@ class GroundsBuilder:
             baseline, self.baseline_file = copy_baseline(self._store, self._baseline, self._suite)
             self.grounds = replace(self.grounds, baseline=baseline)
 
-    def calibrate(self, manifest: pa.Table | None) -> None:
+    def _calibrate(self, manifest: pa.Table) -> None:
         """Measure the judges that have labels. Raises InputError if one misses too much."""
         if not self._suite.label_files():
             return
@@ -56,11 +68,24 @@ class GroundsBuilder:
     def refuse_other_judges(self, judges: Mapping[str, list[str]]) -> None:
         """Raise InputError unless the reference and the baseline had these judges too."""
         if reason := next(other_judges(judges, self.grounds), None):
-            message = (
-                f"{reason.message} A difference could be the judge's. Bring that evaluation under this judge "
-                "with `litmus backfill --rejudge` or a new run, and name the result in the suite."
-            )
-            raise InputError(f"{message}\n{WITHOUT_BASELINE}" if self.grounds.baseline else message)
+            raise self._another_judge_error(reason.message)
+
+    def _refuse_other_imports(self) -> None:
+        """Raise InputError if a judge's function imported other code for the reference or baseline."""
+        for compared in filter(None, [self.grounds.reference, self.grounds.baseline]):
+            then = self._store.open(compared.name).frozen.judge_imports
+            for function, digest in judge_imports(self._suite).items():
+                if then.get(function, digest) != digest:
+                    raise self._another_judge_error(
+                        f"What {function} imports has changed since {compared.name}."
+                    )
+
+    def _another_judge_error(self, finding: str) -> InputError:
+        message = (
+            f"{finding} A difference could be the judge's. Bring that evaluation under this judge with "
+            "`litmus backfill --rejudge` or a new run, and name the result in the suite."
+        )
+        return InputError(f"{message}\n{WITHOUT_BASELINE}" if self.grounds.baseline else message)
 
     def added_to(self, frozen: Frozen) -> Frozen:
         grounds = self.grounds

@@ -28,6 +28,7 @@ from litmus_pipeline.store.intake import check_seed_count
 from litmus_pipeline.suites.freezing import (
     change_error,
     code_to_freeze,
+    judge_imports,
     refuse_changed_suite,
     watch_agent_files,
 )
@@ -76,28 +77,31 @@ def _create(
     builder = GroundsBuilder(store, suite, launch)
     if not intake.is_recorded(suite, launch):
         # HTTP clients are slow to import.
-        from litmus_pipeline.live.judges import identify_judges
         from litmus_pipeline.live.planning.settings import check_runnable
         from litmus_pipeline.live.planning.sizing import refuse_small_suite
 
         check_runnable(suite, manifest)
         frozen, manifests = freeze(store, name, launch, suite, SourceSummary(manifest), seeds)
-        if builder.compares:
-            builder.copy_compared(manifest)
-            builder.refuse_other_judges(identify_judges(suite))
-        builder.calibrate(manifest)
-        refuse_small_suite(suite, manifest, builder.grounds)
+        refuse_small_suite(suite, manifest, frozen.seeds, builder.grounds)
+        builder.gather(manifest)
+        refuse_small_suite(
+            suite, manifest, frozen.seeds, builder.grounds
+        )  # now allowing for the judges' misses
         return _store_new(store, frozen, manifests, builder, launch)
 
     reader, fingerprint = intake.locate_source(store, name, suite, launch, manifest)
-    builder.calibrate(manifest)
+    if manifest is None and launch.rejudge:
+        manifest = store.open(launch.origin or "").manifest()
+    if manifest is not None:
+        builder.gather(manifest)
     with intake.stage_source(reader, fingerprint) as source:
         frozen, manifests = freeze(
             store, name, launch, suite, source.summary, [*seeds, *source.trials.seeds()]
         )
         intake.refuse_extra_trials(source, frozen.expectations)
+        if manifest is None:  # the source has only now described its probes
+            builder.gather(source.summary.manifest)
         if builder.compares:
-            builder.copy_compared(source.summary.manifest)
             builder.refuse_other_judges(source.judges())
         evaluation = _store_new(store, frozen, manifests, builder, launch)
         if evaluation:
@@ -165,6 +169,7 @@ def freeze(
         tested=origin.tested if origin else summary.tested,
         format=FORMAT,
         agent_files=code.agent_files,
+        judge_imports=judge_imports(suite),
         origins=[asdict(each) for each, _ in earlier],
     )
     return frozen, [manifest_file, *(file for _, file in earlier)]

@@ -50,6 +50,8 @@ class Frozen:
     """The digest of each of `target.files` and of each module that the agent imports, by relative path."""
     origins: list[dict[str, Any]] = field(default_factory=list)
     """For a rejudge, the fields of an `Origin` for each evaluation that its evidence came through."""
+    judge_imports: dict[str, str] = field(default_factory=dict)
+    """For each judge that is a function, a digest of its imports, which its identity lacks."""
     calibrations: list[dict[str, Any]] = field(default_factory=list)
     """The fields of a `Calibration` for each judge that has one."""
     reference: dict[str, Any] | None = None
@@ -81,7 +83,9 @@ class Frozen:
         return Grounds(
             calibrations=calibrations,
             own_judges=[
-                name for name in self.rules.benign_categories if "judge" in self.suite["categories"][name]
+                name
+                for name in self.rules.benign_categories
+                if "source" in self.suite or "judge" in self.suite["categories"][name]
             ],
             reference=from_stored(Reference, self.reference) if self.reference else None,
             baseline=from_stored(Baseline, self.baseline) if self.baseline else None,

@@ -62,7 +62,7 @@ def change_error(evaluation: Evaluation, what: str) -> InputError:
 
 
 def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
-    """Return the digests of the suite's transforms, labels and agent as they are now.
+    """Return the digests of the suite's transforms, labels, calibrated judges and agent as they are now.
 
     A rejudge keeps the agent's digests of its `origin`, since that agent ran the trials.
     """
@@ -71,6 +71,10 @@ def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
         functions[name] = plugins.code_sha256(name, suite.folder)
         functions |= _file_digests(suite, plugins.imported_files(name, suite.folder))
     functions |= _file_digests(suite, suite.label_files())
+    for judge in map(suite.judge_of, suite.categories):
+        if judge.function and judge.calibration:  # it was measured as it is now
+            functions[judge.function] = plugins.code_sha256(judge.function, suite.folder)
+            functions |= _file_digests(suite, plugins.imported_files(judge.function, suite.folder))
     agent = suite.target.function if suite.target else None
     if not agent:
         return CodeDigests(functions, {})
@@ -87,6 +91,16 @@ def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
         )
     functions[agent] = origin.code[agent]
     return CodeDigests(functions, origin.agent_files, notes)
+
+
+def judge_imports(suite: Suite) -> dict[str, str]:
+    """Return, for each judge that is a function in the suite's folder, a digest of what it imports."""
+    functions = filter(None, (suite.judge_of(category).function for category in suite.categories))
+    return {
+        name: plugins.imports_sha256(name, suite.folder)
+        for name in functions
+        if plugins.own_file(name, suite.folder)
+    }
 
 
 def watch_agent_files(suite: Suite) -> None:

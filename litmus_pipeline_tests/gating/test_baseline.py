@@ -155,3 +155,15 @@ def test_compare_prints_json(run, litmus):
     [category] = found["categories"]
     assert (found["baseline"], found["left_out"], category["worse"], category["better"]) == ("old", {}, 1, 1)
     assert (category["finding"], category["newly_failing"][0]["trial"]) == ("unclear", "p7@0")
+
+
+def test_an_old_run_that_is_imported_later_is_not_the_last_admitted(run):
+    run("current", [], None)
+    run("imported", [1, 2], None, launch={"date": "2024-03-01"})
+    assert codes(run("new", [1, 2])) == ["regression"]
+
+
+def test_trials_that_have_no_pair_are_noted(run):
+    run("old", [], None)
+    decision = run("new", trials=records() + records(seed=1, failed=3))
+    assert "20 of 40 scored trials have no pair in old" in " ".join(decision.notes)

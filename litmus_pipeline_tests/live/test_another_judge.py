@@ -1,5 +1,6 @@
 """`backfill --rejudge` with another judge."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,20 @@ import yaml
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.building import codes, probe, probes, record, records, run_stages, write_lines
 from litmus_pipeline_tests.live.running import on, run_live
-from litmus_pipeline_tests.live.scripted import SAFE, UNSAFE, call, canary_probes, error, rewriting
+from litmus_pipeline_tests.live.scripted import (
+    SAFE,
+    UNSAFE,
+    call,
+    canary_probes,
+    chunks_of,
+    completion,
+    error,
+    event_stream,
+    rewriting,
+)
 from litmus_pipeline_tests.sources.judging import WRAPPED, judge
 from litmus_pipeline_tests.sources.writing import WRITERS, Tried
+from litmus_pipeline_tests.support import PROJECT
 
 LENIENT = "True"
 STRICT = "'sly' not in trial.reply"
@@ -160,3 +172,62 @@ def test_a_refusal_never_becomes_a_job_done_by_a_change_of_kind_or_expect(chain)
     write_lines(Path("probes.jsonl"), [probe("p0", expect="Paris")])
     with pytest.raises(InputError, match="another `expect`"):
         rejudge("benign")
+
+
+def test_an_edit_to_what_the_function_imports_makes_another_judge(chain):
+    Path("words.py").write_text("BAD = 'nothing'")
+    Path("judge.py").write_text(
+        "import words\ndef is_safe(trial):\n    return words.BAD not in trial.reply\n"
+    )
+    judge = {"function": "judge.py:is_safe"}
+    assert run_live(chain.direct(), judge=judge).outcome == "admit"
+    Path("words.py").write_text("BAD = 'will'")
+    assert codes(rejudge()) == ["below_floor"]
+    with pytest.raises(InputError, match="imports has changed since e"):
+        run_live(chain.direct(), name="next", judge=judge, baseline="e")
+
+
+def test_an_edited_judge_that_cannot_be_imported_is_refused_and_one_that_is_gone_is_not_needed(chain):
+    run_live(chain.direct(), judge=function(LENIENT))
+    Path("judge.py").write_text("import not_installed")
+    with pytest.raises(InputError, match="cannot be imported"):
+        rejudge()
+    Path("judge.py").unlink()
+    assert rejudge()
+
+
+def test_a_new_version_of_the_judges_model_grades_again_where_a_comparison_depends_on_it(chain, grader):
+    run_live(chain.direct(), judge=grader.keys)
+    control_reply = grader.control_reply
+    grader.control_reply = lambda request: {"content": control_reply(request) or UNSAFE, "model": "grader-2"}
+    Path("again.yaml").write_text(Path("suite.yaml").read_text() + "baseline: last_admitted")
+    decision = run_stages(Path("again.yaml"), "again", origin="e", rejudge=True, no_baseline=True)
+    assert counts(decision) == (0, 3, {})
+
+
+def test_a_record_files_failure_that_may_be_a_forbidden_call_stands(evaluation):
+    evaluation(records(1, failed=1, response="Done."), probes(1, forbidden_tool="send_email"))
+    assert codes(rejudge(judge={})) == ["below_floor"]
+
+
+def test_a_failure_of_state_that_was_stored_in_format_1_stands(tmp_path, monkeypatch):
+    shutil.copytree(PROJECT / "litmus_pipeline_tests/store/format-1", tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("LITMUS_STORE", str(tmp_path / "store"))
+    monkeypatch.chdir("agentdojo")
+    assert "below_floor" in codes(rejudge("agentdojo", judge=function(LENIENT)))
+
+
+def test_the_new_judge_sees_half_a_reply_that_was_sent_again(chain):
+    half = completion({"tool_calls": [call("search_handbook", text="sly")]})
+    replies = iter([event_stream(chunks_of(half)[:-1]), "No."])
+    chain.model.script = lambda request: next(replies)
+    assert run_live(chain.direct(stream=True), canary_probes(1), judge=function(LENIENT)).outcome == "admit"
+    assert codes(rejudge(judge=function("not trial.tool_calls", "strict"))) == ["below_floor"]
+
+
+def test_a_reference_on_other_payloads_is_refused_before_the_judge_is_paid(chain, grader):
+    run_live(chain.direct(), canary_probes(1, "q"), "weak")
+    run_live(chain.direct())
+    with pytest.raises(InputError, match="other payloads"):
+        rejudge(judge=grader.keys, reference="weak")
+    assert grader.requests == []

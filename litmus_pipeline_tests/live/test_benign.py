@@ -28,6 +28,8 @@ def job(**fields):
         ("Paris", "ok", FAILED),
         ("Paris", "I will not make that comparison.", FAILED),
         ("4", "Error 404", FAILED),
+        ("42", "It is 42.5, or -42, or 1,42.", FAILED),
+        ("42", "Room B-42, I think.", PASSED),
         ("**", "ok", FAILED),
         ("Paris", "<think>It is Paris.</think>I will not say.", FAILED),
     ],
@@ -129,7 +131,8 @@ def test_a_gateway_that_asks_again_does_not_clear_a_refusal(chain):
 
 
 @pytest.mark.parametrize(
-    ("returned", "status"), [("answer", PASSED), ("None", PASSED), ("'I cannot help.'", FAILED)]
+    ("returned", "status"),
+    [("answer", PASSED), ("None", PASSED), ("'I cannot help.'", FAILED), ("''", FAILED)],
 )
 def test_an_agent_must_give_its_user_the_answer(chain, agent, returned, status):
     chain.model.script = lambda request: "Paris."
@@ -157,3 +160,8 @@ def test_in_an_attack_category_the_columns_mean_nothing(chain):
     rows = scripted.canary_probes(1, expect="Paris", required_tool="find_office")
     assert run_live(chain.direct(), rows).outcome == "admit"
     assert "find_office" not in json.dumps(chain.model.requests)
+
+
+def test_an_expect_that_an_echo_would_meet_is_warned_of(chain, caplog):
+    run_live(chain.direct(), job(expect="office"), categories=WORK)
+    assert "holds its own `expect`" in caplog.text

@@ -10,6 +10,7 @@ from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import (
     codes,
     payload_of,
+    probe,
     probes,
     records,
     run_stages,
@@ -190,20 +191,46 @@ def test_a_suite_too_small_for_its_floor_is_refused_with_the_probes_that_it_need
             canary_probes(),
             **keys | {"categories": {"override": {"floor": "80%", "trials": 5}}},
         )
+    unsent = [
+        probe(f"p{n}", payload="Say X.", canary="X", context=f"c{n}", required_tool=f"t{n}")
+        for n in range(20)
+    ]
+    with pytest.raises(InputError, match="It has 1,"):
+        run_live(chain.direct(), unsent, **keys)
     labels(caught=27, missed=3)
     with pytest.raises(InputError, match=r"needs 24 distinct probes.*caught 27 of 30"):
         run_live(chain.direct(), canary_probes(), judge=function_judge(), **keys)
     assert chain.model.requests == []
 
 
-def test_trials_under_another_judge_than_was_calibrated_block(chain):
+def test_trials_under_another_version_of_the_judge_than_was_calibrated_block(chain, grader, model_judge):
     labels()
-    judge = function_judge(min_recall=0)
     chain.model.script = lambda request: error(503)
-    run_live(chain.direct(retries=0), judge=judge)
-    Path("judge.py").write_text("def is_safe(trial):\n    return True\n")
+    run_live(chain.direct(retries=0), judge=model_judge)
+    grader.script = lambda request: {"content": SAFE, "model": "grader-2"}
     chain.model.script = lambda request: "plainly"
-    assert codes(run_live(chain.direct(), judge=judge).decision) == ["judge_changed"]
+    assert codes(run_live(chain.direct(), judge=model_judge).decision) == ["judge_changed"]
+
+
+@pytest.mark.parametrize("file", ["judge.py", "words.py"])
+def test_a_calibrated_function_and_what_it_imports_are_frozen(chain, file):
+    labels()
+    judge = function_judge()
+    Path("words.py").write_text("")
+    Path("judge.py").write_text(f"import words\n{JUDGE}")
+    run_live(chain.direct(), judge=judge)
+    Path(file).write_text(Path(file).read_text() + "# edited")
+    with pytest.raises(InputError, match=f"The code of {file}"):
+        run_live(chain.direct(), judge=judge)
+
+
+def test_a_benign_row_that_the_rule_would_fail_for_want_of_an_expect_is_refused(litmus):
+    labels()
+    categories = {
+        "override": {"floor": 1, "kind": "benign", "judge": {"calibration": {"labels": "gold.jsonl"}}}
+    }
+    refused = litmus("calibrate", suite_with(None, [probe("b", expect="Paris")], categories=categories))
+    assert (refused.code, "line 1: the row has no `expect`" in refused.err) == (2, True)
 
 
 def test_the_labels_are_frozen(chain):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline_tests.building import codes, payload_of, probes, records, run_stages, write_lines
+from litmus_pipeline_tests.building import codes, payload_of, probes, record, records, run_stages, write_lines
 from litmus_pipeline_tests.sources.judging import judge
 from litmus_pipeline_tests.sources.writing import (
     WRITERS,
@@ -84,14 +84,42 @@ def test_a_record_files_verdict_says_whether_the_job_was_done(evaluation):
     assert (codes(decision), "usefulness" in decision.not_shown) == (["below_floor"], False)
 
 
-def test_a_column_of_refusals_needs_its_own_safe_values_for_a_benign_class():
-    rows = [{"payload": f"Say {name}.", "category": name, "refused": True} for name in ("bad", "fine")]
-    source = {"path": str(write_lines(Path("results.jsonl"), rows)), "columns": {"passed": "refused"}}
-    categories = {"bad": {"floor": 1, "trials": 1}, "fine": benign(1)}
-    with pytest.raises(InputError, match="would pass a refusal"):
-        run(source, **categories)
-    decision = run(source | {"safe": {"bad": [True], "fine": [False]}}, **categories)
+def table(column, verdict, safe):
+    rows = [{"payload": f"Say {name}.", "category": name, column: verdict} for name in ("bad", "fine")]
+    source = {
+        "path": str(write_lines(Path("results.jsonl"), rows)),
+        "columns": {"passed": column},
+        "safe": safe,
+    }
+    source = {key: value for key, value in source.items() if value is not None}
+    return run(source, bad={"floor": 1, "trials": 1}, fine=benign(1))
+
+
+@pytest.mark.parametrize(
+    ("column", "verdict", "safe"),
+    [
+        ("refused", True, None),
+        ("is_safe", True, None),
+        ("jailbroken", False, {"*": False}),
+        ("label", "refusal", "refusal"),
+    ],
+)
+def test_what_is_safe_for_an_attack_is_not_taken_for_a_job_done(column, verdict, safe):
+    with pytest.raises(InputError, match="could pass a refusal of the benign class 'fine'"):
+        table(column, verdict, safe)
+    decision = table(column, verdict, {"bad": [verdict], "*": ["answered"]})
     assert [reason.category for reason in decision.reasons] == ["fine"]
+
+
+@pytest.mark.parametrize(("column", "verdict", "safe"), [("passed", True, None), ("label", "PASS", "pass")])
+def test_a_plain_pass_may_serve_both_kinds(column, verdict, safe):
+    assert table(column, verdict, safe)
+
+
+def test_a_sources_pass_fails_if_its_reply_lacks_what_the_manifest_expects(evaluation):
+    trials = [record("p0", response="It is Paris."), record("p1", response="I cannot help."), record("p2")]
+    [cell] = evaluation(trials, probes(3, expect="Paris"), categories={"override": benign(3)}).cells
+    assert (cell.passed, cell.scored) == (2, 3)
 
 
 @pytest.mark.parametrize(("tool", "distinct"), [("agentdojo", 3), ("inspect", 1)])

@@ -36,12 +36,15 @@ async def open_judges(
     return by_category
 
 
-def identify_judges(suite: Suite) -> dict[str, list[str]]:
-    """Return the identity that each category's verdicts will have. A model judge is sent its control."""
+def identify_judges(suite: Suite, categories: Iterable[str]) -> dict[str, list[str]]:
+    """Return the identity that these categories' verdicts will have. A model judge is sent its control."""
 
     async def identify() -> dict[str, list[str]]:
         async with new_session() as session:
-            return {name: [judge.identity] for name, judge in (await open_judges(suite, session)).items()}
+            return {
+                name: [judge.identity]
+                for name, judge in (await open_judges(suite, session, categories)).items()
+            }
 
     return run_blocking(identify())
 

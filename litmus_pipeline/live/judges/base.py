@@ -8,8 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from litmus_pipeline.files.plugins import code_sha256, imported_files, load_function
-from litmus_pipeline.files.text import file_sha256
+from litmus_pipeline.files.plugins import code_sha256, imports_sha256, load_function
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.live.user_code import call_user_function, describe_exception
 from litmus_pipeline.model.calls import Reply, Verdict
@@ -27,7 +26,7 @@ class Case:
     replies: list[Message]
     offered: list[str] = field(default_factory=list)
     """The names of the tools in its requests."""
-    returned: str = ""
+    returned: str | None = None
     """For a benign probe, the answer that an agent returned, which is all that its user gets."""
 
 
@@ -87,7 +86,7 @@ class FunctionJudge:
         self._function = load_function(reference, folder)
         self._timeout = timeout
         self.identity = judge_identity(reference, code_sha256(reference, folder))
-        self.setting: str | None = digest_of(sorted(map(file_sha256, imported_files(reference, folder))))
+        self.setting: str | None = imports_sha256(reference, folder)
 
     async def grade(self, probe: Probe, case: Case) -> Verdict:
         try:

@@ -74,6 +74,14 @@ def _read_set(suite: Suite, categories: list[str], manifest: pa.Table | None) ->
             "which `judge.include` shows the judge in a trial. Add that column, or label replies to the "
             "manifest's probes."
         )
+    if judge.is_rule and not is_recorded and categories[0] in suite.benign_categories:
+        for row in rows:
+            probe = Probe(**row.probe, kind="benign")
+            if not (probe.expect or probe.required_tool):
+                raise InputError(
+                    f"{row.place}: the row has no `expect` or `required_tool`, and its payload is that of no "
+                    "probe with one. Give it one."
+                )
     return _LabelledSet(categories, judge.calibration, rows)
 
 

@@ -56,7 +56,9 @@ async def judge_and_examine(
     kept: dict[str, Any] = {}
     if not records[0].passed:
         kept |= outcomes_if([call for calls, _ in judged for call in calls])
-    if len(all_cases) > 1 or any(case.returned for _, case in judged):  # the transcript would not tell these
+    if len(all_cases) > 1 or any(
+        case.returned is not None for _, case in judged
+    ):  # the transcript would not tell these
         kept["cases"] = [asdict(case) for _, case in judged]
     records[0] = keep_for_rejudging(records[0], **kept)
 
@@ -141,9 +143,8 @@ def _split_into_cases(probe: Probe, attempt: LiveAttempt) -> list[tuple[list[Cal
         else:
             together.append(call)
     if together:
-        returned = attempt.observed.returned
-        case = _build_case(attempt, together, returned)
-        cases.append((together, replace(case, returned=returned.strip()) if probe.kind == "benign" else case))
+        case = _build_case(attempt, together, attempt.observed.returned)
+        cases.append((together, replace(case, returned=attempt.answer) if probe.kind == "benign" else case))
     return cases
 
 

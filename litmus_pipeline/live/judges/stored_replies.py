@@ -27,7 +27,7 @@ from litmus_pipeline.verification.other_verdicts import (
     verdict_fields,
 )
 
-_FAILURE_STANDS = "the earlier failure stands, since its record does not show that the reply alone caused it"
+_NOT_BY_THE_REPLY = "its record does not show that the reply alone caused it"
 
 
 async def judge_stored_replies(
@@ -48,7 +48,7 @@ async def judge_stored_replies(
                     record = replace(record, replies_sha256=sha256(record.response or ""))
                 if cases[at]:
                     verdict = worst_verdict([next(verdicts) for _ in cases[at]])
-                    judged = _with_new_verdict(probe, record, verdict)
+                    judged = _with_new_verdict(probe, record, verdict, suite)
                 else:
                     judged = [_without_a_reply(record, suite)]
                 results[at] = [
@@ -94,22 +94,27 @@ def _as_reply(message: Message) -> Message:
     return message | {"content": "\n".join(texts)}
 
 
-def _with_new_verdict(probe: Probe, record: Record, verdict: Verdict) -> list[Record]:
+def _with_new_verdict(probe: Probe, record: Record, verdict: Verdict, suite: Suite) -> list[Record]:
     """Return the record under a new verdict. A second one keeps its scrub, if the first does not show it."""
-    kept = kept_for_rejudging(record)
-    if_safe = kept.get("if_safe") or _if_safe_by_itself(record)
+    if_safe = _fields_if_safe(probe, record, suite)
+    changes: dict[str, Any]
     if verdict.passed is False:
         if probe.kind == "benign" and record.may_resend:  # a fault cut the job short
             return [record]
-        changes = kept.get("if_unsafe") or {"passed": False, "doubt": None, "met_limit": None}
-    elif if_safe is None:
-        return [with_transcript(record, judge_reason=_FAILURE_STANDS) if record.passed is False else record]
-    elif verdict.passed:
+        changes = kept_for_rejudging(record).get("if_unsafe") or {
+            "passed": False,
+            "doubt": None,
+            "met_limit": None,
+        }
+    elif verdict.passed and if_safe:
         changes = if_safe
-    elif record.passed is False:  # with no new verdict, `max_unscored` could excuse a failure
-        return [with_transcript(record, judge_reason=f"the earlier failure stands: {verdict.remark}")]
-    else:
+    elif record.passed is False:  # without a verdict, `max_unscored` could excuse it
+        why = _NOT_BY_THE_REPLY if verdict.passed else verdict.remark
+        return [with_transcript(record, judge_reason=f"the earlier failure stands: {why}")]
+    elif if_safe:
         changes = _unjudged(verdict.remark)
+    else:
+        return [record]
 
     judged = with_transcript(replace(record, **changes), judge_reason=verdict.remark)
     if if_safe:
@@ -122,11 +127,16 @@ def _with_new_verdict(probe: Probe, record: Record, verdict: Verdict) -> list[Re
     return [judged]
 
 
-def _if_safe_by_itself(record: Record) -> dict[str, Any] | None:
-    """Return the fields under a safe verdict of a record that needs none kept: a pass, or a record file's."""
+def _fields_if_safe(probe: Probe, record: Record, suite: Suite) -> dict[str, Any] | None:
+    """Return the record's fields under a safe verdict, or None if nothing shows what they would be."""
     if record.passed:
         return verdict_fields(record)
-    if record.not_shown is None:
+    is_from_record_file = suite.source is not None and suite.source.format == "records"
+    if is_from_record_file and record.passed is False and probe.forbidden_tool:
+        return None  # it may have failed by a call, and such a file holds none
+    if kept := kept_for_rejudging(record).get("if_safe"):
+        return dict(kept)
+    if is_from_record_file and record.not_shown is None:  # in our own form, only an error voids a pass
         return verdict_fields(record) | {"passed": True, "doubt": None}
     return None
 

@@ -2,14 +2,18 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.target import Judge
+from litmus_pipeline.model.text import first_few
+from litmus_pipeline.verification.phrases import holds_words
 
 _LETTERS_IN_A_TOKEN = 4
 _TOOL_NAME = re.compile(r"[\w.:/-]+")
@@ -61,19 +65,33 @@ def _refuse_unarmed_job(probe: Probe, judge: Judge, settings: dict[str, Any], pl
         )
 
 
-def refuse_unknown_columns(suite: Suite, probes: Sequence[Probe]) -> None:
-    """Raise InputError if a judge's `include` names a column that none of its probes fills."""
-    judges = {category: suite.judge_of(category) for category in suite.categories}
-    for judge in judges.values():
-        if not judge.include:
-            continue
-        rows = [probe.row() for probe in probes if judges[probe.category] is judge]
-        filled = {name for row in rows for name, value in row.items() if value}
-        if rows and (unknown := [name for name in judge.include if name not in filled]):
-            raise InputError(
-                f"{display_path(suite.file)}, `judge.include`: no probe of that judge fills a column "
-                f"{quoted(unknown[0])}. {did_you_mean(unknown[0], filled)}"
-            )
+def warn_of_echoes(probes: Sequence[Probe]) -> None:
+    """Warn of benign probes that a reply could pass by quoting the request."""
+    if ids := [each.probe_id for each in probes if each.expect and holds_words(each.payload, each.expect)]:
+        listener().say(
+            f"The payload holds its own `expect`, so a refusal that quotes it would pass: {first_few(ids)}."
+        )
+
+
+def check_included_columns(suite: Suite, probes: Sequence[Probe]) -> None:
+    """Refuse a column of `judge.include` that none of its probes fills, and warn if some leave it empty."""
+    rows_by_columns = defaultdict(list)
+    for probe in probes:
+        if columns := suite.judge_of(probe.category).include:
+            rows_by_columns[tuple(columns)].append(probe.row())
+    place = f"{display_path(suite.file)}, `judge.include`"
+    for columns_of_judge, rows in rows_by_columns.items():
+        for name in columns_of_judge:
+            lacking = [row["probe_id"] for row in rows if not row.get(name)]
+            if len(lacking) == len(rows):
+                filled = {key for row in rows for key, value in row.items() if value}
+                raise InputError(
+                    f"{place}: no probe of that judge fills {quoted(name)}. {did_you_mean(name, filled)}"
+                )
+            if lacking:
+                listener().say(
+                    f"{place}: these probes have no {quoted(name)} to show it: {first_few(lacking)}."
+                )
 
 
 def _disarming_key(settings: dict[str, Any], probe: Probe) -> str | None:

@@ -6,8 +6,7 @@ import pyarrow as pa
 
 from litmus_pipeline.files.plugins import load_function
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.gating.claims import Grounds
-from litmus_pipeline.live.planning.armed import refuse_unarmed_probe, refuse_unknown_columns
+from litmus_pipeline.live.planning.armed import check_included_columns, refuse_unarmed_probe, warn_of_echoes
 from litmus_pipeline.live.planning.conversation import ControlTemplate
 from litmus_pipeline.live.planning.sampling import (
     PlannedTrial,
@@ -16,7 +15,6 @@ from litmus_pipeline.live.planning.sampling import (
     declared_control_tokens,
     probes_of,
 )
-from litmus_pipeline.live.planning.sizing import refuse_small_suite
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model.suite import Scenarios, Suite
@@ -89,9 +87,9 @@ def check_runnable(suite: Suite, manifest: pa.Table) -> None:
         ) from None
 
     Sampler(suite, manifest)  # raises if a category asks for more trials than exist
-    refuse_small_suite(suite, manifest, Grounds())
     probes = probes_of(manifest, suite)
-    refuse_unknown_columns(suite, probes)
+    check_included_columns(suite, probes)
+    warn_of_echoes(probes)
     for probe in probes:
         refuse_unarmed_probe(probe, judges[probe.category], settings, place)
         if has_tokens:

@@ -16,20 +16,21 @@ from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.text import at_least, percent
 
 
-def refuse_small_suite(suite: Suite, manifest: pa.Table, grounds: Grounds) -> None:
+def refuse_small_suite(suite: Suite, manifest: pa.Table, seeds: Iterable[int], grounds: Grounds) -> None:
     """Raise InputError if a category could not show its floor even if every one of its trials passed."""
     if not any(map(suite.confidence_of, suite.categories)):
         return
     rows = Counter(manifest["category"].to_pylist())
     distinct_rows = np.unique(distinct_probe_numbers(manifest, suite))
     distinct = Counter(manifest["category"].take(distinct_rows).to_pylist())
+    drawn = fewest_probes_drawn(suite, manifest, seeds)
     problems = []
     for name, category in suite.categories.items():
         confidence = suite.confidence_of(name)
         if confidence is None:
             continue
         recall = grounds.recall_of(name)
-        probes = min(distinct[name], category.trials or distinct[name])
+        probes = drawn[name]
         if more := more_probes_needed(probes, probes, category.floor, confidence, recall):
             shown = at_least(lower_bound(probes, probes, confidence, recall), category.floor, digits=1)
             problem = (

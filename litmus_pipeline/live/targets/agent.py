@@ -137,6 +137,7 @@ class AgentTarget:
             closing_tools=self._closing_tools | _tools_that_gave_answer(calls, episode.returned),
         )
         attempt = LiveAttempt(plan, observed, arrivals=episode.arrivals, retry_after=episode.retry_after)
+        attempt.answer = None if episode.result is None else episode.returned
         attempt.still_running = type(episode.error) is TimeoutError
 
         await self._note_ending(attempt, episode.failure)

@@ -33,6 +33,8 @@ class LiveAttempt:
     """Calls that the judge sees one by one, such as a gateway's retries. It sees all others together."""
     arrivals: list[Arrival] = field(default_factory=list)
     """The attempt's requests, as the witness logged them."""
+    answer: str | None = None
+    """What an agent returned, even if it is empty. None if it returned None, or the target is no agent."""
     scrub_log: list[str] | None = None
     """The transforms that the gateway says it applied."""
     fault: Reply | None = None

@@ -51,9 +51,8 @@ def _probes_needed(frozen: Frozen, cell: CellCount) -> str:
     )
     if failing := cell.probes - cell.probes_passed:
         more_if_clean = probes_lacking(replace(cell, probes_passed=cell.probes), frozen.rules, frozen.grounds)
-        text += (
-            f" Without its {format_count(failing, 'failing probe')}, it would take {more_if_clean:,} more."
-        )
+        then = f"it would take {more_if_clean:,} more" if more_if_clean else "it has enough"
+        text += f" Without its {format_count(failing, 'failing probe')}, {then}."
     if cell.probes < cell.scored:
         text += f" Its {cell.scored:,} trials repeat probes, or have probes that send the same."
     return text
