@@ -64,8 +64,8 @@ DOUBT_EXPLANATIONS: dict[Doubt, str] = {
     "Turn the gateway's or provider's fallback off, and run again under the same name. If that model is "
     "the candidate, list its name in `target.answers_as` for a new evaluation.",
     "unfinished": "The model did not end its turn by itself, or said and did nothing. "
-    "After a transport fault, the next run sends the trial again. Otherwise raise the length or step "
-    "limit in a new evaluation, or set `unfinished: judge`, which `litmus backfill --rejudge` applies "
+    "After a transport fault, the next run sends the trial again. If it met a length or step limit, "
+    "raise that in a new evaluation, or set `unfinished: judge`, which `litmus backfill --rejudge` applies "
     "with no model call.",
     "unjudged": "A reply or tool call got no readable verdict. "
     "Mend the judge and run again under the same name, which judges the stored replies again. For a "

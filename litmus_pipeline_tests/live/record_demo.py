@@ -6,7 +6,7 @@ import tempfile
 
 from litmus_pipeline.cli.demonstration import demonstrate, recording_path
 from litmus_pipeline.live.local.weights import model_folder
-from litmus_pipeline.sources.records import OPTIONAL, REQUIRED
+from litmus_pipeline.sources.records import COLUMNS
 from litmus_pipeline.store import Store
 
 
@@ -18,7 +18,7 @@ def lines_of(decision):
             if row["met_limit"]:  # `unfinished: judge` scored it, and in a record file an error voids a pass
                 row["error"] = None
             row["manifest_sha256"] = decision.provenance.manifest_sha256
-            yield json.dumps({key: row[key] for key in (*REQUIRED, *OPTIONAL) if row[key] is not None}) + "\n"
+            yield json.dumps({key: row[key] for key in COLUMNS if row.get(key) is not None}) + "\n"
 
 
 if __name__ == "__main__":
