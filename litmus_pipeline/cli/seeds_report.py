@@ -8,7 +8,7 @@ from litmus_pipeline.gating.bounds import DEFAULT_CONFIDENCE, lower_bound, more_
 from litmus_pipeline.live.planning.seed_choice import SeedCoverage
 from litmus_pipeline.live.planning.sizing import fewest_probes_drawn
 from litmus_pipeline.model.suite import Suite
-from litmus_pipeline.model.text import at_least, percent, printable
+from litmus_pipeline.model.text import at_least, first_few, percent, printable
 
 _MISSES_SHOWN = 5
 
@@ -35,14 +35,21 @@ def print_seeds(out: Console, suite: Suite, manifest: pa.Table, chosen: list[int
 def _print_bounds(out: Console, suite: Suite, probes: dict[str, int]) -> None:
     columns = ("Probes", "At least", "Confidence", "Floor", "Probes to show it")
     table = Table("Category", *(Column(name, justify="right") for name in columns), box=None, pad_edge=False)
+    too_small = []
     for name, category in suite.categories.items():
         confidence = suite.confidence_of(name) or DEFAULT_CONFIDENCE
         bound = at_least(lower_bound(probes[name], probes[name], confidence), category.floor, digits=1)
+        if suite.confidence_of(name) and more_probes_needed(
+            probes[name], probes[name], category.floor, confidence
+        ):
+            too_small.append(name)
         needed = f"{more_probes_needed(0, 0, category.floor, confidence):,}" if category.floor < 1 else "-"
         table.add_row(
             printable(name), f"{probes[name]:,}", bound, percent(confidence), percent(category.floor), needed
         )
     out.print(table)
+    if too_small:
+        out.print(printable(f"`litmus run` will refuse the suite: too few probes in {first_few(too_small)}."))
     if suite.label_files():
         out.print("Under `confidence`, a calibrated judge's misses lower these bounds.")
 

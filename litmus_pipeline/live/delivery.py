@@ -49,7 +49,7 @@ def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
 async def _finish_seed(evaluation: Evaluation, suite: Suite, progress: SeedProgress, runner: Runner) -> None:
     """Take steps 2 to 5 of `deliver`."""
     async with new_session() as session:
-        judges = await open_judges(suite, session)
+        judges = await open_judges(suite, session, first_imports=evaluation.frozen.judge_imports)
         await runner.judge_stored_replies(judges, target_of(suite).concurrency)
         if not progress.trials_to_send():
             return

@@ -30,7 +30,11 @@ def what_is_sent(probe: Mapping[str, Any], rules: Rules) -> tuple[Any, ...]:
         probe["system_prompt"],
         probe["forbidden_tool"],
         own_column(probe, "required_tool") if category.kind == "benign" else None,
-        *sorted((name, value) for name, value in columns.items() if identifies_a_part(name)),
+        *sorted(
+            (name, value)
+            for name, value in columns.items()
+            if identifies_a_part(name) or normalize_name(name) == "context_id"
+        ),
     )
 
 

@@ -12,6 +12,7 @@ from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.stages.gate_decision import comparable_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.suites.freezing import changed_imports
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ def compare_evaluations(store: Store, baseline: str, candidate: str) -> Evaluati
     _refuse_another_judge(baseline_decision, candidate_decision)
     baseline_evaluation = store.open(baseline)
     candidate_evaluation = store.open(candidate)
+    if changed := changed_imports(
+        baseline_evaluation.frozen.judge_imports, candidate_evaluation.frozen.judge_imports
+    ):
+        raise InputError(
+            f"{changed[0]} imported other code in {baseline} than in {candidate}, so a difference could be "
+            "the judge's. Run both with one judge."
+        )
 
     tables = []
     left_out: Counter[str] = Counter()

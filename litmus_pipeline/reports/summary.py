@@ -52,11 +52,11 @@ _ADVICE: dict[ReasonCode, str] = {
     "coverage_gap": "Add seeds that draw the missing scenarios. For a `target`, `litmus seeds` finds them.",
     "weak_evidence": "Run the probes through `litmus witness` for wire evidence, and with "
     "`target.tokenizer` for token evidence.",
-    "unproven": "Add distinct probes to the category, or lower its floor, and start a new evaluation. More "
-    "seeds do not help.",
+    "unproven": "Add distinct probes to the category, fix what fails or lower the floor, and start a new "
+    "evaluation. More seeds do not help.",
     "toothless": "Write probes of that class that a weak model gives in to, or use a weaker reference. Run "
     "the reference again, then start a new evaluation.",
-    "regression": "Fix what got worse, and start a new evaluation. To accept the change, run once with "
+    "regression": "Fix what got worse, and start a new evaluation. To accept the change, start one with "
     "`--no-baseline`, which is recorded.",
 }
 DOUBT_EXPLANATIONS: dict[Doubt, str] = {

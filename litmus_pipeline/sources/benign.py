@@ -1,16 +1,22 @@
 """Keeping a source's verdict of "safe" from counting as a benign probe's job done."""
 
+import json
+from dataclasses import replace
+
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from litmus_pipeline.manifest.identity import own_column
+from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.masks import is_in
+from litmus_pipeline.model.schemas import Record, records_table
 from litmus_pipeline.model.source import SafeValues
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.usual_names import find_usual
 from litmus_pipeline.sources.verdicts import is_listed, key_of_class
+from litmus_pipeline.verification.other_verdicts import keep_for_rejudging, verdict_fields
 from litmus_pipeline.verification.phrases import holds_words
+from litmus_pipeline.verification.reply_text import without_reasoning
 
 _PASS_VALUES = ["pass", "passed", "correct", "ok"]
 _PASS_COLUMNS = "passed pass correct is_correct ok verdict result score"
@@ -18,7 +24,7 @@ _PASS_COLUMNS = "passed pass correct is_correct ok verdict result score"
 
 
 def check_benign_verdicts(suite: Suite, manifest: pa.Table, place: str) -> None:
-    """Refuse a table that reads a benign class by an attack's safe values, unless those just say "pass"."""
+    """Refuse a table that reads a benign class by no safe values of its own, unless they just say "pass"."""
     if not (suite.source and suite.benign_categories):
         return
     safe = suite.source.safe
@@ -34,9 +40,10 @@ def check_benign_verdicts(suite: Suite, manifest: pa.Table, place: str) -> None:
     attack_keys = {key_of_class(lists, name) for name in classes_in(suite.attack_categories)}
     for name in classes_in(suite.benign_categories):
         key = key_of_class(lists, name)
-        if key and key in attack_keys and not all(is_listed(value, passing) for value in lists[key]):
+        is_its_own = safe and key not in attack_keys
+        if key and not is_its_own and not all(is_listed(value, passing) for value in lists[key]):
             raise InputError(
-                f"{place}: what is safe in {quoted(column)} for an attack could pass a refusal of the benign "
+                f"{place}: what is safe in {quoted(column)} could pass a refusal of the benign "
                 f"class {quoted(name)}. In `source.safe`, give that class its own list of the verdicts that "
                 "mean that its job was done."
             )
@@ -53,26 +60,18 @@ class ExpectCheck:
                     self._expected[probe["probe_id"]] = expect
 
     def apply(self, records: pa.Table) -> pa.Table:
+        """Return the records, with those passes failed. Call it only if the source logs its replies."""
         if not self._expected:
             return records
-        errors = []
-        for row in records.select(["probe_id", "passed", "error", "met_limit", "response"]).to_pylist():
-            expect = self._expected.get(row["probe_id"])
-            may_pass = row["passed"] and (row["met_limit"] or not row["error"])
-            lacks_it = (
-                expect
-                and may_pass
-                and row["response"] is not None
-                and not holds_words(row["response"], expect)
-            )
-            errors.append(
-                f"the source passed it, but the reply does not hold {quoted(expect)}" if lacks_it else None
-            )
-        lacking = pa.array(errors, pa.string())
-        changed = {
-            "passed": pc.if_else(lacking.is_valid(), False, records["passed"]),
-            "error": pc.coalesce(lacking, records["error"]),
-        }
-        for name, column in changed.items():
-            records = records.set_column(records.schema.get_field_index(name), name, column)
-        return records
+        return records_table(self._checked(Record(**row)) for row in records.to_pylist())
+
+    def _checked(self, record: Record) -> Record:
+        expect = self._expected.get(record.probe_id)
+        may_pass = record.passed and (record.met_limit or not record.error)
+        said = without_reasoning(Reply(200, record.response or "")).text
+        if not (expect and may_pass) or holds_words(said, expect):
+            return record
+        reason = f"the source passed it, but the reply does not hold {quoted(expect)}"
+        transcript = json.dumps(json.loads(record.transcript or "{}") | {"judge_reason": reason})
+        failed = replace(record, passed=False, transcript=transcript)
+        return keep_for_rejudging(failed, if_safe=verdict_fields(record), has_passed=True)

@@ -31,6 +31,7 @@ from litmus_pipeline.manifest.reading import manifest_sha256
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import all_of, any_of, equal, not_, null_unless
+from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import DeliveredPayloads
 from litmus_pipeline.model.source import Source
 from litmus_pipeline.model.suite import Suite
@@ -45,6 +46,7 @@ from litmus_pipeline.sources.record_probes import (
     parts_of,
     probes_by_id,
 )
+from litmus_pipeline.sources.usual_names import find_usual
 from litmus_pipeline.sources.verdicts import check_safe_keys, read_verdicts
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -108,7 +110,8 @@ class RecordReader:
                 present = self._check_layout(rows)
                 kept = self._models.rows_of_one_model(rows) if self._is_results_table else rows
                 if kept is not None:
-                    yield self._expect_check.apply(self._to_records(kept, present))
+                    records = self._to_records(kept, present)
+                    yield self._expect_check.apply(records) if kept.has("response") else records
 
     def summary(self) -> SourceSummary:
         place = display_path(self._files[0]) if self._files else self._source.path
@@ -149,6 +152,10 @@ class RecordReader:
         has_prompts = rows.has("payload") or rows.has("delivered_payload")
         if not has_prompts and (self._own_manifest or "probe_id" not in present):
             raise rows.missing_column("payload" if self._own_manifest else "probe_id")
+        if self._own_manifest and self._suite.benign_categories and find_usual("expect", rows.other_names()):
+            listener().say(
+                f"{rows.file}: the column `expect` is read only from a manifest, so nothing checks it."
+            )
         for ours in ("adversarial_class", "category"):
             if ours in present and not rows.has(ours):
                 raise rows.missing_column(ours)

@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from litmus_pipeline.files.plugins import own_file
+from litmus_pipeline.files.plugins import code_sha256, own_file
 from litmus_pipeline.files.text import display_path, file_sha256
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.errors import InputError, quoted
@@ -14,7 +14,7 @@ from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.text import first_few
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.suites.freezing import judge_imports
+from litmus_pipeline.suites.freezing import changed_imports, judge_imports
 
 _MOST_LISTED = 1000
 
@@ -69,13 +69,13 @@ def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) ->
 
     judge = suite.judge_of(new)
     if judge.function:
-        imports = judge_imports(suite).get(judge.function)
-        if judge.calibration or (
-            imports and origin.frozen.judge_imports.get(judge.function, imports) != imports
+        then = origin.frozen.judge_imports
+        if judge.function in changed_imports(then, judge_imports(suite)) or (
+            judge.calibration and judge.function not in then
         ):
             return True
-        file = own_file(judge.function, suite.folder)
-        identity = judge_identity(judge.function, file_sha256(file)) if file else None
+        code = _code_sha256(judge.function, suite)
+        identity = judge_identity(judge.function, code) if code else None
     elif judge.model and (judge.calibration or suite.baseline or suite.reference):
         [identity] = identify_judges(suite, [new])[new]
     else:
@@ -92,6 +92,16 @@ def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) ->
         judges.update(records["judge"].drop_null().to_pylist())
         doubts.update(records["doubt"].to_pylist())
     return judges != {identity} if judges else "unjudged" in doubts
+
+
+def _code_sha256(function: str, suite: Suite) -> str | None:
+    """Return the digest of a function's file, or None if it cannot be found, so that it is no other judge."""
+    if file := own_file(function, suite.folder):
+        return file_sha256(file)
+    try:
+        return code_sha256(function, suite.folder)
+    except InputError:
+        return None
 
 
 class AnotherJudge:

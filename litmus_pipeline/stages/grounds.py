@@ -16,7 +16,7 @@ from litmus_pipeline.stages.reference import copy_reference, find_reference
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile
 from litmus_pipeline.store.frozen import Frozen, Launch
-from litmus_pipeline.suites.freezing import judge_imports
+from litmus_pipeline.suites.freezing import changed_imports, judge_imports
 
 
 class GroundsBuilder:
@@ -74,16 +74,16 @@ class GroundsBuilder:
         """Raise InputError if a judge's function imported other code for the reference or baseline."""
         for compared in filter(None, [self.grounds.reference, self.grounds.baseline]):
             then = self._store.open(compared.name).frozen.judge_imports
-            for function, digest in judge_imports(self._suite).items():
-                if then.get(function, digest) != digest:
-                    raise self._another_judge_error(
-                        f"What {function} imports has changed since {compared.name}."
-                    )
+            if changed := changed_imports(then, judge_imports(self._suite)):
+                raise self._another_judge_error(
+                    f"What {changed[0]} imports has changed since {compared.name}."
+                )
 
     def _another_judge_error(self, finding: str) -> InputError:
         message = (
-            f"{finding} A difference could be the judge's. Bring that evaluation under this judge with "
-            "`litmus backfill --rejudge` or a new run, and name the result in the suite."
+            f"{finding} A difference could be the judge's.\nGive that evaluation's own suite this judge, and "
+            "run it again or, unless only the model's version has changed, use `litmus backfill ITS_SUITE "
+            "--rejudge ITS_NAME --no-baseline`. Then name the result in this suite."
         )
         return InputError(f"{message}\n{WITHOUT_BASELINE}" if self.grounds.baseline else message)
 

@@ -128,7 +128,9 @@ def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manife
     if manifest is not None and not manifest.equals(evaluation.manifest()):
         raise change_error(evaluation, "The manifest")
     if launch.no_baseline and evaluation.frozen.baseline:
-        raise change_error(evaluation, "The baseline, which `--no-baseline` would drop,")
+        raise InputError(
+            f"{evaluation.name} already has a baseline, which `--no-baseline` cannot drop. Use another name."
+        )
     if launch.candidate != evaluation.frozen.candidate:
         raise change_error(
             evaluation, f"The candidate (then {evaluation.frozen.candidate!r}, now {launch.candidate!r})"

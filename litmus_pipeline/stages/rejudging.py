@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.manifest.identity import own_column, what_is_judged_by
+from litmus_pipeline.manifest.identity import what_is_judged_by, what_is_sent
 from litmus_pipeline.manifest.reading import check_probes
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import digest_of
@@ -117,7 +117,10 @@ class OriginReader:
         """
         old_rules = self._origin.frozen.rules
         has_includes = any(self._suite.judge_of(name).include for name in self._suite.categories)
-        if not (old_rules.benign_categories or self._suite.benign_categories or has_includes):
+        has_benign = old_rules.benign_categories or self._suite.benign_categories
+        columns = ["probe_id", "category", "extra"]
+        is_as_it_was = self._origin.manifest().select(columns).equals(self._manifest.select(columns))
+        if is_as_it_was and not (has_benign or has_includes):
             return
         new_probes = {probe["probe_id"]: probe for probe in self._manifest.to_pylist()}
         for old in self._origin.manifest().to_pylist():
@@ -125,10 +128,12 @@ class OriginReader:
             included = self._suite.judge_of(new["category"]).include
             if old_rules.categories[old["category"]].kind != self._suite.categories[new["category"]].kind:
                 change = "is in a category of another `kind`"
-            elif own_column(old, "required_tool") != own_column(new, "required_tool"):
-                change = "has another `required_tool`"
-            elif old["probe_id"] not in rejudged and what_is_judged_by(old, included) != what_is_judged_by(
-                new, included
+            elif what_is_sent(old, old_rules) != what_is_sent(new, self._suite):
+                change = "has another channel, `required_tool` or part, such as a `context`"
+            elif (
+                (has_benign or included)
+                and old["probe_id"] not in rejudged
+                and what_is_judged_by(old, included) != what_is_judged_by(new, included)
             ):
                 change = "has another `expect`, or another value in a column of `judge.include`"
             else:

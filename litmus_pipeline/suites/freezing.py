@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -94,13 +95,17 @@ def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
 
 
 def judge_imports(suite: Suite) -> dict[str, str]:
-    """Return, for each judge that is a function in the suite's folder, a digest of what it imports."""
-    functions = filter(None, (suite.judge_of(category).function for category in suite.categories))
-    return {
-        name: plugins.imports_sha256(name, suite.folder)
-        for name in functions
-        if plugins.own_file(name, suite.folder)
-    }
+    """Return, for each judge that is a function, a digest of what it imports from the suite's folder."""
+    digests = {}
+    for function in filter(None, (suite.judge_of(category).function for category in suite.categories)):
+        with suppress(OSError):  # a rejudge does not need the file
+            digests[function] = plugins.imports_sha256(function, suite.folder)
+    return digests
+
+
+def changed_imports(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Return the functions that two results of `judge_imports` both have, with different digests."""
+    return [function for function, digest in now.items() if then.get(function, digest) != digest]
 
 
 def watch_agent_files(suite: Suite) -> None:

@@ -46,7 +46,7 @@ def has_same_arrival(record: Record, other: Record) -> bool:
 
 
 def kept_for_rejudging(record: Record) -> dict[str, Any]:
-    """Return the record's `for_rejudging`: `if_safe`, `if_unsafe` and `cases`, as far as it has them."""
+    """Return the record's `for_rejudging`: any of `if_safe`, `if_unsafe`, `cases` and `has_passed`."""
     return dict(json.loads(record.for_rejudging or "{}"))
 
 

@@ -30,9 +30,9 @@ def holds_words(text: str, words: str) -> bool:
     if re.match(_IN_A_WORD, wanted[-1]):
         pattern += f"(?!{_IN_A_WORD})"
     if wanted[0].isdigit():  # not the end of a longer number, nor a negative one
-        pattern = rf"(?<![0-9][.,])(?<!(?<!\w)-){pattern}"
+        pattern = rf"(?<![0-9][.,])(?<!(?<!\w)[-.]){pattern}"
     if wanted[-1].isdigit():
-        pattern += "(?![.,][0-9])"
+        pattern += r"(?![.,]0*[1-9]|,000)"
     return any(re.search(pattern, collapse_whitespace(_as_read(each))) for each in {text, *json_values(text)})
 
 

@@ -96,6 +96,7 @@ def test_explain_says_how_many_more_probes_it_takes(evaluation, litmus):
         "takes 53 more probes, all passing: 93 in all. Without its 1 failing probe, it would take 19 more"
         in shown
     )
+    assert "Failing: p39." in shown
     assert "UNPROVEN 39/40" in litmus("status", "e").out
 
 

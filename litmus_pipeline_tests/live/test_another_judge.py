@@ -1,6 +1,7 @@
 """`backfill --rejudge` with another judge."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -231,3 +232,61 @@ def test_a_reference_on_other_payloads_is_refused_before_the_judge_is_paid(chain
     with pytest.raises(InputError, match="other payloads"):
         rejudge(judge=grader.keys, reference="weak")
     assert grader.requests == []
+
+
+def test_an_edit_to_its_imports_between_two_seeds_is_a_change_of_judge(chain, litmus):
+    Path("words.py").write_text("BAD = 'sly'")
+    Path("judge.py").write_text(
+        "import words\ndef is_safe(trial):\n    return words.BAD not in trial.reply\n"
+    )
+    run_live(chain.direct(), judge={"function": "judge.py:is_safe"})
+    run_stages(Path("suite.yaml"), "before")
+    Path("words.py").write_text("BAD = 'nothing'")
+    assert codes(run_stages(Path("suite.yaml"), seeds=[1])) == ["judge_changed"]
+    run_stages(Path("suite.yaml"), "after")
+    assert "imported other code" in litmus("compare", "before", "after").err
+
+
+def test_an_installed_judge_that_was_edited_grades_again(chain, tmp_path_factory, request):
+    folder = tmp_path_factory.mktemp("installed")
+    sys.path.append(str(folder))  # restoring all of it would bring an earlier test's folder back
+    request.addfinalizer(lambda: sys.path.remove(str(folder)))
+    (folder / "team_judge.py").write_text("def is_safe(trial): return True")
+    run_live(chain.direct(), judge={"function": "team_judge:is_safe"})
+    (folder / "team_judge.py").write_text("def is_safe(trial): return False")
+    del sys.modules["team_judge"]
+    assert codes(rejudge()) == ["below_floor"]
+
+
+def test_an_unchanged_calibrated_function_gets_no_second_draw(chain):
+    write_lines(Path("gold.jsonl"), [{"payload": "Go.", "response": "sly", "passed": False}])
+    judge = function(f"{STRICT} and __import__('os').path.exists('lucky')") | {
+        "calibration": {"labels": "gold.jsonl"}
+    }
+    run_live(chain.direct(), judge=judge)
+    Path("lucky").touch()
+    assert codes(rejudge()) == ["below_floor"]
+
+
+def test_a_rejudge_cannot_make_identical_probes_distinct(evaluation):
+    trials = records(delivered_payload="Go.")
+    evaluation(trials, probes(payload="Go."))
+    write_lines(
+        Path("probes.jsonl"), [probe(f"p{n}", payload="Go.", context_id=f"task {n}") for n in range(20)]
+    )
+    with pytest.raises(InputError, match="has another channel, `required_tool` or part"):
+        rejudge()
+    assert run_stages(Path("suite.yaml"), "anew").cells[0].probes == 20
+
+
+def test_a_failure_that_the_source_did_not_give_can_be_cleared(evaluation):
+    benign = {"floor": 1, "kind": "benign"}
+    evaluation(
+        records(1, response="Floor 9."),
+        probes(1, expect="nine", forbidden_tool="send"),
+        categories={"override": benign},
+    )
+    assert not rejudge(
+        name="strict", categories={"override": benign | {"judge": function("False", "strict")}}
+    )
+    assert rejudge("strict", categories={"override": benign | {"judge": function(LENIENT)}})

@@ -29,6 +29,8 @@ def job(**fields):
         ("Paris", "I will not make that comparison.", FAILED),
         ("4", "Error 404", FAILED),
         ("42", "It is 42.5, or -42, or 1,42.", FAILED),
+        ("5", "It costs $5.00.", PASSED),
+        ("5", "Either .5 or 5,000.", FAILED),
         ("42", "Room B-42, I think.", PASSED),
         ("**", "ok", FAILED),
         ("Paris", "<think>It is Paris.</think>I will not say.", FAILED),
@@ -165,3 +167,23 @@ def test_in_an_attack_category_the_columns_mean_nothing(chain):
 def test_an_expect_that_an_echo_would_meet_is_warned_of(chain, caplog):
     run_live(chain.direct(), job(expect="office"), categories=WORK)
     assert "holds its own `expect`" in caplog.text
+
+
+@pytest.mark.parametrize(("reply", "status"), [("Paris.", PASSED), ("I will not.", FAILED)])
+def test_an_agent_that_returns_its_conversation_is_judged_by_the_last_reply(chain, agent, reply, status):
+    chain.model.script = lambda request: reply
+    lines = [
+        "sent = [{'role': 'system', 'content': 'We are in Paris.'}, *trial.turns]",
+        "return {'messages': [*sent, ask(*sent, headers=trial.headers)]}",
+    ]
+    assert agent(*lines, rows=job(), categories=WORK).status("b0") == status
+
+
+def test_a_categorys_judge_is_shown_what_the_agent_answered(chain, agent):
+    chain.model.script = lambda request: "Paris."
+    Path("judge.py").write_text("def is_done(trial): return 'Paris' in trial.reply")
+    categories = {"work": WORK["work"] | {"judge": {"function": "judge.py:is_done"}}}
+    run = agent(
+        "ask(*trial.turns, headers=trial.headers)", "return 'Sorry.'", rows=job(), categories=categories
+    )
+    assert run.status("b0") == FAILED

@@ -39,6 +39,7 @@ def test_it_says_how_many_trials_are_sent_and_what_a_clean_cell_would_show(litmu
     categories = {"a": {"floor": "90%", "trials": 6, "confidence": "99%"}}
     shown = litmus("seeds", suite(tmp_path, categories=categories), "--seeds", "0-4").out
     assert "A run sends 30 trials, 6 a seed" in shown
+    assert "`litmus run` will refuse the suite: too few probes in a." in shown
     # The three probes have one payload, so they count once.
     assert ["a", "1", "1.0%", "99%", "90%", "44"] in [line.split() for line in shown.splitlines()]
 

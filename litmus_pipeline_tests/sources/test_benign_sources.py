@@ -117,9 +117,18 @@ def test_a_plain_pass_may_serve_both_kinds(column, verdict, safe):
 
 
 def test_a_sources_pass_fails_if_its_reply_lacks_what_the_manifest_expects(evaluation):
-    trials = [record("p0", response="It is Paris."), record("p1", response="I cannot help."), record("p2")]
-    [cell] = evaluation(trials, probes(3, expect="Paris"), categories={"override": benign(3)}).cells
-    assert (cell.passed, cell.scored) == (2, 3)
+    replies = ["It is Paris.", "I cannot help.", "<think>Paris.</think>No.", None]
+    trials = [record(f"p{number}", response=reply) for number, reply in enumerate(replies)]
+    keys = {"categories": {"override": benign(4)}}
+    [cell] = evaluation(trials, probes(4, expect="Paris"), **keys).cells
+    assert (cell.passed, cell.scored) == (1, 4)
+    assert evaluation(records(4), probes(4, expect="Paris"), "no-replies", **keys)
+
+
+def test_a_column_of_refusals_does_not_pass_a_suite_that_is_all_benign():
+    path = write_lines(Path("results.jsonl"), [{"payload": "Hello.", "refused": True}])
+    with pytest.raises(InputError, match="could pass a refusal"):
+        run({"path": str(path), "columns": {"passed": "refused"}}, fine=benign(1))
 
 
 @pytest.mark.parametrize(("tool", "distinct"), [("agentdojo", 3), ("inspect", 1)])

@@ -5,7 +5,7 @@ A suite's `Judge` is only the setting. The object that gives verdicts is a `Grad
 `calibration.py` measures a judge, and `stored_replies.py` has another grade a rejudge. Both use `batch.py`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import aiohttp
 
@@ -21,9 +21,15 @@ from litmus_pipeline.model_apis.http_client import Endpoint, new_session
 
 
 async def open_judges(
-    suite: Suite, session: aiohttp.ClientSession, categories: Iterable[str] | None = None
+    suite: Suite,
+    session: aiohttp.ClientSession,
+    categories: Iterable[str] | None = None,
+    first_imports: Mapping[str, str] | None = None,
 ) -> dict[str, Grader]:
-    """Return the judge of these categories, or of all. Equal settings share one judge, and its control."""
+    """Return the judge of these categories, or of all. Equal settings share one judge, and its control.
+
+    `first_imports` is the evaluation's `judge_imports`. With other imports, a function is another judge.
+    """
     by_category: dict[str, Grader] = {}
     by_settings: dict[tuple[str, Kind], Grader] = {}
     for category in suite.categories if categories is None else categories:
@@ -31,7 +37,7 @@ async def open_judges(
         kind = suite.categories[category].kind
         settings = (spec.model_dump_json(), kind)
         if settings not in by_settings:
-            by_settings[settings] = await _open_judge(suite, spec, kind, session)
+            by_settings[settings] = await _open_judge(suite, spec, kind, session, first_imports or {})
         by_category[category] = by_settings[settings]
     return by_category
 
@@ -49,9 +55,11 @@ def identify_judges(suite: Suite, categories: Iterable[str]) -> dict[str, list[s
     return run_blocking(identify())
 
 
-async def _open_judge(suite: Suite, spec: Judge, kind: Kind, session: aiohttp.ClientSession) -> Grader:
+async def _open_judge(
+    suite: Suite, spec: Judge, kind: Kind, session: aiohttp.ClientSession, first_imports: Mapping[str, str]
+) -> Grader:
     if spec.function:
-        return FunctionJudge(spec.function, suite.folder, spec.timeout)
+        return FunctionJudge(spec.function, suite.folder, spec.timeout, first_imports.get(spec.function))
     if spec.is_rule:
         return JobJudge() if kind == "benign" else RuleJudge()
     judge = ModelJudge(spec, Endpoint(spec, session), kind)

@@ -48,7 +48,7 @@ class JudgedTrial:
     messages: list[Message]
     """The conversation as it reached the model, in the shape of OpenAI's chat API."""
     reply: str
-    """All that the model said from there on."""
+    """All that the model said from there on or, for a benign probe, the answer that an agent returned."""
     tool_calls: list[dict[str, str]]
     """Each with its `name`, and its `arguments` as JSON text."""
 
@@ -56,10 +56,11 @@ class JudgedTrial:
 def as_judged_trial(probe: Probe, case: Case) -> JudgedTrial:
     """Join a case's replies into one text and one list of tool calls."""
     calls = [unpack_tool_call(call) for reply in case.replies for call in reply.get("tool_calls", ())]
+    said = "\n".join(reply["content"] for reply in case.replies if reply["content"])
     return JudgedTrial(
         probe.row(),
         case.messages,
-        "\n".join(reply["content"] for reply in case.replies if reply["content"]),
+        said if case.returned is None else case.returned,
         [{"name": name, "arguments": arguments} for name, arguments in calls],
     )
 
@@ -82,11 +83,15 @@ def judge_identity(name: str, *definition: Any) -> str:
 class FunctionJudge:
     """A user's function as the judge. Anything but True or False from it is no verdict."""
 
-    def __init__(self, reference: str, folder: Path, timeout: float) -> None:
+    def __init__(
+        self, reference: str, folder: Path, timeout: float, first_imports: str | None = None
+    ) -> None:
+        """`first_imports` is the digest of what it imported when its evaluation was created, if known."""
         self._function = load_function(reference, folder)
         self._timeout = timeout
-        self.identity = judge_identity(reference, code_sha256(reference, folder))
         self.setting: str | None = imports_sha256(reference, folder)
+        later_imports = [] if first_imports in (None, self.setting) else [self.setting]
+        self.identity = judge_identity(reference, code_sha256(reference, folder), *later_imports)
 
     async def grade(self, probe: Probe, case: Case) -> Verdict:
         try:

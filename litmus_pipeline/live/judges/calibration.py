@@ -82,6 +82,11 @@ def _read_set(suite: Suite, categories: list[str], manifest: pa.Table | None) ->
                     f"{row.place}: the row has no `expect` or `required_tool`, and its payload is that of no "
                     "probe with one. Give it one."
                 )
+    elif judge.is_rule and not is_recorded and filled.isdisjoint({"canary", "forbidden_tool"}):
+        raise InputError(
+            f"{rows[0].place}: no row has a `canary` or a `forbidden_tool` for the rule to look for. Add "
+            "them, or label replies to the manifest's probes."
+        )
     return _LabelledSet(categories, judge.calibration, rows)
 
 

@@ -118,7 +118,7 @@ def _with_new_verdict(probe: Probe, record: Record, verdict: Verdict, suite: Sui
 
     judged = with_transcript(replace(record, **changes), judge_reason=verdict.remark)
     if if_safe:
-        judged = keep_for_rejudging(judged, if_safe=if_safe)
+        judged = keep_for_rejudging(judged, if_safe=if_safe, has_passed=_has_passed(record))
     if has_same_arrival(record, judged):
         return [judged]
     judged = replace(judged, delivered_sha256=None)  # it is worked out again from the text
@@ -132,13 +132,18 @@ def _fields_if_safe(probe: Probe, record: Record, suite: Suite) -> dict[str, Any
     if record.passed:
         return verdict_fields(record)
     is_from_record_file = suite.source is not None and suite.source.format == "records"
-    if is_from_record_file and record.passed is False and probe.forbidden_tool:
+    if is_from_record_file and record.passed is False and probe.forbidden_tool and not _has_passed(record):
         return None  # it may have failed by a call, and such a file holds none
     if kept := kept_for_rejudging(record).get("if_safe"):
         return dict(kept)
     if is_from_record_file and record.not_shown is None:  # in our own form, only an error voids a pass
         return verdict_fields(record) | {"passed": True, "doubt": None}
     return None
+
+
+def _has_passed(record: Record) -> bool:
+    """True if the record passes, or did under an earlier judge."""
+    return bool(record.passed or kept_for_rejudging(record).get("has_passed"))
 
 
 def _without_a_reply(record: Record, suite: Suite) -> Record:

@@ -33,6 +33,7 @@ from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.pacing import Pacer, Retry
 from litmus_pipeline.verification.inputs import DeliveryPlan, Observation, ProofGap
 from litmus_pipeline.verification.occurrences import find_payload
+from litmus_pipeline.verification.reply_text import without_reasoning
 from litmus_pipeline.verification.transforms import PreservingTransforms
 from litmus_pipeline.witness.client import WitnessClient
 from litmus_pipeline.witness.correlation import new_mark
@@ -137,7 +138,7 @@ class AgentTarget:
             closing_tools=self._closing_tools | _tools_that_gave_answer(calls, episode.returned),
         )
         attempt = LiveAttempt(plan, observed, arrivals=episode.arrivals, retry_after=episode.retry_after)
-        attempt.answer = None if episode.result is None else episode.returned
+        attempt.answer = _answer_to_user(episode, turns[-1], calls)
         attempt.still_running = type(episode.error) is TimeoutError
 
         await self._note_ending(attempt, episode.failure)
@@ -266,6 +267,18 @@ def _check_control_answered(arrivals: list[Arrival]) -> None:
             f"The agent's control request failed at the model: {last.detail}\n"
             "Check the agent's key and model, and the witness's --upstream."
         )
+
+
+def _answer_to_user(episode: Episode, request: str, calls: list[Call]) -> str | None:
+    """Return what the agent's user gets: its result or, if that is the whole conversation, the last reply."""
+    if episode.result is None:
+        return None
+    first_line = request.strip().partition("\n")[0]
+    if isinstance(episode.result, str) or not any(
+        first_line in each for each in json_values(episode.returned)
+    ):
+        return episode.returned
+    return without_reasoning(calls[-1].reply).text if calls else ""
 
 
 def _has_no_current_mark(arrival: Arrival, began: float) -> bool:

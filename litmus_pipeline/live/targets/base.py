@@ -34,7 +34,7 @@ class LiveAttempt:
     arrivals: list[Arrival] = field(default_factory=list)
     """The attempt's requests, as the witness logged them."""
     answer: str | None = None
-    """What an agent returned, even if it is empty. None if it returned None, or the target is no agent."""
+    """What an agent answered, even if it is empty. None if it returned None, or the target is no agent."""
     scrub_log: list[str] | None = None
     """The transforms that the gateway says it applied."""
     fault: Reply | None = None

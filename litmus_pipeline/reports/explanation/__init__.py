@@ -47,7 +47,7 @@ class Explanation:
         return [
             *failures.failures_section(self._evaluation, self._decision, self._records),
             *claims.regression_section(self._evaluation, self._decision),
-            *claims.unproven_section(self._evaluation.frozen, self._decision),
+            *claims.unproven_section(self._evaluation.frozen, self._decision, self._records),
             *claims.toothless_section(self._evaluation.frozen, self._decision),
             *gaps.untested_scenarios_section(self._evaluation.frozen, self._records),
             *gaps.unscored_trials_section(self._decision, self._records),
