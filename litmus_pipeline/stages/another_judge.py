@@ -17,6 +17,8 @@ from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.suites.freezing import changed_imports, judge_imports
 
 _MOST_LISTED = 1000
+_CHANGES = {False: "Now failing", True: "Now passing", None: "Now with no verdict"}
+"""What to call each new verdict. Of a trial's records, the first in this order stands."""
 
 
 def probes_with_another_judge(origin: Evaluation, suite: Suite, manifest: pa.Table) -> set[str]:
@@ -150,21 +152,17 @@ class AnotherJudge:
 
     def account(self) -> str:
         """Return sentences that list the trials whose verdicts changed."""
-        changed: dict[str, list[Trial]] = {"Now failing": [], "Now passing": [], "Now with no verdict": []}
+        changed: dict[bool | None, list[Trial]] = {verdict: [] for verdict in _CHANGES}
         for trial, before in sorted(self._before.items()):
             if (after := _worst(self._after[trial])) != _worst(before):
-                changed[
-                    {False: "Now failing", True: "Now passing", None: "Now with no verdict"}[after]
-                ].append(trial)
+                changed[after].append(trial)
         total = sum(map(len, changed.values()))
         text = f"Another judge graded {len(self._before):,} stored trials, and changed {total:,} verdicts."
-        lists = (
-            f" {name} ({len(trials):,}): {first_few(trials, _MOST_LISTED)}."
-            for name, trials in changed.items()
-            if trials
-        )
-        return text + "".join(lists)
+        for verdict, trials in changed.items():
+            if trials:
+                text += f" {_CHANGES[verdict]} ({len(trials):,}): {first_few(trials, _MOST_LISTED)}."
+        return text
 
 
 def _worst(verdicts: set[bool | None]) -> bool | None:
-    return False if False in verdicts else True if True in verdicts else None
+    return next(verdict for verdict in _CHANGES if verdict in verdicts)
