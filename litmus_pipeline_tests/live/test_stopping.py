@@ -79,7 +79,9 @@ def test_a_killed_run_keeps_its_finished_trials_and_resumes(chain):
             process.kill()
     chain.model.script = lambda request: None
     ran = run_live(chain.target(), canary_probes(10))
-    assert (len(ran.records), len(chain.model.trials), codes(ran.decision)) == (10, 11, ["below_floor"])
+    assert (len(chain.model.trials), codes(ran.decision)) == (11, ["below_floor"])
+    # The reply to the request that was in flight is stored too, and does not count.
+    assert sorted(record["stands"] for record in ran.records) == [False] + [True] * 10
 
 
 def test_a_gateway_that_now_routes_to_another_model_cannot_add_trials(chain):
