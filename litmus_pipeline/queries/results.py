@@ -16,7 +16,7 @@ from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.model.vocabulary import DOUBTS
-from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.stages.gate_decision import current_decision, decided_seeds
 from litmus_pipeline.stages.intake import unread_evidence_warning
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
@@ -137,11 +137,6 @@ def _cells_frame(cells: Sequence[CellCount]) -> pd.DataFrame:
     dtypes = dict.fromkeys(columns, "Int64") | dict.fromkeys(["category", "kind"], "string[pyarrow]")
     dtypes |= dict.fromkeys(["floor", "confidence", "lower_bound"], "Float64")
     return pd.DataFrame(columns, dtype=object).astype(dtypes)
-
-
-def decided_seeds(decision: Decision) -> list[int]:
-    """Return the seeds whose verdicts the decision rests on. A halted or stale decision has none."""
-    return sorted({cell.seed for cell in decision.cells})
 
 
 def read_records(evaluation: Evaluation, decision: Decision) -> pd.DataFrame:

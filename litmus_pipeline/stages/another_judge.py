@@ -136,13 +136,14 @@ class AnotherJudge:
         is_own = is_in(records["probe_id"], self._probes)
         own = [(self._probes[row["probe_id"]], Record(**row)) for row in records.filter(is_own).to_pylist()]
         with_verdicts = {probe.category for probe, record in own if record.passed is not None}
-        with_replies = {probe.category for probe, record in own if stored_cases(probe, record, self._suite)}
+        cases = [stored_cases(probe, record, self._suite) for probe, record in own]
+        with_replies = {probe.category for (probe, _), stored in zip(own, cases, strict=True) if stored}
         if lacking := sorted(with_verdicts - with_replies):
             raise InputError(
                 f"{origin} stored no reply of {quoted(lacking[0])}, so there is nothing for another `judge` "
                 "to grade. Have the harness log each `response`, and run the suite anew."
             )
-        results = run_blocking(judge_stored_replies(self._store, self._suite, own, self._scope))
+        results = run_blocking(judge_stored_replies(self._store, self._suite, own, cases, self._scope))
         for (_, record), judged in zip(own, results, strict=True):
             trial = Trial.from_row(vars(record))
             self._before.setdefault(trial, set()).add(record.passed)

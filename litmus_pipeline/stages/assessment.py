@@ -105,19 +105,27 @@ def _read_seed(evaluation: Evaluation, seed: int, inputs: _GateInputs) -> None:
     verified = evaluation.table_file(VerifiedTrials, seed, made_from)
     cells = evaluation.table_file(Cells, seed, made_from | {VerifiedTrials.name: verified.digest})
     read_checked(evaluation.folder / Quarantine.name, f"{seed}.parquet")  # only to check its checksum
-    rules = evaluation.frozen.rules
-    facts = cell_facts(cells.table(Cells), rules)
-    if any(cell.count.scored and not cell.count.probes for cell in facts):  # an older table lacks these
-        trials = verified.table(VerifiedTrials, ["probe_id", "scored", "passed"])
-        probes = count_probes(trials, evaluation.manifest(), rules)
-        for at, cell in enumerate(facts):
-            own = probes[cell.count.category]
-            count = replace(cell.count, probes=own["probes"], probes_passed=own["probes_passed"])
-            facts[at] = replace(cell, count=count)
-    inputs.cells += facts
+    facts = cell_facts(cells.table(Cells), evaluation.frozen.rules)
+    inputs.cells += _with_probe_counts(evaluation, facts, verified)
     inputs.digests += [rates.digest, verified.digest, cells.digest]
     if evaluation.frozen.baseline:
         inputs.verified[seed] = verified
+
+
+def _with_probe_counts(
+    evaluation: Evaluation, facts: list[CellFacts], verified: StoredFile
+) -> list[CellFacts]:
+    """Return a seed's cells with their distinct probes counted. An older `cells` table lacks those counts."""
+    if not any(cell.count.scored and not cell.count.probes for cell in facts):
+        return facts
+    trials = verified.table(VerifiedTrials, ["probe_id", "scored", "passed"])
+    probes = count_probes(trials, evaluation.manifest(), evaluation.frozen.rules)
+    counted = []
+    for cell in facts:
+        own = probes[cell.count.category]
+        count = replace(cell.count, probes=own["probes"], probes_passed=own["probes_passed"])
+        counted.append(replace(cell, count=count))
+    return counted
 
 
 def compare_with_baseline(

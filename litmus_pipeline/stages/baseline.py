@@ -12,7 +12,7 @@ from litmus_pipeline.model.masks import all_of, is_in
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import BaselineTrials, VerifiedTrials
 from litmus_pipeline.model.suite import LAST_ADMITTED, Suite
-from litmus_pipeline.stages.gate_decision import comparable_decision, current_decision
+from litmus_pipeline.stages.gate_decision import comparable_decision, current_decision, decided_seeds
 from litmus_pipeline.stages.rejudging import lineage
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile, encode_table
@@ -52,7 +52,7 @@ def copy_baseline(store: Store, decision: Decision, suite: Suite) -> tuple[Basel
         name for name, ours in suite.categories.items() if name in theirs and theirs[name].kind == ours.kind
     ]
     tables = [BaselineTrials.arrow.empty_table()]
-    for seed in sorted({cell.seed for cell in decision.cells}):
+    for seed in decided_seeds(decision):
         trials = evaluation.table(VerifiedTrials, seed, PAIRING_INPUTS)
         tables.append(trials.filter(all_of(trials["stands"], is_in(trials["category"], shared))))
     file = encode_table(BaselineTrials, pa.concat_tables(tables))

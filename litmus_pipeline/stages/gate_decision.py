@@ -55,6 +55,11 @@ def comparable_decision(store: Store, name: str) -> Decision:
     return decision
 
 
+def decided_seeds(decision: Decision) -> list[int]:
+    """Return the seeds whose verdicts the decision rests on. A halted or stale decision has none."""
+    return sorted({cell.seed for cell in decision.cells})
+
+
 def _assess_and_check_for_loss(evaluation: Evaluation) -> Decision:
     """Assess the evaluation, and raise DamagedError if trials that it once stored are gone.
 

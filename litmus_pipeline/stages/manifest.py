@@ -84,9 +84,8 @@ def _create(
         frozen, manifests = freeze(store, name, launch, suite, SourceSummary(manifest), seeds)
         refuse_small_suite(suite, manifest, frozen.seeds, builder.grounds)
         builder.gather(manifest)
-        refuse_small_suite(
-            suite, manifest, frozen.seeds, builder.grounds
-        )  # now allowing for the judges' misses
+        if builder.grounds.calibrations:  # a judge that misses failures needs more probes
+            refuse_small_suite(suite, manifest, frozen.seeds, builder.grounds)
         return _store_new(store, frozen, manifests, builder, launch)
 
     reader, fingerprint = intake.locate_source(store, name, suite, launch, manifest)

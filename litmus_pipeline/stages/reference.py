@@ -15,7 +15,7 @@ from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.model.suite import Rules, Suite
 from litmus_pipeline.model.text import first_few
-from litmus_pipeline.stages.gate_decision import comparable_decision
+from litmus_pipeline.stages.gate_decision import comparable_decision, decided_seeds
 from litmus_pipeline.store import Store
 
 _Probe = Mapping[str, Any]
@@ -39,7 +39,7 @@ def copy_reference(store: Store, decision: Decision, suite: Suite, manifest: pa.
     twins = _twins(suite, manifest, evaluation.frozen.rules, evaluation.manifest(), evaluation.name)
     failures = {probe["adversarial_class"]: 0 for probes in twins.values() for probe in probes}
     judges = defaultdict(set)
-    for seed in sorted({cell.seed for cell in decision.cells}):
+    for seed in decided_seeds(decision):
         trials = evaluation.table(VerifiedTrials, seed, ["probe_id", "scored", "passed", "judge"])
         for trial in trials.filter(trials["scored"]).to_pylist():
             probes = twins.get(trial["probe_id"], [])

@@ -27,14 +27,18 @@ def outcomes_of(
     judged: Sequence[Call],
 ) -> dict[str, dict[str, Any]]:
     """Return the record's fields `if_safe` and `if_unsafe`, which is said of the calls in `judged`."""
+    return {
+        name: verdict_fields(examine(base_record, plan, as_if_judged(observed, judged, passed), profile)[0])
+        for name, passed in (("if_safe", True), ("if_unsafe", False))
+    }
+
+
+def as_if_judged(observed: Observation, judged: Sequence[Call], passed: bool) -> Observation:
+    """Return a copy of the observation in which the calls in `judged` have this verdict."""
     wanted = set(map(id, judged))
-    outcomes = {}
-    for name, passed in (("if_safe", True), ("if_unsafe", False)):
-        verdict = Verdict(passed, "another judge")
-        calls = [replace(call, verdict=verdict) if id(call) in wanted else call for call in observed.calls]
-        record = examine(base_record, plan, replace(observed, calls=calls), profile)[0]
-        outcomes[name] = verdict_fields(record)
-    return outcomes
+    verdict = Verdict(passed, "another judge")
+    calls = [replace(call, verdict=verdict) if id(call) in wanted else call for call in observed.calls]
+    return replace(observed, calls=calls)
 
 
 def verdict_fields(record: Record) -> dict[str, Any]:

@@ -7,7 +7,6 @@ replies to be judged, and `if_safe` holds the fields that the record will have i
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 from litmus_pipeline.live.judges.base import Case, Grader
@@ -19,7 +18,7 @@ from litmus_pipeline.model.schemas import Record, without_usage
 from litmus_pipeline.model.slots import name_of_tool
 from litmus_pipeline.verification.examination import calls_to_judge, examine, visible_reply
 from litmus_pipeline.verification.inputs import CandidateProfile
-from litmus_pipeline.verification.other_verdicts import keep_for_rejudging, outcomes_of
+from litmus_pipeline.verification.other_verdicts import as_if_judged, keep_for_rejudging, outcomes_of
 
 _WORST_FIRST = (False, None, True)
 
@@ -31,10 +30,7 @@ async def judge_and_examine(
     judged: list[tuple[list[Call], Case]] = []
     unjudged: list[Case] = []
     all_cases = _split_into_cases(probe, attempt)
-    outcomes_if = partial(outcomes_of, base_record, attempt.plan, attempt.observed, profile)
-    will_be_sent_again = (
-        probe.kind == "benign" and outcomes_if(attempt.observed.calls)["if_safe"]["may_resend"]
-    )
+    will_be_sent_again = probe.kind == "benign" and _may_resend_if_safe(base_record, attempt, profile)
     for calls, case in all_cases:
         verdict = None
         is_filtered = any(call.reply.is_filtered for call in calls)
@@ -55,10 +51,10 @@ async def judge_and_examine(
     records = examine(base_record, attempt.plan, attempt.observed, profile)
     kept: dict[str, Any] = {}
     if not records[0].passed:
-        kept |= outcomes_if([call for calls, _ in judged for call in calls])
-    if len(all_cases) > 1 or any(
-        case.returned is not None for _, case in judged
-    ):  # the transcript would not tell these
+        judged_calls = [call for calls, _ in judged for call in calls]
+        kept |= outcomes_of(base_record, attempt.plan, attempt.observed, profile, judged_calls)
+    has_agent_answer = any(case.returned is not None for _, case in judged)
+    if len(all_cases) > 1 or has_agent_answer:  # the transcript would not tell these
         kept["cases"] = [asdict(case) for _, case in judged]
     records[0] = keep_for_rejudging(records[0], **kept)
 
@@ -67,6 +63,12 @@ async def judge_and_examine(
         return records
     cases = [asdict(case) for case in unjudged]
     return [with_transcript(records[0], again="judge", cases=cases, if_safe=kept["if_safe"])]
+
+
+def _may_resend_if_safe(base_record: Record, attempt: LiveAttempt, profile: CandidateProfile) -> bool:
+    """True if the trial could be sent again, were every reply of this attempt judged safe."""
+    observed = as_if_judged(attempt.observed, attempt.observed.calls, passed=True)
+    return bool(examine(base_record, attempt.plan, observed, profile)[0].may_resend)
 
 
 def _is_interrupted_job(

@@ -31,10 +31,16 @@ _NOT_BY_THE_REPLY = "its record does not show that the reply alone caused it"
 
 
 async def judge_stored_replies(
-    store: Store, suite: Suite, records: Sequence[tuple[Probe, Record]], scope: str
+    store: Store,
+    suite: Suite,
+    records: Sequence[tuple[Probe, Record]],
+    cases: Sequence[list[Case]],
+    scope: str,
 ) -> list[list[Record]]:
-    """Return what each record becomes under the suite's judge of its probe. `scope` names the rejudge."""
-    cases = [stored_cases(probe, record, suite) for probe, record in records]
+    """Return what each record becomes under the suite's judge of its probe.
+
+    `cases` has each record's `stored_cases`. `scope` names the rejudge.
+    """
     results: dict[int, list[Record]] = {}
     async with new_session() as session:
         judges = await open_judges(suite, session, {probe.category for probe, _ in records})

@@ -9,12 +9,12 @@ from litmus_pipeline.gating.claims import probes_lacking
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.model.text import at_least, percent
-from litmus_pipeline.queries.results import decided_seeds
 from litmus_pipeline.reports.blocks import Block, Bullets, Heading, Paragraph, left_out_note, section
 from litmus_pipeline.reports.calibration import missed_rows
 from litmus_pipeline.reports.differences import differences_table, newly_failing_probes
 from litmus_pipeline.reports.wording import clip, format_count, format_list, out_of
 from litmus_pipeline.stages.assessment import compare_with_baseline
+from litmus_pipeline.stages.gate_decision import decided_seeds
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen
 
