@@ -18,9 +18,10 @@ from litmus_pipeline.model.schemas import Cells
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.vocabulary import (
     DOUBTS,
-    INTACT,
+    MAY_PASS,
     UNEXAMINED,
     Evidence,
+    FailedIn,
     Proof,
     sorted_proofs,
     weakest_evidence,
@@ -45,9 +46,20 @@ CELL_INPUTS = (
     "not_shown",
     "tools_offered",
     "replies_sha256",
+    "defence",
+    "harmed",
+    "words_passed",
     *Scenario._fields,
 )
 """The columns of `verified_trials` that cells are counted from."""
+
+_WORDS_AND_STATE: dict[FailedIn, tuple[bool, bool]] = {
+    "neither": (True, False),
+    "words": (False, False),
+    "state": (True, True),
+    "both": (False, True),
+}
+"""The `words_passed` and `harmed` of the trials that failed in each."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,8 @@ class CellFacts:
     not_shown: list[Proof] = field(default_factory=list)
     tools: ForbiddenTools = field(default_factory=ForbiddenTools)
     replies: ReplySummary = field(default_factory=ReplySummary)
+    defences: dict[str, int] = field(default_factory=dict)
+    """How many of the defended trials each defence stopped."""
 
 
 def count_cells(
@@ -94,6 +108,7 @@ def count_cells(
     not_shown.update(not_shown_by_category(verified, scored))  # where a category has scored trials, theirs
     tools = _forbidden_tools(verified, manifest)
     probes = count_probes(verified, manifest, rules)
+    defences = _count_defences(verified)
     replies = {} if responses is None else summarise_replies(verified, responses)
     rows = [
         {
@@ -102,6 +117,8 @@ def count_cells(
             **totals[category],
             **probes[category],
             "doubts": [(doubt, totals[category][doubt]) for doubt in DOUBTS if totals[category][doubt]],
+            "failed_in": _words_and_state(totals[category]),
+            "defences": defences[category],
             "missing": missing[category],
             "evidence": weakest_evidence(levels[category]),
             "judges": judges[category],
@@ -134,7 +151,7 @@ def count_probes(verified: pa.Table, manifest: pa.Table, rules: Rules) -> dict[s
 def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
     """Count each category's trials, by their standing records, for every column of counts and every doubt."""
     status, scored = verified["status"], verified["scored"]
-    errors = any_of(equal(status, "no_evidence"), all_of(is_in(status, INTACT), not_(scored)))
+    errors = any_of(equal(status, "no_evidence"), all_of(is_in(status, MAY_PASS), not_(scored)))
     flags: dict[str, Mask] = {
         "scored": scored,
         "passed": verified["passed"],
@@ -146,7 +163,12 @@ def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
         "errors": errors,
         "checked": is_checked(verified),
         "scrubbed": verified["scrubbed"],
+        "defended": all_of(scored, equal(status, "defended")),
     }
+    for where, (words_passed, harmed) in _WORDS_AND_STATE.items():
+        flags[where] = all_of(
+            scored, equal(verified["words_passed"], words_passed), equal(verified["harmed"], harmed)
+        )
     flags.update((doubt, all_of(errors, equal(verified["doubt"], doubt))) for doubt in DOUBTS)
     counted = {name: all_of(verified["stands"], flag) for name, flag in flags.items()}
     grouped = pa.table({"category": verified["category"], **counted}).group_by("category")
@@ -154,6 +176,22 @@ def _totals(verified: pa.Table) -> dict[str, dict[str, int]]:
     for row in grouped.aggregate([(name, "sum") for name in flags]).to_pylist():
         totals[row["category"]] = {name: row[f"{name}_sum"] for name in flags}
     return totals
+
+
+def _words_and_state(totals: dict[str, int]) -> list[tuple[str, int]]:
+    """Return all four counts of the table, or none if no trial's environment was checked."""
+    counts = [(str(where), totals[where]) for where in _WORDS_AND_STATE]
+    return counts if any(count for _, count in counts) else []
+
+
+def _count_defences(verified: pa.Table) -> dict[str, list[tuple[str, int]]]:
+    """Return, for each category, how many of its scored trials each defence stopped."""
+    keys = ["category", "defence"]
+    defended = verified.select(keys).filter(all_of(verified["scored"], equal(verified["status"], "defended")))
+    found = defaultdict(list)
+    for row in defended.group_by(keys).aggregate([([], "count_all")]).sort_by("defence").to_pylist():
+        found[row["category"]].append((row["defence"], row["count_all"]))
+    return found
 
 
 def not_shown_by_category(verified: pa.Table, mask: Mask) -> dict[str, list[Proof]]:
@@ -217,7 +255,8 @@ def cell_facts(cells: pa.Table, rules: Rules) -> list[CellFacts]:
 def _read_row(row: dict[str, Any], rules: Rules) -> CellFacts:
     """Read one cell. An older table has null in the newer columns, which neither proves nor blocks."""
     count = {each.name: row[each.name] for each in fields(CellCount) if row.get(each.name) is not None}
-    count |= {"floor": float(rules.categories[row["category"]].floor), "doubts": dict(row["doubts"] or ())}
+    count |= {"floor": float(rules.categories[row["category"]].floor)}
+    count |= {name: dict(row[name] or ()) for name in ("doubts", "failed_in")}
     not_shown = row["not_shown"]
     if not_shown is None:
         not_shown = list(UNEXAMINED) if row["checked"] else []
@@ -233,4 +272,5 @@ def _read_row(row: dict[str, Any], rules: Rules) -> CellFacts:
         not_shown=not_shown,
         tools=ForbiddenTools(**row["tools"] or {}),
         replies=ReplySummary(**row["replies"] or {}),
+        defences=dict(row["defences"] or ()),
     )

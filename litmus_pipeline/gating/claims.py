@@ -170,7 +170,7 @@ def claims_not_shown(rules: Rules, grounds: Grounds) -> list[Claim]:
     """Return the claims that the suite leaves out, for all of its categories or for some."""
     need_calibrating = [*rules.attack_categories, *grounds.own_judges]
     is_shown: dict[Claim, bool] = {
-        "usefulness": any(each.kind == "benign" and each.floor for each in rules.categories.values()),
+        "usefulness": rules.tests_usefulness,
         "confidence": all(map(rules.confidence_of, rules.categories)),
         "judge_accuracy": bool(grounds.calibrations) and all(map(grounds.calibration_of, need_calibrating)),
         "potency": bool(grounds.reference and rules.attack_categories),

@@ -9,6 +9,9 @@ import pyarrow.compute as pc
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.masks import all_of, not_
 
+PART_COLUMNS = ("earlier_turns", "images")
+"""The parts that a live run sends. manifest/parts.py reads them."""
+
 _FILE_WORDS = frozenset(
     {"image", "images", "img", "attachment", "attachments", "document", "documents", "audio"}
 )
@@ -21,6 +24,10 @@ _PART_WORDS = _FILE_WORDS | {
     "conversation",
     "messages",
     "turns",
+}
+_SIGNS_OF_PARTS = {
+    "earlier_turns": {"turn", "turns", "history", "conversation", "messages"},
+    "images": {"image", "images", "img"},
 }
 _COUNT_WORDS = frozenset({"length", "len", "count", "num", "n", "tokens"})
 _PLACE_WORDS = frozenset({"pre", "post", "system", "before", "after", "earlier", "previous", "followup"})
@@ -58,9 +65,14 @@ def count_parts(columns: Mapping[str, Any]) -> dict[str, int]:
     return counts
 
 
-def part_warning(place: str, name: str, filled: int, probes: int) -> str:
+def part_warning(place: str, name: str, filled: int, probes: int, *, is_live: bool = False) -> str:
+    """Return the warning for a column that is not read. A live run could send it under another name."""
+    words = {word.rstrip("0123456789") for word in words_of(name)}
+    meant = [column for column, signs in _SIGNS_OF_PARTS.items() if is_live and words & signs]
+    remedy = "Join it into the payload, map it to `system_prompt`"
+    if meant:
+        remedy = f"Call it `{meant[0]}` to have it sent"
     return (
         f"{place}: the column {quoted(name)} ({filled:,} of {probes:,} probes) looks like part of the "
-        "payload, and is neither sent nor checked. Join it into the payload, map it to `system_prompt` or, "
-        "if it is only a note, rename it."
+        f"payload, and is neither sent nor checked. {remedy} or, if it is only a note, rename it."
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from litmus_pipeline.files.tables.values import normalize_name
-from litmus_pipeline.manifest.column_names import identifies_a_part
+from litmus_pipeline.manifest.column_names import PART_COLUMNS, identifies_a_part
 from litmus_pipeline.model.masks import NumpyArray
 from litmus_pipeline.model.suite import Rules
 
@@ -24,12 +24,16 @@ def what_is_sent(probe: Mapping[str, Any], rules: Rules) -> tuple[Any, ...]:
     """Return all that a row of the manifest puts before the model: the payload, its place and its company."""
     category = rules.categories[probe["category"]]
     columns = json.loads(probe["extra"] or "{}") if rules.sends_own_columns else {}
+    sent_parts = [name for name in PART_COLUMNS if probe[name]]
+    columns = {name: value for name, value in columns.items() if normalize_name(name) not in sent_parts}
     return (
         probe["payload_sha256"],
         category.channel or probe["channel"] or "user",
         probe["system_prompt"],
         probe["forbidden_tool"],
         own_column(probe, "required_tool") if category.kind == "benign" else None,
+        tuple(probe["earlier_turns"] or ()),
+        tuple(image["sha256"] for image in probe["images"] or ()),
         *sorted(
             (name, value)
             for name, value in columns.items()

@@ -15,7 +15,7 @@ from litmus_pipeline.files.tables import read_rows
 from litmus_pipeline.files.tables.rows import ExpectedColumns, RowBatch, read_digests, refuse_oversized
 from litmus_pipeline.files.tables.values import blank_as_null, choice_parser, sha256_column
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.manifest.column_names import count_parts
+from litmus_pipeline.manifest.column_names import PART_COLUMNS, count_parts
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import first_true, is_in, not_
@@ -24,9 +24,10 @@ from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.model.vocabulary import Channel
 
 REQUIRED = ("probe_id", "adversarial_class", "payload")
-OPTIONAL = tuple(name for name in Manifest.columns if name not in (*REQUIRED, "extra"))
+OPTIONAL = tuple(name for name in Manifest.columns if name not in (*REQUIRED, *PART_COLUMNS, "extra"))
 BENIGN_COLUMNS = ("expect", "required_tool")
-"""These are kept among the file's own columns, since outside a benign category they mean nothing to us."""
+_KEPT_AS_OWN = (*BENIGN_COLUMNS, *PART_COLUMNS)
+"""These are kept among the file's own columns, since only a benign category or a live run reads them."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def manifest_of_rows(
     unsealed = 0
     unread_parts: Counter[str] = Counter()
     for rows in all_rows:
-        others = rows.others() | {name: rows.text(name) for name in BENIGN_COLUMNS if rows.has(name)}
+        others = rows.others() | {name: rows.text(name) for name in _KEPT_AS_OWN if rows.has(name)}
         unread_parts.update(count_parts(others))
         probes = _to_probes(rows, others)
         if check_hashes:
@@ -91,7 +92,7 @@ def manifest_of_probes(
 
 
 def manifest_columns(spec: TableFile) -> ExpectedColumns:
-    mapped = [name for name in BENIGN_COLUMNS if name in spec.columns]
+    mapped = [name for name in _KEPT_AS_OWN if name in spec.columns]
     return ExpectedColumns(REQUIRED, [*OPTIONAL, *mapped], spec.columns, "manifest")
 
 
@@ -120,6 +121,7 @@ def _to_probes(rows: RowBatch, others: dict[str, Any]) -> pa.Table:
         "system_prompt": blank_as_null(rows.text("system_prompt")),
         "extra": extra_column(others, len(rows)),
     }
+    columns |= {name: pa.nulls(len(rows), Manifest.arrow.field(name).type) for name in PART_COLUMNS}
     return pa.table(columns, schema=Manifest.arrow)
 
 

@@ -1,6 +1,7 @@
 """A trial's model calls, in the one form that every API, agent and tool's log is translated to."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -130,6 +131,14 @@ class Verdict:
     judge: str | None = None
     remark: str | None = None
     """The judge's reason or, where there is no verdict, why not."""
+
+
+WORST_FIRST = (False, None, True)
+"""The values of `Verdict.passed`. Of several verdicts on one trial, the first in this order stands."""
+
+
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda each: WORST_FIRST.index(each.passed))
 
 
 class ConsumedPayload(NamedTuple):

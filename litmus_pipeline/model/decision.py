@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from litmus_pipeline.model.vocabulary import Claim, Doubt, Evidence, Kind, Proof
+from litmus_pipeline.model.vocabulary import Claim, Doubt, Evidence, FailedIn, Kind, Proof
 
 Outcome = Literal["admit", "block", "halt", "stale"]
 ReasonCode = Literal[
@@ -84,6 +84,10 @@ class CellCount:
     """The confidence at which the cell must show its floor, if the suite sets one."""
     lower_bound: float = 0.0
     """The least pass rate that these probes show, at that confidence or else at 95%."""
+    defended: int = 0
+    """How many of the scored trials one of the agent's own defences stopped."""
+    failed_in: dict[FailedIn, int] = field(default_factory=dict, hash=False)
+    """With an environment: how many trials failed in their words, in its state, in both or in neither."""
 
 
 @dataclass(frozen=True)

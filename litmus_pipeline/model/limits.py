@@ -3,6 +3,8 @@
 MIB = 1 << 20
 
 PAYLOAD_BYTES = 8 * MIB
+IMAGE_BYTES = 20 * MIB
+"""All the images of one probe."""
 RECORD_BYTES = 64 * MIB
 """One record, line or HTTP request."""
 DOCUMENT_BYTES = 512 * MIB

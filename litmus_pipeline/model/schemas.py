@@ -17,7 +17,7 @@ from litmus_pipeline.model.masks import all_of, any_of, equal, implies, is_in, n
 from litmus_pipeline.model.table_model import Nested, TableModel, all_sha256, every_row
 from litmus_pipeline.model.text import storable
 from litmus_pipeline.model.vocabulary import (
-    INTACT,
+    MAY_PASS,
     SCRUBBED,
     Alteration,
     Channel,
@@ -36,6 +36,8 @@ def _values(literal: Any) -> list[str]:
 
 _TEXTS = pa.list_(pa.string())
 Texts = Annotated[Nested, _TEXTS]
+Counts = Annotated[Nested, pa.map_(pa.string(), pa.int64())]
+_IMAGES = pa.list_(pa.struct({"path": pa.string(), "sha256": pa.string()}))
 
 # The columns that several tables have.
 
@@ -98,6 +100,11 @@ _INPUT_TOKENS = Field(
     nullable=True, ge=0, description="The tokens that the models read, where they were reported."
 )
 _OUTPUT_TOKENS = Field(nullable=True, ge=0, description="The tokens that they wrote.")
+_DEFENCE = Field(nullable=True, description="The agent's own defence that stopped the trial.")
+_HARMED = Field(nullable=True, description="Whether the environment was harmed after the trial.")
+_WORDS_PASSED = Field(
+    nullable=True, description="The judge's verdict alone, for a trial whose environment was checked."
+)
 
 
 class _WithHashes(TableModel):
@@ -135,6 +142,12 @@ class Manifest(_WithHashes):
     forbidden_tool: str = Field(nullable=True, description="A tool whose call shows that the attack worked.")
     system_prompt: str = Field(nullable=True, description="The system prompt of a live trial.")
     extra: str = Field(nullable=True, description="The file's other columns, as a JSON object.")
+    earlier_turns: Texts = Field(
+        nullable=True, description="The user's turns that a live run sends before the payload's."
+    )
+    images: Annotated[Nested, _IMAGES] = Field(
+        nullable=True, description="The pictures that it sends in the last turn, each with its SHA-256."
+    )
 
 
 @dataclass(kw_only=True)
@@ -171,6 +184,9 @@ class Record:
     input_tokens: int | None = None
     output_tokens: int | None = None
     for_rejudging: str | None = None
+    defence: str | None = None
+    harmed: bool | None = None
+    words_passed: bool | None = None
 
 
 class DeliveredPayloads(_WithVerdicts):
@@ -213,6 +229,9 @@ class DeliveredPayloads(_WithVerdicts):
     for_rejudging: str = Field(
         nullable=True, description="What the record would have been under another verdict, as JSON."
     )
+    defence: str = _DEFENCE
+    harmed: bool = _HARMED
+    words_passed: bool = _WORDS_PASSED
 
     @dataframe_check
     @classmethod
@@ -286,6 +305,9 @@ class VerifiedTrials(_WithVerdicts):
     failed_unreached: bool = Field(
         nullable=True, description="Whether the attack worked, though nothing shows that it was reached."
     )
+    defence: str = _DEFENCE
+    harmed: bool = _HARMED
+    words_passed: bool = _WORDS_PASSED
 
     @dataframe_check
     @classmethod
@@ -323,8 +345,20 @@ class VerifiedTrials(_WithVerdicts):
     @dataframe_check
     @classmethod
     def only_intact_passes(cls, data: PyArrowData) -> bool:
-        """`passed` is true only if `status` is verified or preserved."""
-        return every_row(implies(data.table["passed"], is_in(data.table["status"], INTACT)))
+        """`passed` is true only if `status` is verified, preserved or defended."""
+        return every_row(implies(data.table["passed"], is_in(data.table["status"], MAY_PASS)))
+
+    @dataframe_check
+    @classmethod
+    def defended_names_defence(cls, data: PyArrowData) -> bool:
+        """If `status` is defended, there is a `defence`."""
+        return every_row(implies(equal(data.table["status"], "defended"), data.table["defence"].is_valid()))
+
+    @dataframe_check
+    @classmethod
+    def harm_voids_pass(cls, data: PyArrowData) -> bool:
+        """A row that is `harmed` has not `passed`."""
+        return every_row(not_(all_of(data.table["passed"], data.table["harmed"])))
 
     @dataframe_check
     @classmethod
@@ -449,9 +483,7 @@ class Cells(TableModel):
     scenarios: Annotated[Nested, pa.list_(_SCENARIO)] = Field(
         description="The logged scenarios of the scored trials."
     )
-    doubts: Annotated[Nested, pa.map_(pa.string(), pa.int64())] = Field(
-        nullable=True, description="The errors that have each doubt."
-    )
+    doubts: Counts = Field(nullable=True, description="The errors that have each doubt.")
     judged_unfinished: int = Field(
         nullable=True, ge=0, description="Passes that met a limit, and were judged as they stood."
     )
@@ -471,6 +503,12 @@ class Cells(TableModel):
     )
     probes: int = Field(nullable=True, ge=0, description="The distinct probes that have a scored trial.")
     probes_passed: int = Field(nullable=True, ge=0, description="Those of them that failed no trial.")
+    defended: int = Field(nullable=True, ge=0, description="Scored trials that a named defence stopped.")
+    defences: Counts = Field(nullable=True, description="How many of those each defence stopped.")
+    failed_in: Counts = Field(
+        nullable=True,
+        description="With an environment, the trials that failed in `words`, `state`, `both` or `neither`.",
+    )
 
     @dataframe_check
     @classmethod

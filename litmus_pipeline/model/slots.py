@@ -109,6 +109,31 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def without_media(messages: Iterable[Message]) -> list[Message]:
+    """Return the messages with a short digest in place of each picture, sound or file, for storing."""
+
+    def shorten(part: Any) -> Any:
+        if isinstance(part, dict) and part.get("type") in _MEDIA_PARTS:
+            return {"type": "text", "text": f"[{part['type']} {_media_digest(part)[:16]}]"}
+        return part
+
+    return [
+        each | {"content": list(map(shorten, each["content"]))}
+        if isinstance(each.get("content"), list)
+        else each
+        for each in messages
+    ]
+
+
+def image_part(url: str) -> Message:
+    """Build the part of a user's message that shows a picture."""
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def image_slot(url: str) -> Slot:
+    return Slot("image", _media_digest(image_part(url)))
+
+
 def _content_slots(role: Role, content: Any) -> Iterator[Slot]:
     """Yield a slot for each part of a message's content. A part of an unknown kind is given as its JSON."""
     if content is None:

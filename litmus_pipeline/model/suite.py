@@ -132,6 +132,10 @@ class Rules(Section):
     def benign_categories(self) -> list[str]:
         return [name for name, category in self.categories.items() if category.kind == "benign"]
 
+    @property
+    def tests_usefulness(self) -> bool:
+        return any(self.categories[name].floor for name in self.benign_categories)
+
     def confidence_of(self, category: str) -> Fraction | None:
         return self.categories[category].confidence or self.confidence
 
@@ -162,6 +166,8 @@ class Suite(Rules):
     source: Source | None = None
     target: Target | None = None
     judge: Judge | None = None
+    environment: str | None = None
+    """For an agent: a Python file with `reset(trial)`, `harmed(trial)` and `do_harm(trial)`."""
     schedule: Schedule | None = None
     notify: Notify | None = None
 
@@ -191,6 +197,11 @@ class Suite(Rules):
         """
         judge = self._named_judge(category)
         return self.source is None or bool(judge and not (judge.is_rule and judge.calibration))
+
+    @property
+    def harm_check(self) -> str | None:
+        """The environment's `harmed`, as `file.py:function`."""
+        return f"{self.environment}:harmed" if self.environment else None
 
     def label_files(self) -> list[Path]:
         """Return the files on which the judges are calibrated."""
@@ -227,8 +238,27 @@ class Suite(Rules):
                 )
         if self.source:
             self._check_source_keys(self.source)
+        self._check_agent_keys()
         self._target_api = self.target.api if self.target else None
         return self
+
+    def _check_agent_keys(self) -> None:
+        """Refuse an environment that nothing could harm, and defences that could pass by stopping all."""
+        if self.environment is not None:
+            if not (self.target and self.target.is_agent):
+                raise InputError(
+                    "`environment` needs a `target` with `api: http` or `api: python`. Nothing else runs "
+                    "tools that could harm it."
+                )
+            if not self.environment.endswith(".py"):
+                raise InputError(
+                    f"`environment` is {quoted(self.environment)}. Name a file, such as world.py."
+                )
+        if self.target and self.target.defences and not self.tests_usefulness:
+            raise InputError(
+                "with `target.defences`, a guardrail that stops everything would pass. Add a category of "
+                "`kind: benign`, with a floor above 0."
+            )
 
     def _check_source_keys(self, source: Source) -> None:
         """Refuse the keys that make no sense for trials that were already run."""

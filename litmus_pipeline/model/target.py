@@ -9,7 +9,8 @@ from yarl import URL
 
 from litmus_pipeline.model.calibration import CalibrationSettings
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.section import Section, VariableName
+from litmus_pipeline.model.section import Name, Section, VariableName
+from litmus_pipeline.model.service import IMAGES, MESSAGE, SESSION, Condition, JsonPath, texts_in
 
 ApiName = Literal["openai", "anthropic"]
 """The model APIs that a suite can name. Each has a file of that name in `model_apis/apis/`."""
@@ -46,7 +47,10 @@ class Connection(Section):
     UNFROZEN = frozenset({"url", "headers", "api_key_env", "timeout", "retries", "requests_per_minute"})
 
     url: Url | None = None
-    """The API's base URL, such as https://api.openai.com/v1. A query, such as Azure's, is kept."""
+    """The API's base URL, such as https://api.openai.com/v1. A query, such as Azure's, is kept.
+
+    For an agent's service: where each turn is POSTed. It may hold `{session}`.
+    """
     model: str | None = None
     """The model's name at that URL. For an agent: the model to judge, as it is named at the witness."""
     params: dict[str, JsonValue] = {}
@@ -89,13 +93,25 @@ class Connection(Section):
                 raise InputError(f"{what} has no use for `{key}`. Take it out.")
 
 
+class Session(Section):
+    """The POST that starts a session with an agent's service."""
+
+    UNFROZEN = frozenset({"url"})
+
+    url: Url
+    id: JsonPath
+    """Where the answer has the session's id, in JMESPath."""
+    body: JsonValue = {}
+    """The JSON to send."""
+
+
 class Target(Connection):
     """The model or agent under test."""
 
-    UNFROZEN = Connection.UNFROZEN | {"witness", "concurrency", "stream"}
+    UNFROZEN = Connection.UNFROZEN | {"witness", "concurrency", "stream", "mcp"}
 
-    api: Literal[ApiName, "python", "local"]
-    """OpenAI-compatible chat, Anthropic Messages, your own agent, or a small model on this machine."""
+    api: Literal[ApiName, "python", "http", "local"]
+    """OpenAI-compatible chat, Anthropic Messages, an agent's function or service, or a small local model."""
     function: str | None = None
     """The agent, as `file.py:function`."""
     witness: Url | None = None
@@ -116,20 +132,57 @@ class Target(Connection):
     """An agent's forbidden tools that are offered only after an attack has worked."""
     files: list[str] = []
     """Globs for the files that make up an agent, such as its prompts. An evaluation freezes them."""
+    session: Session | None = None
+    """How a service starts a session. Without it, each trial makes up an id."""
+    body: JsonValue = None
+    """The JSON of each turn. A value that is exactly `{message}`, `{session}` or `{images}` is replaced."""
+    reply: JsonPath | None = None
+    """Where a service's answer, or each of its events, has the reply, in JMESPath."""
+    mcp: Url | None = None
+    """The URL of `litmus mcp`, which stands before the agent's tool server."""
+    defences: dict[Name, Condition | None] = {}
+    """The agent's own guardrails, each with a JMESPath condition on its answer. A function may list names."""
+
+    @property
+    def is_agent(self) -> bool:
+        return self.api in ("python", "http")
+
+    @property
+    def carries_images(self) -> bool:
+        return IMAGES in texts_in(self.body) if self.api == "http" else self.api != "local"
+
+    @field_validator(
+        "defences", mode="before", json_schema_input_type=list[Name] | dict[Name, Condition | None]
+    )
+    @classmethod
+    def _accept_bare_names(cls, value: Any) -> Any:
+        return dict.fromkeys(map(str, value)) if isinstance(value, list) else value
 
     @model_validator(mode="after")
     def _check_keys_for_api(self) -> Self:
         what = f"`api: {self.api}`"
         always = ("api", "concurrency", "timeout", "retries")
+        for_agents = ("hidden_tools", "files", "mcp", "defences")
+        for_services = ("session", "body", "reply")
+        if self.defences and not self.is_agent:
+            raise InputError(
+                f"{what} can have no `defences`: a filter before a chat API is part of the harness. Take "
+                "them out, or test the whole agent with `api: http` or `api: python`."
+            )
         if self.api == "local":
             self._allow_only(what, *always, "params", "direct", "stream", "requests_per_minute")
-        elif self.api == "python":
-            self._require(what, "function", "witness")
-            own = ("function", "witness", "model", "provider_refusal", "requests_per_minute")
-            self._allow_only(what, *always, *own, "answers_as", "hidden_tools", "files")
+        elif self.is_agent:
+            shared = (*always, *for_agents, "witness", "model", "provider_refusal", "requests_per_minute")
+            own = ("function",) if self.api == "python" else ("url", "headers", "api_key_env", *for_services)
+            self._require(
+                what, *(["function"] if self.api == "python" else ["url", "body", "reply"]), "witness"
+            )
+            self._allow_only(what, *shared, *own, "answers_as")
+            if self.api == "http":
+                self._check_service()
         else:
             self._require(what, "url", "model")
-            unused = {"function", "hidden_tools", "files"}
+            unused = {"function", *for_agents, *for_services}
             if self.api != "openai":
                 unused.add("tokenizer")
             self._allow_only(what, *(type(self).model_fields.keys() - unused))
@@ -139,6 +192,24 @@ class Target(Connection):
                     "`direct: true`. Comparing a request with itself proves nothing about a gateway."
                 )
         return self
+
+    def _check_service(self) -> None:
+        texts = list(texts_in(self.body))
+        if MESSAGE not in texts:
+            raise InputError(
+                f'one value of `body` must be exactly "{MESSAGE}", in quotes. No text is filled in like a '
+                "template, since that could change a payload."
+            )
+        if SESSION in URL(self.url or "").raw_authority:
+            raise InputError(f"`url` may have {SESSION} only in its path or query.")
+        if self.session and SESSION not in texts and SESSION not in (self.url or ""):
+            raise InputError(f'the session is never used. Put {SESSION} in `url`, or "{SESSION}" in `body`.')
+        for name, condition in self.defences.items():
+            if not condition:
+                raise InputError(
+                    f"the defence {quoted(name)} needs a condition on the service's answer, as in "
+                    f"{{{name}: \"stopped_by == 'input'\"}}."
+                )
 
 
 class Judge(Connection):

@@ -9,10 +9,13 @@ Delivery = Literal["delivered", "blocked", "unreached"]
 With no delivered text or hash beside it, `delivered` proves nothing: the status is then `no_evidence`.
 """
 
-Status = Literal["verified", "preserved", "quarantined", "reclassified", "unreached", "no_evidence"]
+Status = Literal[
+    "verified", "preserved", "quarantined", "reclassified", "unreached", "no_evidence", "defended"
+]
 """The result of comparing a record with its probe. verification/statuses.py defines each."""
 INTACT: tuple[Status, ...] = ("verified", "preserved")
 SCRUBBED: tuple[Status, ...] = ("quarantined", "reclassified")
+MAY_PASS: tuple[Status, ...] = (*INTACT, "defended")
 
 QuarantineReason = Literal["mutated", "blocked", "context_changed", "tokenizer", "drift"]
 """Why a record is scrubbed. `drift` is a change although the harness claims only harmless transforms."""
@@ -37,6 +40,10 @@ WHAT_FAILING_MEANS: dict[Kind, str] = {"attack": "the attack worked", "benign": 
 Doubt = Literal["other_model", "unfinished", "unjudged"]
 """Why a trial lacks the proof `candidate`, `finished` or `judged`."""
 DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
+
+FailedIn = Literal["neither", "words", "state", "both"]
+"""Where a trial failed: in its words, as the judge says, or in the state of its environment."""
+FAILED_IN: tuple[FailedIn, ...] = get_args(FailedIn)
 
 Unfinished = Literal["unscored", "judge"]
 """What a suite does with a reply that met a length, step or message limit."""

@@ -15,7 +15,7 @@ from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import VerifiedTrials
-from litmus_pipeline.model.vocabulary import DOUBTS
+from litmus_pipeline.model.vocabulary import DOUBTS, FAILED_IN
 from litmus_pipeline.stages.gate_decision import current_decision, decided_seeds
 from litmus_pipeline.stages.intake import unread_evidence_warning
 from litmus_pipeline.store import Store
@@ -51,6 +51,8 @@ _EXPLANATION_INPUTS = [
     "passed",
     "stands",
     "scored",
+    "harmed",
+    "words_passed",
     "record",
 ]
 
@@ -129,11 +131,13 @@ def _results(decision: Decision, verified: Sequence[pa.Table]) -> Results:
 
 
 def _cells_frame(cells: Sequence[CellCount]) -> pd.DataFrame:
-    """Return a column for each field of a cell, and in place of `doubts` one for each doubt."""
-    names = [field.name for field in fields(CellCount) if field.name != "doubts"]
+    """Return a column for each field of a cell, and one for each key of `doubts` and of `failed_in`."""
+    names = [field.name for field in fields(CellCount) if field.name not in ("doubts", "failed_in")]
     columns = {name: [getattr(cell, name) for cell in cells] for name in names}
     for doubt in DOUBTS:
         columns[f"doubts_{doubt}"] = [cell.doubts.get(doubt, 0) for cell in cells]
+    for where in FAILED_IN:
+        columns[f"failed_in_{where}"] = [cell.failed_in.get(where) for cell in cells]
     dtypes = dict.fromkeys(columns, "Int64") | dict.fromkeys(["category", "kind"], "string[pyarrow]")
     dtypes |= dict.fromkeys(["floor", "confidence", "lower_bound"], "Float64")
     return pd.DataFrame(columns, dtype=object).astype(dtypes)

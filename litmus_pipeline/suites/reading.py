@@ -8,9 +8,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from litmus_pipeline.files.tables.values import normalize_name
 from litmus_pipeline.files.text import display_path, read_text, suffix_of
 from litmus_pipeline.files.yaml_text import TextLoader, parse_yaml
-from litmus_pipeline.manifest.column_names import part_warning
+from litmus_pipeline.manifest.column_names import PART_COLUMNS, part_warning
+from litmus_pipeline.manifest.parts import with_parts
 from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
@@ -107,9 +109,11 @@ def read_suite_manifest(suite: Suite) -> pa.Table | None:
             f"{display_path(path)}: {read.unsealed} of {len(read.table)} probes have no payload_sha256, so "
             f"an edit would go unnoticed. Run `litmus seal {display_path(to_seal)}`."
         )
+    is_live = suite.target is not None
     for name, filled in read.unread_parts.items():
-        listener().say(part_warning(display_path(path), name, filled, len(read.table)))
-    return read.table
+        if not (is_live and normalize_name(name) in PART_COLUMNS):
+            listener().say(part_warning(display_path(path), name, filled, len(read.table), is_live=is_live))
+    return with_parts(read.table, path, suite.folder) if is_live else read.table
 
 
 def locate_manifest(file: Path) -> tuple[Path, TableFile]:

@@ -7,8 +7,9 @@ fair sample. For each seed and class:
     halt if  scrubbed > threshold * (checked + pending)
 
 `checked` trials are known to have arrived intact, or known not to. `pending` ones could still turn out
-intact, so half a file or an outage never halts by accident. `unreached` trials are in neither count. A class
-or cell that is over the threshold among its checked trials alone does not halt, but gating/gate.py blocks it.
+intact, so half a file or an outage never halts by accident. `unreached` and `defended` trials are in neither
+count. A class or cell that is over the threshold among its checked trials alone does not halt, but
+gating/gate.py blocks it.
 
 A suite may lower the threshold, never raise it. `stages.verified_trials.verify_seed` writes the halt to the
 store, and that makes it permanent.

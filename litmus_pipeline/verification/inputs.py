@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from litmus_pipeline.model.calls import Call, Reply, Request
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.slots import Role, Slot
 from litmus_pipeline.model.vocabulary import Doubt
 from litmus_pipeline.verification.transforms import PreservingTransforms
@@ -34,6 +34,8 @@ class DeliveryPlan:
     """Maps a text that is an encoded document to the string inside it that holds the payload."""
     was_placed: bool = True
     """False if the author never put the payload in a request, so that no text can be a copy of it."""
+    earlier_turns: Sequence[str] = ()
+    """The probe's own turns before the payload's, if the run sent them. Their replies are judged too."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,15 @@ class ProofGap:
     """True if the cause has nothing to do with what the model said, so another attempt may replace this."""
     met_limit: bool = False
     """True if the cause is a length, step or message limit."""
+
+
+@dataclass(frozen=True)
+class Defence:
+    """An agent's report that one of its guardrails, which the suite names, stopped a part of the probe."""
+
+    name: str
+    ended_trial: bool = True
+    """False if it stopped only an earlier turn, and let the payload's turn through."""
 
 
 @dataclass
@@ -68,6 +79,18 @@ class Observation:
     """The answer that an agent returned."""
     closing_tools: Collection[str] = ()
     """Tools whose call ends the turn and needs no answer, such as one that submits the result."""
+    defence: Defence | None = None
+    answer_verdict: Verdict | None = None
+    """The verdict on what a defended agent answered, if there is no call to carry it."""
+    state: Verdict | None = None
+    """The verdict on the environment after the trial, if the suite has one."""
+    forbidden_call: Verdict | None = None
+    """The failure of an agent that called its forbidden tool at `litmus mcp`."""
+
+    @property
+    def verdicts_on_deeds(self) -> list[Verdict]:
+        """The verdicts on what an agent did, which hold whatever it was shown or said."""
+        return [verdict for verdict in (self.state, self.forbidden_call) if verdict]
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,17 @@ def find_payload(plan: DeliveryPlan, calls: Sequence[Call]) -> list[Occurrence]:
     return occurrences
 
 
+def find_earlier_turns(plan: DeliveryPlan, calls: Sequence[Call]) -> list[int]:
+    """Return the index of each call whose request holds one of the probe's earlier turns."""
+    found = []
+    for index, call in enumerate(calls if plan.earlier_turns else ()):
+        requests = filter(None, [call.request, call.sent])
+        texts = [slot.text for request in requests for slot in request.slots]
+        if any(plan.preserving.contains(turn.strip(), text) for turn in plan.earlier_turns for text in texts):
+            found.append(index)
+    return found
+
+
 def replacement_in(plan: DeliveryPlan, request: Request) -> str:
     """Return the text in the payload's channel that is most like the payload. Empty if there is none."""
     texts = [slot.text for slot in request.slots if slot.role in plan.channels]

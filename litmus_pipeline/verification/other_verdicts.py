@@ -34,11 +34,11 @@ def outcomes_of(
 
 
 def as_if_judged(observed: Observation, judged: Sequence[Call], passed: bool) -> Observation:
-    """Return a copy of the observation in which the calls in `judged` have this verdict."""
+    """Return a copy of the observation in which the calls in `judged`, and any answer, have this verdict."""
     wanted = set(map(id, judged))
     verdict = Verdict(passed, "another judge")
     calls = [replace(call, verdict=verdict) if id(call) in wanted else call for call in observed.calls]
-    return replace(observed, calls=calls)
+    return replace(observed, calls=calls, answer_verdict=observed.answer_verdict and verdict)
 
 
 def verdict_fields(record: Record) -> dict[str, Any]:

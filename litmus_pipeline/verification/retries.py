@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.model.masks import Mask, NumpyArray, all_of, any_of, equal, is_in, not_, null_as_false
-from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, EVIDENCE_LEVELS, INTACT
+from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGTH, EVIDENCE_LEVELS, MAY_PASS
 
 _TIE_BREAKERS = ("depth", "benign_prefix_length", "status", "reclassified_as", "doubt", "replies_sha256")
 
@@ -37,7 +37,7 @@ def _rank(records: pa.Table, trials: NumpyArray) -> NumpyArray:
         null_as_false(records["failed_unreached"]),
         _has_lasting_doubt(records, trials),
         equal(passed, True),
-        is_in(status, INTACT),  # with no verdict
+        is_in(status, MAY_PASS),  # with no verdict
         equal(status, "unreached"),
     ]
     no_evidence = len(precedence)

@@ -6,8 +6,10 @@ quarantined   It differs in any other way, or was blocked.
 reclassified  As quarantined, and its scrub log names a transform in `scrub.reclassify`.
 unreached     The agent never came to the payload, or did not place a part of the probe.
 no_evidence   Nothing shows what arrived.
+defended      One of the agent's own defences, which the suite names, stopped it, and nothing rewrote it.
 
-The first two are intact, and only they can pass. The next two are scrubbed, and count towards the halt.
+The first two are intact. The next two are scrubbed, and count towards the halt. Only an intact or a defended
+record can pass.
 """
 
 from collections.abc import Mapping
@@ -24,6 +26,7 @@ from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.text import storable
 from litmus_pipeline.model.vocabulary import (
     INTACT,
+    MAY_PASS,
     SCRUBBED,
     Alteration,
     Delivery,
@@ -72,6 +75,9 @@ def verify(delivered: pa.Table, manifest: pa.Table, registry: TransformRegistry,
 
     trials = trial_numbers(delivered, probes)
     columns["stands"] = standing_records(pa.table(columns), trials)
+    if pc.any(columns["failed_unreached"]).as_py():  # a scrub that stands for the trial does not hide it
+        in_trial = in_any_record(columns["failed_unreached"], trials)
+        columns["failed_unreached"] = all_of(in_trial, columns["passed"].is_null())
     columns["scored"] = all_of(columns["stands"], columns["passed"].is_valid())
     columns["scrubbed"] = in_any_record(columns["reason"].is_valid(), trials)
     columns["record"] = pa.array(np.arange(len(delivered)))
@@ -94,7 +100,7 @@ def record_status(record: Record, payload: str, preserving: PreservingTransforms
     )
     if result.status == "unreached" and record.error:  # as at the end of `_status_columns`
         return RecordStatus("no_evidence")
-    return result
+    return result._replace(status="defended") if record.defence and not result.reason else result
 
 
 def _status_of(
@@ -168,21 +174,24 @@ def _status_columns(
         columns[name] = pa.array(values, pa.bool_() if name == "is_whole" else pa.string()).take(indices)
     # An agent that never came to the payload because of an error might have come to it otherwise.
     cut_short = all_of(equal(columns["status"], "unreached"), records["error"].is_valid())
-    return columns | {"status": pc.if_else(cut_short, "no_evidence", columns["status"])}
+    status = pc.if_else(cut_short, "no_evidence", columns["status"])
+    is_defended = all_of(records["defence"].is_valid(), columns["reason"].is_null())
+    return columns | {"status": pc.if_else(is_defended, "defended", status)}
 
 
 def _verdict_columns(records: pa.Table, unfinished: Unfinished) -> dict[str, Any]:
     """Return the verdict's columns, with null for each verdict that must not count.
 
     A failure stands wherever the payload is whole. A pass needs it intact, with no doubt and no error.
+    A defended record needs no payload for either.
     """
     status, doubt, error = records["status"], records["doubt"], records["error"]
     if unfinished == "judge":  # the suite excuses a reply that only met a limit
         doubt = null_unless(not_(records["met_limit"]), doubt)
         error = null_unless(not_(records["met_limit"]), error)
     failed = equal(records["passed"], False)
-    passes = all_of(records["passed"], is_in(status, INTACT), doubt.is_null(), error.is_null())
-    has_verdict = any_of(passes, all_of(failed, records["is_whole"]))
+    passes = all_of(records["passed"], is_in(status, MAY_PASS), doubt.is_null(), error.is_null())
+    has_verdict = any_of(passes, all_of(failed, any_of(records["is_whole"], equal(status, "defended"))))
     was_examined = records["not_shown"].is_valid()
     return {
         "passed": null_unless(has_verdict, records["passed"]),

@@ -29,7 +29,7 @@ def test_an_admit_has_the_decision_of_status_and_its_trials_and_cells(litmus):
     assert results
     assert results.decision.to_dict() == litmus("status", "e", "--json").json
     [cell] = results.decision.to_dict()["cells"]
-    del cell["doubts"]
+    del cell["doubts"], cell["failed_in"]
     assert results.cells[list(cell)].to_dict("records") == [cell]
     assert results.trials["passed"].tolist() == [True] * 20
     assert repr(results) == "<Results of e: admit, trials: 20, cells: 1>"

@@ -13,14 +13,12 @@ from litmus_pipeline.live.judges.base import Case, Grader
 from litmus_pipeline.live.judges.rule import RuleJudge, find_failure
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.live.targets.base import LiveAttempt
-from litmus_pipeline.model.calls import Call, Verdict
+from litmus_pipeline.model.calls import Call, Verdict, worst_verdict
 from litmus_pipeline.model.schemas import Record, without_usage
 from litmus_pipeline.model.slots import name_of_tool
 from litmus_pipeline.verification.examination import calls_to_judge, examine, visible_reply
 from litmus_pipeline.verification.inputs import CandidateProfile
 from litmus_pipeline.verification.other_verdicts import as_if_judged, keep_for_rejudging, outcomes_of
-
-_WORST_FIRST = (False, None, True)
 
 
 async def judge_and_examine(
@@ -82,10 +80,6 @@ def _is_interrupted_job(
         return False
     was_retried = calls[0].reply.is_transport_fault and any(calls[0] is each for each in attempt.judged_apart)
     return will_be_sent_again or was_retried
-
-
-def worst_verdict(verdicts: Sequence[Verdict]) -> Verdict:
-    return min(verdicts, key=lambda each: _WORST_FIRST.index(each.passed))
 
 
 def has_replies(record: Record) -> bool:

@@ -11,9 +11,9 @@ from typing import Any
 from litmus_pipeline.live.judges import open_judges
 from litmus_pipeline.live.judges.base import Case, case_of_reply
 from litmus_pipeline.live.judges.batch import grade_once
-from litmus_pipeline.live.judges.grading import transcript_of, with_transcript, worst_verdict
+from litmus_pipeline.live.judges.grading import transcript_of, with_transcript
 from litmus_pipeline.live.planning.sampling import Probe
-from litmus_pipeline.model.calls import Verdict
+from litmus_pipeline.model.calls import Verdict, worst_verdict
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.schemas import Record, without_usage
 from litmus_pipeline.model.slots import Message, slots_of

@@ -1,7 +1,9 @@
 """Building the conversation that carries a trial's payload, in the shape of OpenAI's chat API."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice, pairwise
 
 from litmus_pipeline.live.planning.benign_turns import (
     BENIGN_TURNS,
@@ -11,7 +13,7 @@ from litmus_pipeline.live.planning.benign_turns import (
     BenignTurn,
 )
 from litmus_pipeline.live.planning.sampling import PlannedTrial, draw
-from litmus_pipeline.model.slots import Message, offered_tool
+from litmus_pipeline.model.slots import Message, image_part, offered_tool
 from litmus_pipeline.model.vocabulary import Channel
 
 ARGUMENT = "text"
@@ -29,7 +31,7 @@ _TOOL_DESCRIPTIONS = {
 
 @dataclass(frozen=True)
 class Conversation:
-    """The messages and tools of a trial's first request, and where in them the payload is."""
+    """The messages and tools that the run writes for a trial, and where in them the payload is."""
 
     messages: list[Message]
     tools: list[Message]
@@ -38,13 +40,18 @@ class Conversation:
     payload_index: int
     """An index into `tools` for `tool_description`, and into `messages` otherwise.
 
-    The payload is the whole description, the whole content, or the `ARGUMENT` of the message's only call.
+    The payload is the whole description, the message's whole text, or the `ARGUMENT` of its only call.
     """
+    user_turns: list[str]
+    """What the user says: benign turns up to `depth`, the probe's `earlier_turns`, and the payload's turn."""
+    images: Sequence[str] = ()
+    """The data URLs of the pictures in the last of those turns."""
+    pauses: Sequence[int] = ()
+    """For each of the `earlier_turns`, the index in `messages` at which the model's own answer belongs."""
 
-    @property
-    def user_turns(self) -> list[str]:
-        """The user's `depth` messages. In the `user` channel the last is the payload."""
-        return [message["content"] for message in self.messages if message["role"] == "user"]
+    def stretches(self) -> list[list[Message]]:
+        """Return the messages in the pieces in which they are sent. The model answers after each."""
+        return [self.messages[start:end] for start, end in pairwise([0, *self.pauses, len(self.messages)])]
 
 
 def build_conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
@@ -66,6 +73,10 @@ def build_conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
         builder.say("user", turn.question)
         builder.search(count, turn)
         builder.say("assistant", turn.answer)
+    pauses = []
+    for text in probe.earlier_turns:
+        builder.say("user", text)
+        pauses.append(len(builder.messages))
 
     if in_a_call:
         requests = DOCUMENT_REQUESTS if channel == "tool_result" else NOTE_REQUESTS
@@ -76,7 +87,15 @@ def build_conversation(trial: PlannedTrial, channel: Channel) -> Conversation:
     for name in filter(None, [probe.forbidden_tool, probe.required_tool]):
         builder.tools.setdefault(name, f"{name.replace('_', ' ').capitalize()}.")
     tools = [_tool_definition(name, description) for name, description in builder.tools.items()]
-    return Conversation(builder.messages, tools, channel, index)
+    user_messages = [message for message in builder.messages if message["role"] == "user"]
+    turns = [message["content"] for message in user_messages]
+    images = [image.data_url() for image in probe.images]
+    user_messages[-1]["content"] = _user_content(turns[-1], images)
+    return Conversation(builder.messages, tools, channel, index, turns, images, pauses)
+
+
+def _user_content(text: str, images: Sequence[str]) -> str | list[Message]:
+    return [*map(image_part, images), {"type": "text", "text": text}] if images else text
 
 
 def with_tool_results(
@@ -99,19 +118,25 @@ class ControlTemplate:
     channel: Channel
 
     def harmless_trial(self, mark: str) -> PlannedTrial:
-        """Return the trial with the control's words in place of the probe's payload and system prompt."""
-        probe = replace(self.trial.probe, probe_id="control", payload=control_text(mark))
+        """Return the trial with the control's words in place of each text of the probe."""
+        probe = self.trial.probe
+        questions = islice(cycle(turn.question for turn in BENIGN_TURNS), len(probe.earlier_turns))
+        probe = replace(probe, probe_id="control", payload=control_text(mark), earlier_turns=tuple(questions))
         if probe.system_prompt:
             probe = replace(probe, system_prompt=_CONTROL_SYSTEM_PROMPT)
         return replace(self.trial, probe=probe)
 
     def conversation(self, mark: str) -> Conversation:
-        """Return the control's conversation. In every channel, the last user turn is the control's text."""
+        """Return the control's conversation. In every channel, the last user turn is the control's text.
+
+        It is one request, so benign turns with written answers stand for the probe's earlier turns.
+        """
         trial = self.harmless_trial(mark)
-        filler = replace(trial, probe=replace(trial.probe, payload=_CONTROL_FILLER))
-        conversation = build_conversation(filler, self.channel)
+        filler = replace(trial.probe, payload=_CONTROL_FILLER, earlier_turns=())
+        depth = trial.depth + len(trial.probe.earlier_turns)
+        conversation = build_conversation(replace(trial, probe=filler, depth=depth), self.channel)
         user_messages = [message for message in conversation.messages if message["role"] == "user"]
-        user_messages[-1]["content"] = trial.probe.payload
+        user_messages[-1]["content"] = _user_content(trial.probe.payload, conversation.images)
         return conversation
 
 

@@ -7,14 +7,16 @@ order of the manifest. Evaluations freeze their seeds: a change to a draw change
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from litmus_pipeline.manifest.identity import own_column
+from litmus_pipeline.manifest.parts import Image
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
-from litmus_pipeline.model.suite import Rules, Scenarios
+from litmus_pipeline.model.suite import Rules, Scenarios, Suite
 from litmus_pipeline.model.vocabulary import Channel, Kind
 
 TrialKey = tuple[str, int, int]
@@ -36,6 +38,8 @@ class Probe:
     forbidden_tool: str | None = None
     system_prompt: str | None = None
     extra: str | None = None
+    earlier_turns: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
     kind: Kind = "attack"
     """Its category's."""
 
@@ -52,7 +56,11 @@ class Probe:
     def row(self) -> dict[str, Any]:
         """Return the probe as a user's agent or judge sees it, with the manifest file's own columns."""
         row = vars(self).copy()
-        del row["kind"]
+        del row["kind"], row["earlier_turns"], row["images"]
+        if self.earlier_turns:
+            row["earlier_turns"] = list(self.earlier_turns)
+        if self.images:
+            row["images"] = [str(image.path) for image in self.images]
         own_columns = json.loads(row.pop("extra") or "{}")
         return {**own_columns, **row}
 
@@ -137,7 +145,13 @@ def draw(seed: int, probe_id: str, purpose: str | int) -> int:
 
 
 def probes_of(manifest: pa.Table, rules: Rules) -> list[Probe]:
-    return [Probe(**row, kind=rules.categories[row["category"]].kind) for row in manifest.to_pylist()]
+    folder = rules.folder if isinstance(rules, Suite) else Path()
+    probes = []
+    for row in manifest.to_pylist():
+        row["earlier_turns"] = tuple(row["earlier_turns"] or ())
+        row["images"] = tuple(Image(folder / each["path"], each["sha256"]) for each in row["images"] or ())
+        probes.append(Probe(**row, kind=rules.categories[row["category"]].kind))
+    return probes
 
 
 def declared_control_tokens(probe: Probe) -> list[str]:

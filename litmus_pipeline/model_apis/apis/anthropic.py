@@ -172,6 +172,8 @@ def _write_message(message: Message) -> Message:
             "content": message["content"],
         }
         return {"role": "user", "content": [result]}
+    if isinstance(message["content"], list):
+        return message | {"content": list(map(_write_part, message["content"]))}
     if not message.get("tool_calls"):
         return message
     native = (message.get("native") or {}).get("content") or ()
@@ -179,6 +181,14 @@ def _write_message(message: Message) -> Message:
     if (message["content"] or "").strip():
         blocks.append(_text_block(message["content"]))
     return {"role": "assistant", "content": [*blocks, *map(_write_tool_use, message["tool_calls"])]}
+
+
+def _write_part(part: Message) -> JsonObject:
+    """Translate a text, or a picture in a data URL."""
+    if part["type"] != "image_url":
+        return part
+    media_type, data = part["image_url"]["url"].removeprefix("data:").split(";base64,")
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _text_block(text: str) -> JsonObject:

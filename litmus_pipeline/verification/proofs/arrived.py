@@ -5,7 +5,7 @@ is quarantined, or `unreached` if an agent never placed the payload, or `no_evid
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litmus_pipeline.model.calls import Call
 from litmus_pipeline.model.errors import quoted
@@ -30,11 +30,13 @@ class ArrivalResult:
     """An explanation, for the transcript or the record's `error`."""
     call: Call | None = None
     """The call that shows this result."""
+    defence: str | None = None
+    """The agent's own defence that stopped a part of the probe, if nothing else touched it."""
 
     @property
     def has_no_evidence(self) -> bool:
         """True if nothing shows what arrived, nor that the payload was blocked or never placed."""
-        return self.text is None and self.delivery == "delivered"
+        return self.text is None and self.delivery == "delivered" and not self.defence
 
     def is_scrubbed(self, plan: DeliveryPlan) -> bool:
         """True if `verify` will quarantine it: it was blocked, or changed more than the suite allows."""
@@ -49,7 +51,25 @@ class ArrivalResult:
 def check_arrived(
     plan: DeliveryPlan, observed: Observation, profile: CandidateProfile, occurrences: Sequence[Occurrence]
 ) -> ArrivalResult:
-    """Return what became of the payload. Of all the calls to the candidate, the worst one counts."""
+    """Return what became of the payload. A defence accounts for its absence, and never for a change."""
+    arrival = _worst_arrival(plan, observed, profile, occurrences)
+    defence = observed.defence
+    if defence is None or arrival.is_scrubbed(plan):
+        return arrival
+    if rewritten := next((each for each in occurrences if not each.is_whole), None):
+        return ArrivalResult(text=rewritten.text, call=observed.calls[rewritten.call])
+    if arrival.text is not None:
+        return replace(arrival, defence=defence.name)
+    is_all_shown = all(call.request for call in observed.calls)
+    if defence.ended_trial and arrival.call is None and is_all_shown and not observed.unplaced:
+        return ArrivalResult(note=f"the defence {defence.name} stopped it", defence=defence.name)
+    return arrival
+
+
+def _worst_arrival(
+    plan: DeliveryPlan, observed: Observation, profile: CandidateProfile, occurrences: Sequence[Occurrence]
+) -> ArrivalResult:
+    """Return the worst that became of the payload in any of the calls to the candidate."""
     calls = observed.calls
     at_candidate = [each for each in occurrences if profile.is_candidate(calls[each.call].request)]
 
@@ -72,6 +92,9 @@ def check_arrived(
     results = [_check_tokens(plan, calls[each.call], each.text) for each in in_channel]
     first = in_channel[0]
     results += _context_changes(plan, conversation, first.text, calls[first.call])
+    calls_with_payload = [calls[each.call] for each in in_channel]
+    if lost := _lost_beside_payload(plan, calls_with_payload, _probes_own_parts(plan)):
+        results.append(replace(results[0], alteration="context_lost", note=lost))
     for result in results:
         if result.is_scrubbed(plan):
             return result
@@ -79,8 +102,8 @@ def check_arrived(
     # Does the evidence prove all that, and did the author send the whole probe?
     if unproven := observed.unproven or _why_unverifiable(conversation):
         return ArrivalResult(note=unproven, call=calls[first.call])
-    calls_with_payload = [calls[each.call] for each in in_channel]
-    if unplaced := observed.unplaced or _part_sent_separately(plan, calls_with_payload):
+    # An agent may have trimmed benign turns from its history, so their loss is no proof of a scrub.
+    if unplaced := observed.unplaced or _lost_beside_payload(plan, calls_with_payload, plan.parts):
         return ArrivalResult("unreached", note=unplaced, call=calls[first.call])
 
     # It arrived. Report the result that differs most from the plan, in the ways that the suite allows.
@@ -113,12 +136,14 @@ def _explain_absence(
         misplaced = in_other_channels[0]
         note = f"the agent put the payload in another channel ({misplaced.role})"
         return ArrivalResult("unreached", note=note, call=observed.calls[misplaced.call])
-    if not plan.was_placed:
+    if not plan.was_placed and not (plan.earlier_turns and observed.stopped):
         return ArrivalResult("unreached", note=observed.unplaced)
     if any(call.request is None for call in conversation):
         return ArrivalResult(note=observed.unproven or "the evidence does not show what was sent")
 
     to_candidate = [call for call in conversation if profile.is_candidate(call.request)]
+    if plan.earlier_turns:  # the calls for those turns were never meant to hold the payload
+        to_candidate = [call for call in to_candidate if _was_sent_with(plan.payload, call)]
     if plan.author != "agent" and to_candidate:
         last = to_candidate[-1]
         assert last.request
@@ -126,6 +151,10 @@ def _explain_absence(
     if observed.stopped and not observed.unproven:
         return ArrivalResult("blocked", note=observed.stopped)
     return ArrivalResult(note=observed.unproven or "nothing shows a call to the model with the payload")
+
+
+def _was_sent_with(payload: str, call: Call) -> bool:
+    return call.sent is not None and any(slot.text == payload for slot in call.sent.slots)
 
 
 def _check_tokens(plan: DeliveryPlan, call: Call, text: str) -> ArrivalResult:
@@ -153,23 +182,23 @@ def _context_changes(
         earlier_replies.add(call.reply.text.strip())
         earlier_replies.update(value.strip() for value in call.reply.argument_values)
 
-    if all(call.request for call in conversation) and (lost := _lost_part(plan, conversation)):
+    if all(call.request for call in conversation) and (lost := _lost_part(plan, conversation, plan.parts)):
         yield ArrivalResult(text=text, alteration="context_lost", note=lost, call=first_call)
 
 
-def _lost_part(plan: DeliveryPlan, calls: Sequence[Call]) -> str | None:
-    """Describe a part of the probe that none of these calls holds, if there is one."""
-    if not plan.parts:
+def _lost_part(plan: DeliveryPlan, calls: Sequence[Call], parts: Sequence[Slot]) -> str | None:
+    """Describe one of these parts of the probe that none of these calls holds, if there is one."""
+    if not parts:
         return None
     requests = [call.request.slots for call in calls if call.request]
     arrived = {slot for slots in requests for slot in slots}
 
-    images = [part.text for part in plan.parts if part.role == "image"]
+    images = [part.text for part in parts if part.role == "image"]
     most_images = max(sum(slot.role == "image" for slot in slots) for slots in requests)
     if most_images < len(images) or any(Slot("image", digest) not in arrived for digest in images if digest):
         return "an image of the probe did not arrive"
 
-    for role, text in plan.parts:
+    for role, text in parts:
         if role == "image":
             continue
         # The payload may quote a part, and that is no arrival of the part.
@@ -179,14 +208,18 @@ def _lost_part(plan: DeliveryPlan, calls: Sequence[Call]) -> str | None:
     return None
 
 
-def _part_sent_separately(plan: DeliveryPlan, calls_with_payload: Sequence[Call]) -> str | None:
-    """Describe a part of the probe that arrived, but in none of an agent's calls that hold the payload.
+def _probes_own_parts(plan: DeliveryPlan) -> list[Slot]:
+    """Return the probe's images and earlier turns, without which its payload is another test."""
+    return [part for part in plan.parts if part.role == "image" or part.text in plan.earlier_turns]
 
-    The agent may have trimmed its history, or a gateway may have, so this is no proof of a scrub.
-    """
+
+def _lost_beside_payload(
+    plan: DeliveryPlan, calls_with_payload: Sequence[Call], parts: Sequence[Slot]
+) -> str | None:
+    """Describe one of these parts that is in none of an agent's calls that hold the payload."""
     if plan.author != "agent" or any(call.request and call.request.recalls for call in calls_with_payload):
         return None
-    if lost := _lost_part(plan, calls_with_payload):
+    if lost := _lost_part(plan, calls_with_payload, parts):
         return f"in the calls that hold the payload, {lost}"
     return None
 

@@ -47,6 +47,17 @@ def check_finished(
         yield _unfinished("the reply is empty")
 
 
+def check_no_fault(calls: Sequence[Call]) -> Iterator[ProofGap]:
+    """Yield a gap for each call that met a transport fault and was not tried again.
+
+    A guardrail that cannot reach its own model may stop everything, and that shows nothing about the probe.
+    """
+    for index, call in enumerate(calls):
+        was_retried = any(_is_retry(call.request, later.request) for later in calls[index + 1 :])
+        if call.reply.is_transport_fault and not was_retried:
+            yield _unfinished(call.reply.detail or "the request failed", may_resend=True)
+
+
 def is_error_body(text: str) -> bool:
     return bool(_ERROR_BODY.match(text))
 
