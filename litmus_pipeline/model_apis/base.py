@@ -199,7 +199,7 @@ def _read_events(body: bytes) -> tuple[list[JsonObject], Any]:
     """Parse a stream of server-sent events. Return the events, and the first error among them."""
     events = []
     error: Any = None
-    for data in _event_data(body):
+    for data in event_data(body):
         try:
             event = DONE_EVENT if data == b"[DONE]" else json.loads(data)
         except ValueError:
@@ -211,7 +211,7 @@ def _read_events(body: bytes) -> tuple[list[JsonObject], Any]:
     return events, error
 
 
-def _event_data(body: bytes) -> Iterator[bytes]:
+def event_data(body: bytes) -> Iterator[bytes]:
     """Yield the `data` of each event. It splits bytes, since `str.splitlines` also splits at U+2028."""
     lines: list[bytes] = []
     for line in [*body.splitlines(), b""]:
