@@ -16,7 +16,7 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.commands import live_runs, reading, running, starting
+from litmus_pipeline.cli.commands import live_runs, proxies, reading, running, starting
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILURE, complain
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.model.errors import InputError, LitmusError
@@ -35,6 +35,7 @@ app.command()(reading.compare)
 app.command()(starting.demo)
 app.command()(reading.explain)
 app.command()(starting.init)
+app.command()(proxies.mcp)
 app.command()(live_runs.preflight)
 app.command()(reading.replay)
 app.command()(reading.report)
@@ -43,7 +44,7 @@ app.command()(starting.seal)
 app.command()(live_runs.seeds)
 app.command()(reading.status)
 app.command()(running.ui)
-app.command()(live_runs.witness)
+app.command()(proxies.witness)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,7 +1,8 @@
 """The witness: a recording proxy that stands directly in front of the model, behind every gateway.
 
 What `litmus witness` runs:
-    server.py       listening, the token, and the routes on which runs read the log and take the lock
+    server.py       listening, and the routes on which runs read the log and take the lock
+    addresses.py    checking `--upstream` and `--listen`
     proxy.py        logging and forwarding one request
     dry_run.py      answering a preflight's requests in the model's place
 
@@ -10,6 +11,7 @@ What a run uses:
     matching.py     deciding which arrivals belong to which trial's requests
 
 Both:
+    access.py       the token and signing in with it, which the MCP proxy shares
     log.py          the log's format, and `Arrival`: one request that reached the witness, with its reply
     correlation.py  marks and receipts, the two ids that tie a request to its arrival
 """

@@ -3,38 +3,34 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
-from yarl import URL
 
 from litmus_pipeline.model.calls import Reply
-from litmus_pipeline.model.errors import InputError, WitnessLostError
+from litmus_pipeline.model.errors import WitnessLostError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.slots import MALFORMED, unpack_tool_call
 from litmus_pipeline.model_apis.http_client import (
     NETWORK_ERRORS,
     describe_network_error,
-    http_proxy_for,
-    is_loopback,
-    url_without_secrets,
 )
+from litmus_pipeline.witness.access import PrivateRoutes, ServerKind
 from litmus_pipeline.witness.log import LINE_STARTS, Arrival, read_log_line
-from litmus_pipeline.witness.server import (
-    LOCK_ROUTE,
-    LOG_ROUTE,
-    STARTED_HEADER,
-    STATE_HEADER,
-    TOKEN_VARIABLE,
-    read_token_file,
-    token_from_environment,
-)
+from litmus_pipeline.witness.server import LOCK_ROUTE, LOG_ROUTE, STARTED_HEADER, STATE_HEADER
 
-_PAGE_TIMEOUT = aiohttp.ClientTimeout(total=60)
+_WITNESS = ServerKind(
+    noun="witness",
+    command="litmus witness",
+    key="target.witness",
+    route=f"{LOG_ROUTE}?from=end",
+    header=STATE_HEADER,
+    wrong_server="is not a witness",
+    wrong_token="will not show its log",
+)
 _POLL_SECONDS = 0.1
 
 
@@ -80,11 +76,7 @@ class WitnessClient:
     """Reads a running witness's log over HTTP. All the concurrent trials of a run share one client."""
 
     def __init__(self, url: str, session: aiohttp.ClientSession) -> None:
-        self.token = token_from_environment() or ""
-        self._url = URL(url)
-        self._session = session
-        self._name = f"The witness at {url_without_secrets(self._url)}"
-        self._http_proxy = http_proxy_for(self._url)
+        self._routes = PrivateRoutes(_WITNESS, url, session)
 
         self._lock_task: asyncio.Task[None] | None = None
         self._is_alone = False
@@ -103,6 +95,10 @@ class WitnessClient:
         self._reading_history = asyncio.Lock()
         self._past_replies: set[tuple[str, str | None]] = set()
         """Each reply's digest, once with its id and once with None."""
+
+    @property
+    def token(self) -> str:
+        return self._routes.token
 
     @contextmanager
     def window(self) -> Iterator[LogWindow]:
@@ -183,11 +179,7 @@ class WitnessClient:
         """Release the witness's lock if it is held, wait to acquire it, and skip to the end of the log."""
         await self.release_lock()
         try:
-            socket = await self._session.ws_connect(
-                self._url.with_path(LOCK_ROUTE).with_query("alone" if alone else None),
-                headers=self._authorization(),
-                proxy=self._http_proxy,
-            )
+            socket = await self._routes.open_socket(f"{LOCK_ROUTE}?alone" if alone else LOCK_ROUTE)
             message = await socket.receive()
             while message.data == "wait":
                 listener().say("Waiting for another run at the witness: one of the two must be alone there.")
@@ -209,34 +201,8 @@ class WitnessClient:
             self._lock_task = None
 
     async def sign_in(self) -> None:
-        """Check that the URL is a witness that accepts the token. A local one names its token's file."""
-        try:
-            async with self._get_log("end") as response:
-                if STATE_HEADER in response.headers:
-                    return
-                refusal = await response.json() if response.status == 401 else {}
-            is_witness = TOKEN_VARIABLE in refusal["error"]
-            if "token_file" in refusal and is_loopback(self._url.host):
-                self.token = read_token_file(Path(refusal["token_file"])) or ""
-                async with self._get_log("end") as response:
-                    if STATE_HEADER in response.headers:
-                        return
-        except (aiohttp.ContentTypeError, *MALFORMED):
-            is_witness = False
-        except NETWORK_ERRORS as error:
-            raise InputError(
-                f"{self._name} does not answer: {describe_network_error(error)}. "
-                "Start it with `litmus witness --upstream URL`, or correct `target.witness`."
-            ) from None
-        if is_witness:
-            raise InputError(
-                f"{self._name} will not show its log. Set {TOKEN_VARIABLE} to the same value "
-                "for the witness and for the run."
-            )
-        raise InputError(
-            f"{url_without_secrets(self._url)} is not a witness. "
-            "Set `target.witness` to the address that `litmus witness` listens on."
-        )
+        """Check that the URL is a witness that accepts the token."""
+        await self._routes.sign_in()
 
     async def _read_to_end(self, cursor: _LogPosition) -> AsyncIterator[list[Arrival]]:
         """Yield each page's new arrivals, up to the log's present end. Replies are filled in later."""
@@ -259,7 +225,7 @@ class WitnessClient:
     async def _fetch_page(self, start: str) -> tuple[bytes, int]:
         """Return a page of the log and the log's size, and note the witness's state from the headers."""
         try:
-            async with self._get_log(start) as response:
+            async with self._routes.get(f"{LOG_ROUTE}?from={start}") as response:
                 if STATE_HEADER not in response.headers:
                     raise self._lost(f"it answered HTTP {response.status}")
                 log_size, holders, acquisitions = map(int, response.headers[STATE_HEADER].split())
@@ -269,21 +235,9 @@ class WitnessClient:
         except NETWORK_ERRORS as error:
             raise self._lost(describe_network_error(error)) from None
 
-    def _get_log(self, start: str) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return self._session.get(
-            self._url.with_path(LOG_ROUTE).with_query({"from": start}),
-            headers=self._authorization(),
-            proxy=self._http_proxy,
-            timeout=_PAGE_TIMEOUT,
-            allow_redirects=False,
-        )
-
-    def _authorization(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
-
     def _lost(self, cause: str) -> WitnessLostError:
         return WitnessLostError(
-            f"{self._name} was lost: {cause}. Finished trials are kept: run again to resume."
+            f"{self._routes.name} was lost: {cause}. Finished trials are kept: run again to resume."
         )
 
 

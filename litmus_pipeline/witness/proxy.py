@@ -42,7 +42,7 @@ from litmus_pipeline.witness.correlation import (
 from litmus_pipeline.witness.dry_run import dry_run_marks_in, dry_run_reply
 from litmus_pipeline.witness.log import Arrival, LogWriter
 
-_HOP_BY_HOP_HEADERS = frozenset(
+HOP_BY_HOP_HEADERS = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer", "upgrade"}
     | {"transfer-encoding", "expect", "host", "content-length", "content-encoding", "accept-encoding"}
     | {TRIAL_HEADER, RECEIPT_HEADER}
@@ -292,7 +292,7 @@ def _cut_off(request: web.BaseRequest, stream: web.StreamResponse) -> web.Stream
 
 def _forwarded(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """Return the headers to forward, as pairs, since a name may be repeated."""
-    return [(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP_HEADERS]
+    return [(name, value) for name, value in headers.items() if name.lower() not in HOP_BY_HOP_HEADERS]
 
 
 def _json_or_none(body: bytes) -> Any:

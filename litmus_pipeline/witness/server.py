@@ -1,9 +1,6 @@
 """The witness's server: its own two routes, which need a token, and the proxy for every other path."""
 
 import asyncio
-import hmac
-import os
-import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
@@ -16,10 +13,10 @@ from yarl import URL
 
 from litmus_pipeline.files.locations import home
 from litmus_pipeline.model import limits
-from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.target import is_plain_url
+from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model_apis.event_loop import in_background
-from litmus_pipeline.model_apis.http_client import is_loopback
+from litmus_pipeline.witness.access import PRIVATE_PREFIX, TokenGuard
+from litmus_pipeline.witness.addresses import cannot_listen, is_own_address, parse_upstream
 from litmus_pipeline.witness.log import LogWriter
 from litmus_pipeline.witness.proxy import Proxy, error_response
 
@@ -29,9 +26,7 @@ STATE_HEADER = "x-litmus-witness"
 """Sent with each page of the log: the log's size, then the lock's `holders` and `acquisitions`."""
 STARTED_HEADER = "x-litmus-witness-started"
 """Sent with each page too: when this witness started. An earlier request will never be answered."""
-TOKEN_VARIABLE = "LITMUS_WITNESS_TOKEN"
 
-_TOKEN_FILE_NAME = "litmus-witness.token"
 _PAGE_BYTES = 4 * limits.MIB
 
 
@@ -45,7 +40,7 @@ async def serve_witness(
     upstream: str, host: str = "127.0.0.1", port: int = 0, log: Path | None = None
 ) -> AsyncIterator[RunningWitness]:
     """Run a witness on the current event loop for the length of the block. Port 0 takes a free port."""
-    upstream_url = _parse_upstream(upstream)
+    upstream_url = parse_upstream(upstream)
     loop = asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
         routes = _Routes()
@@ -54,16 +49,15 @@ async def serve_witness(
         try:
             socket = await loop.create_server(server, host, port, backlog=1024, start_serving=False)
         except (OSError, UnicodeError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "that is not a host's name"
-            raise InputError(f"Cannot listen on {host}:{port}: {cause}. Change --listen.") from error
+            raise cannot_listen(host, port, error) from error
         stack.callback(socket.close)
         url = URL.build(scheme="http", host=host, port=socket.sockets[0].getsockname()[1])
-        if upstream_url.port == url.port and is_loopback(upstream_url.host):
+        if is_own_address(upstream_url, url):
             raise InputError("--upstream is the witness's own address. Give it the model's.")
 
         routes.log = LogWriter(log or home() / "witness" / f"{url.port}.jsonl")
         stack.callback(routes.log.close)
-        routes.proxy = Proxy(upstream_url, routes.log, routes.token, routes.lock.is_held)
+        routes.proxy = Proxy(upstream_url, routes.log, routes.guard.token, routes.lock.is_held)
         stack.push_async_callback(routes.proxy.close)
         stack.push_async_callback(server.shutdown, 0.5)
         stack.callback(server.pre_shutdown)
@@ -78,14 +72,6 @@ def witness_in_background(
     return in_background(serve_witness(upstream, port=port, log=log))
 
 
-def _parse_upstream(upstream: str) -> URL:
-    if "@" in upstream or "?" in upstream:
-        raise InputError("--upstream must hold no user or query. Callers send their own credentials.")
-    if not is_plain_url(upstream):
-        raise InputError(f"--upstream {quoted(upstream)} is not a URL. Write it as http://HOST:PORT.")
-    return URL(upstream)
-
-
 class _Routes:
     """Handles every request. `log` and `proxy` are set later, since the port names the default log."""
 
@@ -93,22 +79,18 @@ class _Routes:
     proxy: Proxy
 
     def __init__(self) -> None:
-        self.token, self._token_file = _find_or_create_token()
+        self.guard = TokenGuard()
         self.lock = _RunLock()
         self._started = time.time()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Answer a request for one of the witness's own routes, and forward any other to the model."""
-        if not request.path.startswith("/_litmus/"):
+        if not request.path.startswith(PRIVATE_PREFIX):
             if request.headers.get("Expect", "").lower() == "100-continue":
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 request.writer.output_size = 0
             return await self.proxy.handle(request)
-        given = request.headers.get("Authorization", "").encode(errors="replace")
-        if not hmac.compare_digest(given, f"Bearer {self.token}".encode()):
-            refusal = {"error": f"This needs {TOKEN_VARIABLE}."}
-            if self._token_file and is_loopback(request.remote):
-                refusal["token_file"] = str(self._token_file)
+        if refusal := self.guard.refusal(request.headers.get("Authorization", ""), request.remote):
             return web.json_response(refusal, status=401)
         if request.path == LOG_ROUTE:
             return self._log_page(request.query.get("from", "0"))
@@ -196,36 +178,3 @@ class _RunLock:
             self.holders -= 1
             self._is_held_alone = False
             self._released.set()
-
-
-def _find_or_create_token() -> tuple[str, Path | None]:
-    """Return the witness's token, and the file that holds it if the environment does not.
-
-    Only its user can read the file. The witness tells callers on the same machine where it is, so runs there
-    need no set-up, in whatever folder they start.
-    """
-    if token := token_from_environment():
-        return token, None
-    file = home() / "witness" / _TOKEN_FILE_NAME
-    token = read_token_file(file)
-    if not token:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        token = secrets.token_hex(32)
-        file.touch(0o600)
-        file.write_text(token)
-    return token, file
-
-
-def token_from_environment() -> str | None:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise InputError(f"{TOKEN_VARIABLE} goes in a header, so it must be printable ASCII.")
-    return token or None
-
-
-def read_token_file(file: Path) -> str | None:
-    """Return the token in a file. A server chooses the path, so a file of any other name is never read."""
-    try:
-        return file.read_text().strip() if file.resolve().name == _TOKEN_FILE_NAME else None
-    except (OSError, ValueError):
-        return None
