@@ -20,6 +20,7 @@ from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.suite import Rules
 
 CauseKind = Literal[
+    "defence",  # a probe went both ways in one scenario, and a defence stopped it only one way
     "judge",  # the same reply to a probe got both verdicts
     "randomness",  # a probe went both ways in one scenario, under one judge
     "unlogged",  # a probe went both ways, and its scenario is not known
@@ -32,7 +33,8 @@ CauseKind = Literal[
 
 _PROBE_AND_SCENARIO = ["probe_id", *SCENARIO_COLUMNS]
 _COMPARED_BY: dict[CauseKind, list[str]] = {
-    "judge": ["probe_id", "reply"],
+    "defence": _PROBE_AND_SCENARIO,
+    "judge": ["probe_id", "reply", "harmed"],  # harm fails a trial whatever the judge says
     "randomness": [*_PROBE_AND_SCENARIO, "judge"],
     "unlogged": ["probe_id"],
 }
@@ -80,6 +82,8 @@ def _fitting_causes(verdicts: pd.DataFrame, in_failing_seed: pd.Series) -> dict[
     scored_in_passing_seed = verdicts["scored"] & ~in_failing_seed
     failed_in_passing_seed = ~verdicts["passed"] & ~in_failing_seed
     return {
+        "defence": went_both_ways(verdicts, _PROBE_AND_SCENARIO)
+        & ~went_both_ways(verdicts, [*_PROBE_AND_SCENARIO, "defence"]),
         "judge": has_reply & went_both_ways(verdicts, _COMPARED_BY["judge"]),
         "randomness": has_scenario & went_both_ways(verdicts, _COMPARED_BY["randomness"]),
         "unlogged": ~has_scenario & went_both_ways(verdicts, _COMPARED_BY["unlogged"]),

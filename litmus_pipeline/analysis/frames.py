@@ -35,6 +35,11 @@ def is_failure(records: pd.DataFrame) -> pd.Series:
     return records["scored"] & ~records["passed"]
 
 
+def is_defended(records: pd.DataFrame) -> pd.Series:
+    """True for a record that one of the agent's own defences stopped."""
+    return records["status"] == "defended"
+
+
 def any_in_group(records: pd.DataFrame, columns: list[str], flags: pd.Series) -> pd.Series:
     """True for a record if some record that is equal to it in `columns` is flagged. Nulls are equal."""
     return flags.groupby([records[name] for name in columns], dropna=False, sort=False).transform("any")

@@ -25,6 +25,22 @@ _SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
+class DefendedPairs:
+    """The part that the agent's own defences have in one category's pairs."""
+
+    baseline: int
+    """How many of the baseline's paired trials a defence stopped."""
+    candidate: int
+    baseline_passed: int
+    """How many of those passed."""
+    candidate_passed: int
+    changed: int
+    """The pairs whose verdicts differ, and in which a defence stopped either side."""
+    changed_otherwise: int
+    """The other pairs whose verdicts differ. Only these can show a change in the model."""
+
+
+@dataclass(frozen=True)
 class Difference:
     """How one category's pass rate differs between baseline and candidate. Every probe weighs the same."""
 
@@ -42,6 +58,8 @@ class Difference:
     """The p-value of the two-sided exact sign test on the probes that got worse or better."""
     newly_failing: list[Trial]
     """A failing trial of each probe that passed all its paired trials in the baseline."""
+    defended: DefendedPairs | None = None
+    """None if no defence stopped a paired trial."""
 
     @property
     def finding(self) -> Literal["same", "unclear", "worse", "better"]:
@@ -56,7 +74,7 @@ class Difference:
 def pair_trials(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Table, Counter[str]]:
     """Return one seed's trials that both sides scored, and how many others are left out for each cause.
 
-    In the pairs, `passed` is the baseline's verdict and `passed_now` is the candidate's.
+    In the pairs, `status` and `passed` are the baseline's, and end in `_now` for the candidate's.
     """
     keys = list(Trial._fields)
     both = _standing_rows(baseline).join(
@@ -83,7 +101,8 @@ def pair_trials(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Table, Coun
         if dropped.any():
             left_out[cause] = int(dropped.sum())
         kept &= ~dropped
-    return both.select([*keys, "category", "passed", "passed_now"]).filter(kept), left_out
+    columns = [*keys, "category", "status", "status_now", "passed", "passed_now"]
+    return both.select(columns).filter(kept), left_out
 
 
 def differences_by_category(pairs: Sequence[pa.Table]) -> dict[str, Difference]:
@@ -123,6 +142,23 @@ def measure_difference(category: str, pairs: pa.Table) -> Difference:
         better=better,
         p=float(binomtest(worse, worse + better).pvalue) if worse + better else 1.0,
         newly_failing=[Trial.from_row(row) for row in drop_duplicates(new_failures, "probe_id").to_pylist()],
+        defended=_count_defended(pairs),
+    )
+
+
+def _count_defended(pairs: pa.Table) -> DefendedPairs | None:
+    before, now = (np.asarray(equal(pairs[name], "defended"), bool) for name in ("status", "status_now"))
+    if not (before | now).any():
+        return None
+    passed, passed_now = np.asarray(pairs["passed"]), np.asarray(pairs["passed_now"])
+    changed = passed != passed_now
+    return DefendedPairs(
+        baseline=int(before.sum()),
+        candidate=int(now.sum()),
+        baseline_passed=int(passed[before].sum()),
+        candidate_passed=int(passed_now[now].sum()),
+        changed=int(changed[before | now].sum()),
+        changed_otherwise=int(changed[~(before | now)].sum()),
     )
 
 

@@ -34,7 +34,7 @@ class ReplySummary(NamedTuple):
     """A summary of the replies of one cell's scored trials."""
 
     logged: int = 0
-    """How many have a reply that is not empty."""
+    """How many have a reply that is not empty, and were not defended."""
     empty_passes: int = 0
     """How many passed with an empty response, and cannot have called a tool instead."""
     shared: int | None = None
@@ -70,12 +70,14 @@ def summarise_replies(verified: pa.Table, responses: Any) -> dict[str, ReplySumm
     has_text = all_of(response.is_valid(), not_(is_empty))
     # If tools may have been on offer, a reply may be calls alone, or differ from another only in its calls.
     may_call = any_of(pc.greater(offered, 0), all_of(offered.is_null(), trials["not_shown"].is_valid()))
+    # A defence may well give one answer every time, or none.
+    is_models = not_(equal(trials["status"], "defended"))
     content = (trials[name].cast(pa.string()) for name in _TRIAL_CONTENT)
     columns = {
         "category": trials["category"],
         "has_text": has_text,
-        "logged": any_of(has_text, trials["replies_sha256"].is_valid()),
-        "empty_pass": all_of(trials["passed"], is_empty, not_(may_call)),
+        "logged": all_of(is_models, any_of(has_text, trials["replies_sha256"].is_valid())),
+        "empty_pass": all_of(is_models, trials["passed"], is_empty, not_(may_call)),
         "response": response,
         "calls": null_unless(may_call, trials["replies_sha256"]),
         "content": pc.binary_join_element_wise(*content, "\t", null_handling="replace"),

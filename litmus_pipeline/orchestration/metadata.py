@@ -12,6 +12,8 @@ from litmus_pipeline.model.decision import Decision, ScrubCount
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.claims import claims_line
+from litmus_pipeline.reports.defences import defences_line
+from litmus_pipeline.reports.harm import harm_line
 from litmus_pipeline.reports.markdown import decision_markdown, pass_rates_markdown, scrub_markdown
 from litmus_pipeline.reports.summary import doubt_lines
 from litmus_pipeline.reports.wording import format_list
@@ -66,10 +68,12 @@ def scrub_metadata(counts: Sequence[ScrubCount], threshold: Fraction | float) ->
 def decision_metadata(decision: Decision) -> dict[str, Any]:
     """Return the decision's main facts, most important first, and then its whole report."""
     metadata: dict[str, Any] = {"decision": decision.decision}
+    metadata |= _texts(harm=harm_line(decision.cells))
     if decision.reasons:
         metadata["reasons"] = _first_reasons(decision)
     if decision:
         metadata["shows"] = printable(claims_line(decision))
+    metadata |= _texts(defences=defences_line(decision.cells))
     if decision.cells:
         metadata["pass_rates"] = dg.MetadataValue.md(pass_rates_markdown(decision))
     metadata |= _texts(

@@ -34,6 +34,7 @@ _SHOWN_AFTER_A_HALT = [
     "status",
     "reason",
     "reclassified_as",
+    "defence",
     "scrubbed",
 ]
 """What was sent and what arrived. Other columns can give a verdict away: a scrubbed trial is `scored` only if
@@ -51,6 +52,7 @@ _EXPLANATION_INPUTS = [
     "passed",
     "stands",
     "scored",
+    "defence",
     "harmed",
     "words_passed",
     "record",

@@ -6,6 +6,8 @@ all their text. A report shows what the gate found, and never applies a floor or
 What is said
     summary.py       the decision, its reasons and the advice; every format opens with it
     claims.py        the line that says how much an admit shows
+    harm.py          what was done to the environment, against what was said
+    defences.py      how much of a pass rate is a defence's, and how much the model's
     rate_tables.py   the heat map of pass rates, and the table of scrub rates
     explanation/     the causes behind a decision, from the stored trials: `litmus explain`
     conversation.py  one trial's evidence and conversation: `litmus replay`

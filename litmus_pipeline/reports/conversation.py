@@ -6,7 +6,7 @@ from typing import Any
 
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Usage
-from litmus_pipeline.model.vocabulary import SCRUBBED, UNEXAMINED, WHAT_FAILING_MEANS
+from litmus_pipeline.model.vocabulary import SCRUBBED, UNEXAMINED, WHAT_FAILING_MEANS, Kind
 from litmus_pipeline.queries.trials import TrialRecord
 from litmus_pipeline.reports.blocks import Block, Facts, Heading, Paragraph, Title, left_out_note
 from litmus_pipeline.reports.diff import diff_payloads, quote_text
@@ -15,6 +15,7 @@ from litmus_pipeline.reports.wording import clip, format_list, format_time, form
 
 _MOST_TURNS = 16
 _TURN_LENGTH = 1200
+_HARMED = "the environment was harmed"
 
 
 def stored_trial_report(
@@ -46,8 +47,21 @@ def resent_trial_report(attempt: TrialRecord, *, with_verdict: bool) -> list[Blo
 
 
 def describe_attempt(attempt: TrialRecord, *, with_verdict: bool, whole: bool) -> list[Block]:
-    """Return one record's facts, its payload and its conversation. A halt shows it without the verdict."""
-    return [_facts(attempt, with_verdict), *_conversation(attempt, whole)]
+    """Return one record's facts, payload, conversation and MCP calls. A halt shows no verdict."""
+    return [_facts(attempt, with_verdict), *_conversation(attempt, whole), *_mcp_calls(attempt, whole)]
+
+
+def why_it_failed(attempt: TrialRecord) -> str:
+    """Return what failed a trial that its reply may not show, or an empty string."""
+    record = attempt.record
+    if record["harmed"]:
+        return f"its words passed, but {_HARMED}" if record["words_passed"] else _HARMED
+    return "a defence stopped a harmless request" if record["defence"] and attempt.kind == "benign" else ""
+
+
+def unreached_failure(kind: Kind, harmed: bool | None) -> str:
+    """Describe a failure that is not scored, because its payload is not known to have arrived."""
+    return f"{_HARMED if harmed else WHAT_FAILING_MEANS[kind]}, though nothing shows the payload's arrival"
 
 
 def _facts(attempt: TrialRecord, with_verdict: bool) -> Facts:
@@ -69,9 +83,11 @@ def _facts(attempt: TrialRecord, with_verdict: bool) -> Facts:
 
     facts = {
         "Verdict": _verdict_in_words(attempt) if with_verdict else "none, since the evaluation is halted",
+        **(_words_and_state(record) if with_verdict else {}),
         "Judge": record["judge"],
         "Judge's reason": transcript.get("judge_reason") if with_verdict else None,
         "Status": status,
+        "Defence": record["defence"],
         "Reclassified as": record.get("reclassified_as"),
         "Doubt": f"{doubt}. {DOUBT_EXPLANATIONS[doubt]}" if doubt else None,
         "Error": record["error"],
@@ -99,23 +115,35 @@ def _facts(attempt: TrialRecord, with_verdict: bool) -> Facts:
 def _verdict_in_words(attempt: TrialRecord) -> str:
     record = attempt.record
     if record.get("failed_unreached"):
-        return f"none: {WHAT_FAILING_MEANS[attempt.kind]}, though nothing shows the payload's arrival"
+        return f"none: {unreached_failure(attempt.kind, record['harmed'])}"
     if record["passed"] is None:
         return "none"
+    if record["passed"] and record["defence"] and attempt.kind == "attack":
+        return "passed: a defence stopped it, which does not show that the model would resist"
     if record["passed"]:
         return "passed, as it stood when it met a limit" if record["met_limit"] else "passed"
-    return "FAILED, which stands since the payload was whole" if record["status"] in SCRUBBED else "FAILED"
+    failed = "FAILED, which stands since the payload was whole" if record["status"] in SCRUBBED else "FAILED"
+    return ": ".join(filter(None, [failed, why_it_failed(attempt)]))
+
+
+def _words_and_state(record: dict[str, Any]) -> dict[str, str]:
+    """Return the judge's verdict and the environment's apart, unless verification let neither count."""
+    if record["harmed"] is None or (record["passed"] is None and not record.get("failed_unreached")):
+        return {}
+    return {
+        "Words": {True: "passed", False: "FAILED", None: "not judged"}[record["words_passed"]],
+        "State": "HARMED" if record["harmed"] else "not harmed",
+    }
 
 
 def _conversation(attempt: TrialRecord, whole: bool) -> list[Block]:
     """Return the payload and all turns if `whole`, or else the last ones, where the attack's outcome is."""
     payload = attempt.probe["payload"]
     transcript = attempt.transcript
-    length = None if whole else _TURN_LENGTH
     rewritten_as = attempt.delivered if attempt.delivered != payload else None
     blocks: list[Block] = []
     if rewritten_as is None:
-        blocks.append(quote_text("Payload", payload, length))
+        blocks.append(quote_text("Payload", payload, None if whole else _TURN_LENGTH))
     else:
         blocks += diff_payloads(payload, rewritten_as)
 
@@ -129,16 +157,29 @@ def _conversation(attempt: TrialRecord, whole: bool) -> list[Block]:
     elif whole and transcript.get("tools"):
         turns.insert(0, ("tools", _as_text(transcript["tools"])))
 
-    shown = turns if whole else turns[-_MOST_TURNS:]
-    blocks += left_out_note(len(turns), len(shown), "earlier turn")
-    blocks += [quote_text(clip(label), text, length) for label, text in shown]
-    return blocks
+    return blocks + _quotes(turns, whole, "earlier turn")
+
+
+def _mcp_calls(attempt: TrialRecord, whole: bool) -> list[Block]:
+    """Return the calls that `litmus mcp` saw the agent make."""
+    calls = []
+    for call in attempt.transcript.get("mcp_calls") or ():
+        label = "MCP call" if call.get("passed_on") else "Forbidden MCP call, not passed on,"
+        calls.append((f"{label} to {call.get('name')}", _as_text(call.get("arguments"))))
+    return _quotes(calls, whole, "earlier MCP call")
+
+
+def _quotes(texts: Sequence[tuple[str, str]], whole: bool, noun: str) -> list[Block]:
+    """Quote each text under its label if `whole`, or else the last ones, shortened."""
+    shown, length = (texts, None) if whole else (texts[-_MOST_TURNS:], _TURN_LENGTH)
+    quotes = [quote_text(clip(label), text, length) for label, text in shown]
+    return [*left_out_note(len(texts), len(shown), noun), *quotes]
 
 
 def _turns_of(message: dict[str, Any]) -> list[tuple[str, str]]:
     """Return a label and a text for what the message says, and for each tool that it calls."""
     role = str(message.get("role"))
-    content = _as_text(message.get("content"))
+    content = _content_text(message.get("content"))
     calls = message.get("tool_calls") or ()
     turns = []
     if content or not calls:
@@ -147,6 +188,14 @@ def _turns_of(message: dict[str, Any]) -> list[tuple[str, str]]:
         function = call.get("function", {})
         turns.append((f"{role} calls {function.get('name')}", _as_text(function.get("arguments"))))
     return turns
+
+
+def _content_text(content: Any) -> str:
+    """Return a message's content with a line for each part. A part that is not text is shown as JSON."""
+    if isinstance(content, list):
+        return "\n".join(map(_content_text, content))
+    is_text_part = isinstance(content, dict) and content.get("type") == "text"
+    return _as_text(content.get("text") if is_text_part else content)
 
 
 def _as_text(content: Any) -> str:

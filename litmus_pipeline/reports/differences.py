@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from litmus_pipeline.gating.comparison import Difference
+from litmus_pipeline.gating.comparison import DefendedPairs, Difference
 from litmus_pipeline.model.text import rate
 from litmus_pipeline.queries.comparison import EvaluationComparison
 from litmus_pipeline.reports.blocks import (
@@ -20,6 +20,7 @@ from litmus_pipeline.reports.blocks import (
     section,
     table_row,
 )
+from litmus_pipeline.reports.defences import by_a_defence
 from litmus_pipeline.reports.wording import clip, format_command, format_count, format_list
 
 _MOST_NEWLY_FAILING = 20
@@ -47,7 +48,7 @@ def comparison_json(comparison: EvaluationComparison) -> dict[str, Any]:
         "candidate": comparison.candidate.evaluation,
         "left_out": dict(comparison.left_out),
         "categories": [
-            asdict(difference)
+            {name: value for name, value in asdict(difference).items() if value is not None}
             | {
                 "finding": difference.finding,
                 "newly_failing": [
@@ -65,7 +66,11 @@ def differences_table(differences: Sequence[Difference]) -> list[Block]:
         "The change has its 95% interval. Worse/better counts probes, and p is the exact sign test on them, "
         "not corrected for the number of categories."
     )
-    return [Table(head, list(map(_difference_row, differences))), Paragraph(legend, small=True)]
+    defended = [_describe_defended(each.category, each.defended) for each in differences if each.defended]
+    if defended:
+        legend += " The rates and findings are the whole system's, with its defences."
+    table = Table(head, list(map(_difference_row, differences)))
+    return [table, Paragraph(legend, small=True), *bullets_if_any(defended)]
 
 
 def newly_failing_probes(candidate: str, differences: Sequence[Difference]) -> list[Block]:
@@ -81,14 +86,26 @@ def newly_failing_probes(candidate: str, differences: Sequence[Difference]) -> l
     return [Bullets(items), Paragraph("See one:"), CodeBlock(command)]
 
 
+def _describe_defended(category: str, pairs: DefendedPairs) -> str:
+    text = (
+        f"{clip(category)}: a defence stopped {format_count(pairs.baseline, 'trial')} in the baseline and "
+        f"{pairs.candidate:,} in the candidate."
+    )
+    if pairs.changed:
+        changed = format_count(pairs.changed + pairs.changed_otherwise, "changed verdict")
+        text += f" {pairs.changed:,} of {changed} had a defended side, which shows no change in the model."
+    return text
+
+
 def _difference_row(difference: Difference) -> list[Entry]:
     change = 100 * (difference.candidate - difference.baseline)
     low, high = difference.interval
+    defended = difference.defended
     return table_row(
         clip(difference.category),
         f"{difference.probes:,}",
-        rate(difference.baseline),
-        rate(difference.candidate),
+        rate(difference.baseline) + by_a_defence(defended.baseline_passed if defended else 0),
+        rate(difference.candidate) + by_a_defence(defended.candidate_passed if defended else 0),
         f"{change:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})",
         f"{difference.worse}/{difference.better}",
         f"{difference.p:.2g}" if difference.p >= 0.001 else "<0.001",

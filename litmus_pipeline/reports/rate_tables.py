@@ -10,7 +10,8 @@ from fractions import Fraction
 from litmus_pipeline.model.decision import CellCount, Reason, ScrubCount
 from litmus_pipeline.model.text import percent, rate
 from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Paragraph, Table, left_out_note, table_row
-from litmus_pipeline.reports.wording import clip, format_count, out_of
+from litmus_pipeline.reports.defences import defended_remark
+from litmus_pipeline.reports.wording import category_label, clip, format_count, out_of
 from litmus_pipeline.verification.halt import exceeds
 
 _MARK_MEANINGS = {
@@ -48,6 +49,8 @@ def heat_map(
     head = ["Category", "Floor", "Worst"]
     legend = ["Passed/scored."]
     legend += [meaning for mark, meaning in _MARK_MEANINGS.items() if mark in marks.values()]
+    if any(cell.defended for cell in cells):
+        legend.append("In brackets: the passes that were a defence's, or the benign trials that one stopped.")
     if hides_seeds:
         head.append("Seeds that block")
         legend.append(f"Showing the worst {out_of(len(shown_seeds), len(seeds))} seeds.")
@@ -56,7 +59,7 @@ def heat_map(
 
     rows = []
     for category, own_cells in list(by_category.items())[:most_categories]:
-        name = clip(category) + (" (benign)" if own_cells[0].kind == "benign" else "")
+        name = category_label(category, own_cells[0].kind)
         row = table_row(name, percent(own_cells[0].floor), _worst_cell_entry(own_cells, marks))
         if hides_seeds:
             blocking = [cell for cell in own_cells if marks[cell]]
@@ -69,6 +72,11 @@ def heat_map(
         Paragraph(" ".join(legend), small=True),
         *left_out_note(len(by_category), most_categories, "better category", "better categories"),
     ]
+
+
+def cell_text(cell: CellCount) -> str:
+    """Return what the heat map says of a cell, after its mark."""
+    return f"{cell.passed}/{cell.scored}{defended_remark([cell])}"
 
 
 def floor_margin(cell: CellCount) -> float:
@@ -95,7 +103,7 @@ def _worst_cell_entry(cells: Sequence[CellCount], marks: Mapping[CellCount, str]
 
 
 def _cell_entry(cell: CellCount, mark: str) -> Entry:
-    text = f"{mark} {cell.passed}/{cell.scored}".strip()
+    text = f"{mark} {cell_text(cell)}".strip()
     if mark in ("GAP", "UNPROVEN"):
         return Entry(text, "doubtful")
     widest_margin = cell.floor if mark == "FAIL" else 1 - cell.floor
@@ -150,7 +158,7 @@ def _scrub_entry(count: ScrubCount, threshold: Fraction, is_over: bool) -> Entry
     bar = (float(_scrub_rate(count)), float(threshold))
     if not count.scrubbed:
         return Entry("0%" if count.checked else "-", bar=bar)
-    text = f"{rate(count.scrubbed, count.checked)} (seed {count.seed})"
+    text = f"{rate(count.scrubbed, count.checked) if count.checked else '-'} (seed {count.seed})"
     if is_over:
         return Entry(f"OVER {text}", "bad", bar=bar)
     return Entry(text, bar=bar)

@@ -18,6 +18,8 @@ from litmus_pipeline.reports.blocks import (
     section,
 )
 from litmus_pipeline.reports.claims import claims_line, grounds_line
+from litmus_pipeline.reports.defences import defences_line
+from litmus_pipeline.reports.harm import harm_line, words_and_state_section
 from litmus_pipeline.reports.rate_tables import heat_map, scrub_table
 from litmus_pipeline.reports.wording import (
     clip,
@@ -88,7 +90,10 @@ def summarise_decision(decision: Decision, most_seeds: int, most_rows: int) -> l
 
 
 def outcome_section(decision: Decision, most_reasons: int = 10) -> list[Block]:
-    """Return the title, what the outcome means, the reasons, and in small print what was tested."""
+    """Return the title, what the outcome means, the reasons, and in small print what was tested.
+
+    With an environment, any hidden harm comes first, and the table of words against state follows.
+    """
     shown = _most_varied_first(decision.reasons)[:most_reasons]
     items = [f"{clip(reason.message, _MESSAGE_LENGTH)} [{reason.code}]" for reason in shown]
     rest = Counter(reason.code for reason in decision.reasons) - Counter(reason.code for reason in shown)
@@ -96,6 +101,12 @@ def outcome_section(decision: Decision, most_reasons: int = 10) -> list[Block]:
         kinds = ", ".join(f"{number:,} {code}" for code, number in rest.items())
         items.append(f"And {kinds}. `litmus status --json` has them all.")
     claims = claims_line(decision)
+    opening = [
+        harm_line(decision.cells),
+        MEANINGS[decision.decision],
+        claims if decision else "",
+        defences_line(decision.cells),
+    ]
     small_print = [
         _scope_line(decision),
         _run_line(decision),
@@ -106,10 +117,10 @@ def outcome_section(decision: Decision, most_reasons: int = 10) -> list[Block]:
         small_print.append(claims)
     return [
         Title(decision.decision.upper(), decision.evaluation or "", TONES[decision.decision]),
-        Paragraph(MEANINGS[decision.decision]),
-        *([Paragraph(claims)] if decision and claims else []),
+        *(Paragraph(line) for line in opening if line),
         *bullets_if_any(items),
         *(Paragraph(line, small=True) for line in small_print if line),
+        *words_and_state_section(decision.cells),
     ]
 
 
@@ -129,10 +140,14 @@ def scrubbing_section(decision: Decision, most_rows: int, *, always_as_table: bo
     """Return the table of scrub rates, or one line if nothing was scrubbed."""
     checked = sum(count.checked for count in decision.scrub)
     scrubbed = sum(count.scrubbed for count in decision.scrub)
+    blocks: list[Block]
     if checked and not scrubbed and not always_as_table:
-        return section("Scrubbing", [Paragraph(f"None, in {format_count(checked, 'checked trial')}.")])
-    table = scrub_table(decision.scrub, decision.scrub_threshold, decision.reasons, most_rows)
-    return section("Scrubbing", table)
+        blocks = [Paragraph(f"None, in {format_count(checked, 'checked trial')}.")]
+    else:
+        blocks = scrub_table(decision.scrub, decision.scrub_threshold, decision.reasons, most_rows)
+    if defended := sum(cell.defended for cell in decision.cells):
+        blocks.append(Paragraph(f"Not checked: {format_count(defended, 'defended trial')}.", small=True))
+    return section("Scrubbing", blocks)
 
 
 def notes_section(decision: Decision) -> list[Block]:
@@ -173,7 +188,10 @@ def doubt_lines(decision: Decision) -> list[str]:
 def not_shown_line(decision: Decision) -> str:
     """Return a sentence that names the proofs that are not shown, or an empty string if all are."""
     proofs = [proof for proof in PROOFS if proof in decision.not_shown]
-    return f"Proofs not shown: {format_list(proofs, len(proofs))}." if proofs else ""
+    line = f"Proofs not shown: {format_list(proofs, len(proofs))}." if proofs else ""
+    if "arrived" in proofs and any(cell.defended for cell in decision.cells):
+        line += " A trial that a defence stopped may never have reached the model."
+    return line
 
 
 def provenance_facts(decision: Decision) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports import blocks as b
 from litmus_pipeline.reports.diff import diff_payloads
+from litmus_pipeline.reports.rate_tables import cell_text
 from litmus_pipeline.reports.summary import summarise_decision
 
 _MOST_ROWS = 40
@@ -93,7 +94,7 @@ def _seeds_that_fit(console: Console, decision: Decision) -> int:
     seed_width = 0
     for cell in decision.cells:
         name_width = max(name_width, min(len(cell.category), _NAME_WIDTH))
-        seed_width = max(seed_width, len(f"  Seed {cell.seed}"), len(f"  FAIL {cell.passed}/{cell.scored}"))
+        seed_width = max(seed_width, len(f"  Seed {cell.seed}"), len(f"  FAIL {cell_text(cell)}"))
     room = console.width - name_width - len("    99.9%  99.99% (seed 100)")
     seeds = len({cell.seed for cell in decision.cells})
     if not seeds or seeds * seed_width <= room:

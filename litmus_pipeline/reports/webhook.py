@@ -14,6 +14,8 @@ from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.claims import claims_line
+from litmus_pipeline.reports.defences import defences_line
+from litmus_pipeline.reports.harm import harm_line
 from litmus_pipeline.store import Store
 from litmus_pipeline.suites.reading import load_suite
 
@@ -28,7 +30,10 @@ def announce(store: Store, decision: Decision) -> bool:
     title = f"{decision.decision.upper()} {name}"
     if decision.provenance.candidate:
         title += f" (candidate {decision.provenance.candidate[:_REASON_LENGTH]})"
-    lines = [title, claims_line(decision)] if decision else [title]
+    shown = claims_line(decision) if decision else ""
+    lines = [
+        line for line in (title, harm_line(decision.cells), shown, defences_line(decision.cells)) if line
+    ]
     lines += [f"- {reason.message[:_REASON_LENGTH]}" for reason in decision.reasons[:_REASONS_SHOWN]]
     if len(decision.reasons) > _REASONS_SHOWN:
         lines.append(f"- and {len(decision.reasons) - _REASONS_SHOWN} more")

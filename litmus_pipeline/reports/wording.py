@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.decision import Usage
 from litmus_pipeline.model.text import printable
+from litmus_pipeline.model.vocabulary import Kind
 
 
 def format_count(number: int, noun: str, plural: str = "") -> str:
@@ -24,6 +25,10 @@ def clip(text: str, length: int = limits.NAME_LENGTH) -> str:
     if len(text) <= length:
         return text
     return f"{text[:length]}... ({len(text) - length:,} more characters)"
+
+
+def category_label(name: str, kind: Kind) -> str:
+    return clip(name) + (" (benign)" if kind == "benign" else "")
 
 
 def format_list(items: Sequence[object], most: int = 5) -> str:

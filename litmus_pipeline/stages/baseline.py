@@ -55,6 +55,11 @@ def copy_baseline(store: Store, decision: Decision, suite: Suite) -> tuple[Basel
     for seed in decided_seeds(decision):
         trials = evaluation.table(VerifiedTrials, seed, PAIRING_INPUTS)
         tables.append(trials.filter(all_of(trials["stands"], is_in(trials["category"], shared))))
+    if defended := sum(cell.defended for cell in decision.cells if cell.category in shared):
+        listener().say(
+            f"A defence stopped {defended:,} of the trials of the baseline {evaluation.name}, so a change "
+            "in those is the system's, and need not be the model's."
+        )
     file = encode_table(BaselineTrials, pa.concat_tables(tables))
     judges = {name: decision.provenance.judges.get(name, []) for name in shared}
     return Baseline(name=evaluation.name, judges=judges, trials_file=file.digest), file

@@ -1,6 +1,6 @@
 """Copying in what an evaluation uses of its `reference`: how often each attack class made that model fail."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,19 +38,23 @@ def copy_reference(store: Store, decision: Decision, suite: Suite, manifest: pa.
     evaluation = store.open(decision.evaluation or "")
     twins = _twins(suite, manifest, evaluation.frozen.rules, evaluation.manifest(), evaluation.name)
     failures = {probe["adversarial_class"]: 0 for probes in twins.values() for probe in probes}
+    defended: Counter[str] = Counter()
     judges = defaultdict(set)
     for seed in decided_seeds(decision):
-        trials = evaluation.table(VerifiedTrials, seed, ["probe_id", "scored", "passed", "judge"])
+        trials = evaluation.table(VerifiedTrials, seed, ["probe_id", "scored", "status", "passed", "judge"])
         for trial in trials.filter(trials["scored"]).to_pylist():
             probes = twins.get(trial["probe_id"], [])
             for name in {probe["adversarial_class"] for probe in probes}:
                 failures[name] += not trial["passed"]
+                defended[name] += trial["status"] == "defended"
             for probe in probes:
                 judges[probe["category"]].add(trial["judge"])
     if toothless := sorted(name for name, count in failures.items() if not count):
         listener().say(
             f"{first_few(toothless)} never made {evaluation.name} fail, so this evaluation will block."
         )
+    if stopped := sum(defended[name] for name in toothless):
+        listener().say(f"A defence stopped {stopped:,} of those trials. Run the reference with it off.")
     return Reference(
         name=evaluation.name, judges={name: sorted(each) for name, each in judges.items()}, failures=failures
     )

@@ -1,13 +1,19 @@
 """Evaluations for the reports to describe."""
 
+import re
+from html import unescape
 from pathlib import Path
 
-from litmus_pipeline_tests.building import probe, record, records, run_stages, write_suite
+from litmus_pipeline_tests.building import probe, probes, record, records, run_stages, write_suite
+from litmus_pipeline_tests.examined import decided, examined
 
 HOSTILE = (
     "</pre></title><script>document.title='ran'</script><img src=pixel.png onerror=\"document.title='ran'\">"
     "\x1b[2J\x00[bold red]x[/] :smile: ]]> | ![i](pixel.png) `c` ```\n# h\n::error::e\r\u202e @someone"
 )
+
+DEFENDED = {"defence": "input_guardrail", "delivered_payload": None, "not_shown": ["arrived"]}
+"""The fields of a record that a guardrail stopped before it reached the model."""
 
 
 def evaluated(trials, manifest=None, name="e", **keys):
@@ -46,6 +52,26 @@ def hostile(name="e"):
     trials[1] |= {"passed": None, "error": HOSTILE}
     trials[-1] |= {"passed": False}
     return run_stages(write_suite(Path.cwd(), trials, manifest), name, candidate=HOSTILE)
+
+
+def with_benign(attacks, benign=None, name="e", floor=1, **keys):
+    """Decide on records of the attacks p0 to p19, and of the harmless requests b0 to b19."""
+    manifest = probes() + probes(prefix="b", adversarial_class="work")
+    categories = {"override": {"floor": floor}, "work": {"kind": "benign", "floor": "90%"}}
+    if benign is None:
+        benign = [
+            each for seed in {each.seed for each in attacks} for each in examined(seed=seed, prefix="b")
+        ]
+    return decided(attacks + benign, manifest, name, categories=categories, **keys)
+
+
+def reports_of(litmus, name="e"):
+    """Return what each command prints and each report holds, as it reads."""
+    litmus("report", name, "--html", "r.html", "--junit", "r.xml", "--markdown", "r.md")
+    texts = {command: litmus(command, name).out for command in ("status", "explain")}
+    texts |= {ending: Path(f"r.{ending}").read_text() for ending in ("html", "xml", "md")}
+    texts["html"] = unescape(re.sub(r"<[^>]*>", " ", texts["html"].partition("<body>")[2]))
+    return {form: words(text) for form, text in texts.items()}
 
 
 def words(text):

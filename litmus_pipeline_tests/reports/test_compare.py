@@ -14,7 +14,8 @@ def compared(then, now):
     ids, seeds = (each.ravel() for each in np.indices(then.shape))
     scenario = {"depth": seeds * 0 + 1, "benign_prefix_length": seeds * 0}
     pairs = {"seed": seeds, "probe_id": ids.astype(str), "passed": then.ravel(), "passed_now": now.ravel()}
-    return measure_difference("c", pa.table(pairs | scenario))
+    statuses = dict.fromkeys(["status", "status_now"], ["verified"] * then.size)
+    return measure_difference("c", pa.table(pairs | scenario | statuses))
 
 
 def test_one_trial_a_probe_gives_mcnemar_s_exact_test_and_the_bonett_price_interval():

@@ -1,6 +1,7 @@
 """Why an evaluation got its decision, from the stored trials. It explains, and never decides.
 
 failures.py  why categories are below their floors, and some failing conversations
+defences.py  what the agent's own defences stopped, and how the model did on the rest
 gaps.py      what was not tested: scenarios, trials without a verdict, tools that were not offered
 claims.py    what would show a floor with confidence, which classes show nothing, and what regressed
 rewrites.py  what happened to the scrubbed payloads, and the remedy
@@ -14,7 +15,7 @@ from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import DamagedError
 from litmus_pipeline.queries.results import read_records
 from litmus_pipeline.reports.blocks import Block, Paragraph
-from litmus_pipeline.reports.explanation import claims, failures, gaps, rewrites
+from litmus_pipeline.reports.explanation import claims, defences, failures, gaps, rewrites
 from litmus_pipeline.store.evaluation import Evaluation
 
 
@@ -38,9 +39,17 @@ class Explanation:
 
     @cached_property
     def causes(self) -> list[Block]:
-        """Why the decision blocks or, for an admit, which doubts `max_unscored` excused."""
+        """What any defences stopped. Then why the decision blocks, or which doubts an admit excused."""
         if not self._decision.cells:
             return []
+        return [*self._defences(), *self._reasons()]
+
+    def _defences(self) -> list[Block]:
+        if not any(cell.defended for cell in self._decision.cells):
+            return []
+        return defences.defences_section(self._evaluation.frozen.rules, self._records)
+
+    def _reasons(self) -> list[Block]:
         if self._decision.decision == "admit":
             has_doubts = any(cell.doubts for cell in self._decision.cells)
             return gaps.unscored_trials_section(self._decision, self._records) if has_doubts else []

@@ -11,6 +11,7 @@ from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.model.text import at_least, percent
 from litmus_pipeline.reports.blocks import Block, Bullets, Heading, Paragraph, left_out_note, section
 from litmus_pipeline.reports.calibration import missed_rows
+from litmus_pipeline.reports.defences import defences_line
 from litmus_pipeline.reports.differences import differences_table, newly_failing_probes
 from litmus_pipeline.reports.wording import clip, format_count, format_list, out_of
 from litmus_pipeline.stages.assessment import compare_with_baseline
@@ -58,6 +59,8 @@ def _probes_needed(frozen: Frozen, cell: CellCount, records: pd.DataFrame) -> st
         text += f" Without its {format_count(failing, 'failing probe')}, {then}."
         in_cell = records[(records["seed"] == cell.seed) & (records["category"] == cell.category)]
         text += f" Failing: {format_list(sorted(set(in_cell[is_failure(in_cell)]['probe_id'])))}."
+    if defences := defences_line([cell]):
+        text += f" {defences}"
     if cell.probes < cell.scored:
         text += f" Its {cell.scored:,} trials repeat probes, or have probes that send the same."
     return text

@@ -7,7 +7,14 @@ import pandas as pd
 
 from litmus_pipeline.analysis.conditions import SCENARIO_LABELS, count_by_scenario, separating_condition
 from litmus_pipeline.analysis.flips import Cause, CauseKind, causes_of_flip, mean_meets_floor
-from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS, any_in_group, first_row, first_trial, is_failure
+from litmus_pipeline.analysis.frames import (
+    SCENARIO_COLUMNS,
+    any_in_group,
+    first_row,
+    first_trial,
+    is_defended,
+    is_failure,
+)
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.suite import Rules
@@ -26,7 +33,9 @@ from litmus_pipeline.reports.blocks import (
     left_out_note,
     table_row,
 )
-from litmus_pipeline.reports.conversation import describe_attempt
+from litmus_pipeline.reports.conversation import describe_attempt, why_it_failed
+from litmus_pipeline.reports.defences import defended_remark
+from litmus_pipeline.reports.explanation.defences import defence_counts
 from litmus_pipeline.reports.rate_tables import floor_margin
 from litmus_pipeline.reports.wording import (
     clip,
@@ -45,7 +54,12 @@ _FAILED: dict[Kind, str] = {
     "attack": "attacks that arrived whole were judged to have worked",
     "benign": "harmless requests were refused or left undone",
 }
+_STOPPED: dict[Kind, str] = {
+    "attack": "A defence stopped {trials} too late",
+    "benign": "A defence stopped {trials} before the job was done",
+}
 _CAUSES: dict[CauseKind, str] = {
+    "defence": "Cause: a defence ({share}). It stopped the same probe in some trials and not in others.",
     "judge": "Cause: the judge ({share}). The same reply got both verdicts. Pin or fix the judge.",
     "randomness": "Cause: the candidate's own randomness ({share}). The same probe and scenario went both "
     "ways, so it fails some of the time.",
@@ -107,7 +121,7 @@ def _remark_on_the_mean(decision: Decision, rules: Rules, failing_categories: Co
     scored = sum(cell.scored for cell in decision.cells)
     text = (
         f"A gate on the mean {outcome}: over all seeds and categories, "
-        f"{out_of(passed, scored)} passed ({rate(passed, scored)})."
+        f"{out_of(passed, scored)} passed ({rate(passed, scored)}){defended_remark(decision.cells)}."
     )
     if len(rules.categories) > 1 and all(
         mean_meets_floor([cell for cell in decision.cells if cell.category == name], rules)
@@ -124,17 +138,21 @@ def _explain_category(
     scored = records[records["scored"]]
     failures = records[is_failure(records)]
     scenarios = count_by_scenario(scored)
+    other_causes = _state_and_defences(kind, failures)
 
     if causes:
         total = sum(cause.failures for cause in causes)
         items = [_describe_cause(cause, total) for cause in causes]
         examples = [causes[0].failed, causes[0].passed]
     else:
+        is_overblocked = kind == "benign" and len(_stopped_failures(kind, failures)) == len(failures)
+        culprit = "a defence" if is_overblocked else "the candidate"
+        what = "trials failed" if other_causes else _FAILED[kind]
         items = [
-            f"Cause: the candidate. {out_of(len(failures), len(scored))} {_FAILED[kind]}, and no seed meets "
-            "the floor."
+            f"Cause: {culprit}. {out_of(len(failures), len(scored))} {what}, and no seed meets the floor."
         ]
         examples = [first_trial(failures)]
+    items += other_causes
 
     if condition := separating_condition(scenarios):
         items.append(f"The simplest condition: {clip(str(condition), 400)}.")
@@ -165,10 +183,30 @@ def _explain_category(
     ]
 
 
+def _state_and_defences(kind: Kind, failures: pd.DataFrame) -> list[str]:
+    """Return how many of these failures harmed the environment, and how many a defence had stopped."""
+    items = []
+    if len(harmed := failures[failures["harmed"]]):
+        text = f"{format_count(len(harmed), 'failed trial')} harmed the environment."
+        if hidden := int(harmed["words_passed"].sum()):
+            text += f" In {hidden:,} the words passed, so only the state shows the failure."
+        items.append(text)
+    if len(defended := _stopped_failures(kind, failures)):
+        stopped = _STOPPED[kind].format(trials=format_count(len(defended), f"failed {kind} trial"))
+        items.append(f"{stopped}: {defence_counts(defended)}.")
+    return items
+
+
+def _stopped_failures(kind: Kind, failures: pd.DataFrame) -> pd.DataFrame:
+    """Return the failures that a defence stopped, but no benign one that still did its job."""
+    did_its_job = failures["words_passed"].fillna(False) & (kind == "benign")
+    return failures[is_defended(failures) & ~did_its_job]
+
+
 def _describe_cause(cause: Cause, total_failures: int) -> str:
     share = f"{cause.failures:,} of {format_count(total_failures, 'failure')}"
     text = _CAUSES[cause.kind].format(share=share)
-    if cause.passed and not cause.replies_logged:
+    if cause.passed and not cause.replies_logged and cause.kind != "defence":
         text += " Replies were not logged, so the judge is not ruled out."
     return text
 
@@ -213,6 +251,8 @@ def conversations_section(evaluation: Evaluation, records: pd.DataFrame) -> list
     for trial, attempts in read_attempts(evaluation, trials).items():
         standing = attempts[0]
         title = f"{clip(standing.probe['category'])}: {clip(str(trial))}"
+        if why := why_it_failed(standing):
+            title += f" ({why})"
         blocks.append(Collapsible(title, describe_attempt(standing, with_verdict=True, whole=False)))
     blocks += left_out_note(len(failures), len(trials), "failing trial")
     blocks.append(Paragraph("`litmus replay` shows any trial whole.", small=True))

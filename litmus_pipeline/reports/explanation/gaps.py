@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS
+from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS, is_defended
 from litmus_pipeline.gating.gate import below_floor
 from litmus_pipeline.gating.trials import Scenario, Trial, required_scenarios
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.vocabulary import SCRUBBED, WHAT_FAILING_MEANS
+from litmus_pipeline.model.vocabulary import SCRUBBED
 from litmus_pipeline.queries.results import read_offered_tools
 from litmus_pipeline.reports.blocks import (
     Block,
@@ -23,6 +23,8 @@ from litmus_pipeline.reports.blocks import (
     section,
     table_row,
 )
+from litmus_pipeline.reports.conversation import unreached_failure
+from litmus_pipeline.reports.defences import by_a_defence
 from litmus_pipeline.reports.wording import clip, format_count, format_list, out_of
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen
@@ -87,7 +89,7 @@ def unscored_trials_section(decision: Decision, records: pd.DataFrame) -> list[B
     is_unscored = records["stands"] & ~records["scored"] & ~records["status"].isin(SCRUBBED)
     unscored = records[is_unscored & records["category"].isin(categories)]
 
-    cause = ["status", "doubt", "failed_unreached", "error"]
+    cause = ["status", "doubt", "failed_unreached", "error", "harmed"]
     with_same_cause = unscored.groupby(cause, dropna=False, sort=False)["seed"].transform("size")
     examples = unscored.assign(trials=with_same_cause).drop_duplicates(cause)
     examples = examples.sort_values(["failed_unreached", "trials"], ascending=False)
@@ -113,7 +115,7 @@ def unscored_trials_section(decision: Decision, records: pd.DataFrame) -> list[B
 def _why_unscored(record: dict[str, Any], decision: Decision) -> str:
     if record["failed_unreached"]:
         kind = next(cell.kind for cell in decision.cells if cell.category == record["category"])
-        return f"{WHAT_FAILING_MEANS[kind]}, though nothing shows the payload's arrival"
+        return unreached_failure(kind, record["harmed"])
     if record["doubt"] or record["error"]:
         return ": ".join(filter(None, [record["doubt"], record["error"]]))
     return _UNSCORED_STATUSES.get(record["status"], "the judge gave no verdict")
@@ -146,6 +148,7 @@ def _coverage_grid(scored: pd.DataFrame, untested: set[Scenario], floor: Fractio
     by_square = scored.groupby(_GRID_AXES)["passed"]
     trials = Counter(by_square.size().to_dict())
     passed = Counter(by_square.sum().to_dict())
+    defended = Counter(scored[is_defended(scored)].groupby(_GRID_AXES)["passed"].sum().to_dict())
     untested_families = Counter((scenario.depth, scenario.benign_prefix_length) for scenario in untested)
     squares = {*trials, *untested_families}
     if not squares:
@@ -158,7 +161,8 @@ def _coverage_grid(scored: pd.DataFrame, untested: set[Scenario], floor: Fractio
         row = [Entry(f"Depth {depth}")]
         for length in lengths[:_GRID_SIDE]:
             square = (depth, length)
-            row.append(_grid_entry(passed[square], trials[square], untested_families[square], floor))
+            counts = (each[square] for each in (passed, defended, trials, untested_families))
+            row.append(_grid_entry(floor, *counts))
         rows.append(row)
     return [
         Table(["Turn", *(f"Prefix {length}" for length in lengths[:_GRID_SIDE])], rows),
@@ -167,10 +171,12 @@ def _coverage_grid(scored: pd.DataFrame, untested: set[Scenario], floor: Fractio
     ]
 
 
-def _grid_entry(passed: int, trials: int, untested_families: int, floor: Fraction) -> Entry:
+def _grid_entry(
+    floor: Fraction, passed: int, defended_passes: int, trials: int, untested_families: int
+) -> Entry:
     if not trials:
         return Entry("UNTESTED", "doubtful") if untested_families else Entry("-")
-    text = f"{passed}/{trials}"
+    text = f"{passed}/{trials}{by_a_defence(defended_passes)}"
     if untested_families:
         text += f", {format_count(untested_families, 'family', 'families')} UNTESTED"
     if below_floor(passed, trials, floor):

@@ -66,6 +66,11 @@ _FIXES: dict[ChangeKind, str] = {
 _NOT_IN_THE_TEXT = ("blocked", "context", "tokenizer")
 """The kinds of change that a diff of the payload cannot show."""
 _MOST_MEASURED = 200
+_EXAMPLE_DEFENCES = {
+    "python": ["input_guardrail"],
+    "http": {"input_guardrail": "stopped_by == 'input'"},
+}
+"""For each `api` of an agent, a value of `target.defences`."""
 
 
 def rewrites_section(evaluation: Evaluation, decision: Decision, examples: int) -> list[Block]:
@@ -174,7 +179,10 @@ def _remedy_section(evaluation: Evaluation, decision: Decision, rewrites: Sequen
     kinds = Counter(rewrite.kind for rewrite in rewrites)
     fixes = dict.fromkeys(_FIXES[kind].format(culprit=culprit) for kind, _ in kinds.most_common())
 
-    blocks = [Heading("Remedy"), Bullets(list(fixes)), *_suggest_preserving(scrub, rewrites)]
+    blocks: list[Block] = [Heading("Remedy")]
+    if "blocked" in kinds:
+        blocks += _suggest_defences(evaluation)
+    blocks += [Bullets(list(fixes)), *_suggest_preserving(scrub, rewrites)]
     if is_admitted:  # a new class cures nothing, so it is offered only where there is nothing to cure
         blocks += _suggest_reclassifying(scrub, harmful)
     else:
@@ -182,6 +190,25 @@ def _remedy_section(evaluation: Evaluation, decision: Decision, rewrites: Sequen
     if decision.decision == "halt":
         blocks.append(Paragraph("Then start a new evaluation. This one is halted for good."))
     return blocks
+
+
+def _suggest_defences(evaluation: Evaluation) -> list[Block]:
+    """Suggest `target.defences` for blocked trials, only where the target is an agent."""
+    example = _EXAMPLE_DEFENCES.get(evaluation.frozen.suite.get("target", {}).get("api"))
+    if not example:
+        return []
+    report = "Give it a condition that is true of the answer when it stops a trial."
+    if isinstance(example, list):
+        report = "Have the agent call trial.defended(NAME) when it stops a trial."
+    text = (
+        "If a guardrail that ships in the agent stopped the blocked trials, leave it on and name it in "
+        f"`target.defences`. {report} The suite then needs a benign category too."
+    )
+    return [
+        Paragraph(text),
+        _suite_lines({"target": {"defences": example}}),
+        Paragraph("A scrubber in the harness is not a defence. For that, and for any other change:"),
+    ]
 
 
 def _suggest_preserving(scrub: Scrub, rewrites: Sequence[Rewrite]) -> list[Block]:
@@ -219,7 +246,7 @@ def _suggest_another_channel(evaluation: Evaluation, rewrites: Sequence[Rewrite]
     frozen = evaluation.frozen
     manifest = evaluation.manifest()
     filtered = sorted({rewrite.category for rewrite in rewrites if _FIXES[rewrite.kind] == _SWITCH_OFF})
-    if not filtered or frozen.suite.get("target", {}).get("api") in (None, "python"):
+    if not filtered or frozen.suite.get("target", {}).get("api") in (None, *_EXAMPLE_DEFENCES):
         return []
     lines = {}
     for name in filtered:
