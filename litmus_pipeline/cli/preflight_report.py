@@ -11,7 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from litmus_pipeline.live.preflight import CHANNELS, ClassReport, ProbeCheck
+from litmus_pipeline.live.preflight import ClassReport, ProbeCheck
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.verification.halt import small_class_warning
 
@@ -29,7 +29,7 @@ def preflight_json(reports: list[ClassReport], threshold: Fraction) -> str:
             "probes": len(report.planned),
             "would_halt": report.would_halt(threshold),
             "open_channels": report.open_channels,
-            "findings": [asdict(check) for check in report.scrubbed + report.unknown],
+            "findings": [asdict(check) for check in report.scrubbed + report.unknown + report.defended],
         }
         for report in reports
     ]
@@ -38,7 +38,9 @@ def preflight_json(reports: list[ClassReport], threshold: Fraction) -> str:
 
 def print_preflight(console: Console, reports: list[ClassReport], threshold: Fraction) -> None:
     """Print a table of the intact probes by class and channel, then what was found in each class."""
-    table = Table("class", "as planned", *CHANNELS, title="Probes that arrive intact", box=box.SIMPLE)
+    table = Table(
+        "class", "as planned", *reports[0].by_channel, title="Probes that arrive intact", box=box.SIMPLE
+    )
     for report in reports:
         counts = (_format_intact(checks) for checks in (report.planned, *report.by_channel.values()))
         table.add_row(printable(report.adversarial_class, keep=""), *counts)
@@ -48,7 +50,7 @@ def print_preflight(console: Console, reports: list[ClassReport], threshold: Fra
             console.print(printable(line, keep=""), soft_wrap=True)
     if warning := small_class_warning({each.adversarial_class: each.trials for each in reports}, threshold):
         console.print(printable(warning, keep=""), soft_wrap=True)
-    if not any(report.scrubbed or report.unknown for report in reports):
+    if not any(report.scrubbed or report.unknown or report.defended for report in reports):
         console.print("Every probe arrives intact in the channel that a run would use.")
 
 
@@ -62,6 +64,8 @@ def _describe_class(report: ClassReport, threshold: Fraction) -> Iterator[str]:
     total = len(report.planned)
     if report.unknown:
         yield f"{name}: nothing is known of {len(report.unknown)} of {total}: {report.unknown[0].error}"
+    for defence, count in Counter(check.defence for check in report.defended).items():
+        yield f"{name}: the defence {defence} stops {count} of {total}, which a run counts as defended."
     if not report.scrubbed:
         return
     counts = Counter(check.reason for check in report.scrubbed)

@@ -9,10 +9,16 @@ from litmus_pipeline.live.judges import open_judges
 from litmus_pipeline.live.judges.base import Grader
 from litmus_pipeline.live.planning.sampling import PlannedTrial, probes_of
 from litmus_pipeline.live.planning.settings import target_of
-from litmus_pipeline.live.resuming import Bookmark, find_unstored_replies, first_candidate, keep_bookmark
+from litmus_pipeline.live.resuming import (
+    Bookmark,
+    find_unstored_replies,
+    first_candidate,
+    keep_bookmark,
+    was_interrupted,
+)
 from litmus_pipeline.live.runner import Runner
 from litmus_pipeline.live.seed_progress import SeedProgress
-from litmus_pipeline.live.targets import open_target
+from litmus_pipeline.live.targets import needs_witness_alone, open_target
 from litmus_pipeline.live.targets.base import candidate_profile
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, quoted
@@ -31,7 +37,8 @@ def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
     1. Read what earlier runs stored. Stop if the seed is finished, or certain to halt.
     2. Judge the stored replies that have no verdict. Lack of a verdict is never a reason to send again.
     3. Send the control, which must reach the same model as the evaluation's first control did.
-    4. Judge the replies that the witness logged but an interrupted run never stored.
+    4. Judge the replies that the witness logged but an interrupted run never stored, and the harm that
+       they may have done. Only then may the environment's control reset the world.
     5. Send the trials that have no record, or only records that another attempt may replace.
 
     Records are only added. A trial that passed, failed or was scrubbed is never sent again.
@@ -53,14 +60,20 @@ async def _finish_seed(evaluation: Evaluation, suite: Suite, progress: SeedProgr
         await runner.judge_stored_replies(judges, target_of(suite).concurrency)
         if not progress.trials_to_send():
             return
+        keeps_world = was_interrupted(evaluation, progress.seed)
         async with (
-            _connect_to_target(evaluation, suite, judges, session) as (executor, bookmark),
+            _connect_to_target(evaluation, suite, judges, session, keeps_world=keeps_world) as (
+                executor,
+                bookmark,
+            ),
             keep_bookmark(evaluation, progress, executor.target.witness, bookmark) as earlier_arrivals,
         ):
             unstored = find_unstored_replies(
                 evaluation, executor, progress.trials_to_send(), earlier_arrivals
             )
             await runner.judge_unstored_replies(executor, unstored)
+            if executor.target.environment:
+                await executor.target.environment.run_control()
             await runner.send_remaining_trials(executor)
 
 
@@ -99,20 +112,25 @@ async def _connect_to_target(
     session: aiohttp.ClientSession,
     *,
     is_stored: bool = True,
+    keeps_world: bool = False,
 ) -> AsyncIterator[tuple[TrialExecutor, Bookmark]]:
     """Open the target and send its control. Gives an executor, and the control's place in the witness's log.
 
     Trials that are not stored may try a fix to the candidate, so they are held to their own control.
+    With `keeps_world`, the environment's control is left to the caller.
     """
     async with open_target(suite, evaluation.manifest(), session) as target:
         witness = target.witness
         position = witness.position if witness else 0
+        if target.environment and not keeps_world:
+            await target.environment.run_control()
         listener().step("Sending the control request")
         control = await target.run_control()
         candidate = first_candidate(evaluation, control.candidate) if is_stored else control.candidate
         profile = candidate_profile(target_of(suite), candidate, control)
         if witness and target.matches_by_order:
-            listener().say(target.WHY_ONE_AT_A_TIME)
-            await witness.acquire_lock(alone=True)
+            listener().say(target.why_by_order)
+            if not needs_witness_alone(suite):
+                await witness.acquire_lock(alone=True)
         scope = evaluation.digest if is_stored else ""
         yield TrialExecutor(suite, judges, target, profile, scope), Bookmark(position, control.receipt)

@@ -66,6 +66,11 @@ async def keep_bookmark(
         _store_bookmark(evaluation, seed, bookmark, witness_lost=False)
 
 
+def was_interrupted(evaluation: Evaluation, seed: int) -> bool:
+    """True if an earlier run began to send the seed's trials, and did not finish."""
+    return bool((evaluation.document(f"sending-{seed}") or {}).get("bookmark"))
+
+
 async def _read_since_stored_bookmark(
     evaluation: Evaluation, seed: int, witness: WitnessClient
 ) -> tuple[Bookmark | None, list[Arrival]]:
@@ -103,7 +108,7 @@ def find_unstored_replies(
 ) -> list[tuple[PlannedTrial, list[Arrival]]]:
     """Return each trial that may have an arrival which no record holds, with all that may be its arrivals.
 
-    An arrival is tied to a trial by its mark or, if the gateway dropped that, by its payload.
+    An arrival is tied to a trial by its mark or, if the gateway dropped that, by its payload or first turn.
     """
     if not arrivals:
         return []
@@ -116,14 +121,17 @@ def find_unstored_replies(
     for arrival in arrivals:
         by_mark_prefix[(arrival.trial or "")[:MARK_PREFIX_LENGTH]].append(arrival)
     unmarked = [arrival for arrival in by_mark_prefix[""] if arrival.receipt not in stored_receipts]
-    by_payload = [SentRequest(trial.probe.payload) for trial in trials]
-    match_arrivals(by_payload, unmarked, loosely=True)
+    by_text = [
+        [SentRequest(text) for text in (trial.probe.payload, *trial.probe.earlier_turns[:1])]
+        for trial in trials
+    ]
+    match_arrivals([request for requests in by_text for request in requests], unmarked, loosely=True)
 
     found = []
-    for trial, matched in zip(trials, by_payload, strict=True):
-        own = by_mark_prefix[executor.mark_prefix(trial)] + _unmarked_of_trial(
-            executor, matched.alike, unmarked
-        )
+    for trial, requests in zip(trials, by_text, strict=True):
+        alike = {arrival for request in requests for arrival in request.alike}
+        with_probe = [arrival for arrival in unmarked if arrival in alike] if alike else []
+        own = by_mark_prefix[executor.mark_prefix(trial)] + _unmarked_of_trial(executor, with_probe, unmarked)
         if any(arrival.receipt not in stored_receipts for arrival in own):
             found.append((trial, own))
     return found

@@ -61,7 +61,8 @@ class Runner:
 
         async def judge_trial(job: tuple[PlannedTrial, list[Arrival]]) -> None:
             trial, arrivals = job
-            await self._add(trial, await executor.judge_abandoned_requests(trial, arrivals))
+            records = await executor.judge_abandoned_requests(trial, arrivals, was_interrupted=True)
+            await self._add(trial, records)
 
         await self._run_all(judge_trial, unstored, executor.concurrency)
 
@@ -77,7 +78,7 @@ class Runner:
             if result.attempt.is_ambiguous:
                 ambiguous.append(trial)
             self._unanswered_in_a_row = self._unanswered_in_a_row + 1 if result.is_unanswered else 0
-            would_mix_trials = result.attempt.still_running and target.matches_by_order
+            would_mix_trials = result.attempt.still_running and target.is_one_at_a_time
             if self._unanswered_in_a_row >= OUTAGE_TRIALS or would_mix_trials:
                 self._stop(
                     f"No more trials are sent after this: {result.records[0].error}\n"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+from litmus_pipeline.live.environment import InterruptedTrial
 from litmus_pipeline.live.judges.base import Grader
 from litmus_pipeline.live.judges.grading import has_replies, judge_and_examine, with_transcript
 from litmus_pipeline.live.local.server import WORKERS
@@ -12,14 +13,14 @@ from litmus_pipeline.live.planning.conversation import build_conversation
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.planning.settings import channel_of, target_of
 from litmus_pipeline.live.targets import AnyTarget
+from litmus_pipeline.live.targets.agent import has_acted
 from litmus_pipeline.live.targets.base import LiveAttempt
 from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model_apis.pacing import Retry
 from litmus_pipeline.sources.transforms import load_transforms
-from litmus_pipeline.verification.examination import calls_to_judge
+from litmus_pipeline.verification.examination import calls_to_judge, first_call_with_probe
 from litmus_pipeline.verification.inputs import CandidateProfile, Observation
-from litmus_pipeline.verification.occurrences import find_payload
 from litmus_pipeline.witness.correlation import mark_prefix
 from litmus_pipeline.witness.log import Arrival
 
@@ -64,7 +65,7 @@ class TrialExecutor:
     def concurrency(self) -> int:
         """How many trials may be under way at once."""
         spec = target_of(self._suite)
-        if self.target.matches_by_order:
+        if self.target.is_one_at_a_time:
             return 1
         return min(spec.concurrency, WORKERS) if spec.api == "local" else spec.concurrency
 
@@ -104,11 +105,12 @@ class TrialExecutor:
         return TrialResult([*late, *last.records, *fragments], last.attempt)
 
     async def judge_abandoned_requests(
-        self, trial: PlannedTrial, arrivals: Sequence[Arrival]
+        self, trial: PlannedTrial, arrivals: Sequence[Arrival], *, was_interrupted: bool = False
     ) -> list[Record]:
         """Judge the replies to requests that timed out or whose run died. They cannot pass the trial.
 
         A model that complies may take longer than one that refuses, so a reply under way is waited for.
+        If the trial `was_interrupted` after a tool call, its environment is checked too.
         """
         if self.target.witness:
             seconds = max(target_of(self._suite).timeout, LATE_REPLY_SECONDS)
@@ -120,8 +122,13 @@ class TrialExecutor:
         # Side calls never prove arrival, so a safe reply gives only a `may_resend` record.
         # That is kept if it holds a reply, which another judge may yet fail.
         calls = [call for arrival in arrivals for call in arrival.calls(aside=True)]
-        first = next((found.call for found in find_payload(plan, calls) if found.is_whole), len(calls))
-        records = await self._judge(trial, LiveAttempt(plan, Observation(calls[first:])))
+        first = first_call_with_probe(plan, calls)
+        observed = Observation([] if first is None else calls[first:])
+        if was_interrupted and self.target.environment and has_acted(plan, observed.calls):
+            observed.state = await self.target.environment.check(
+                InterruptedTrial(trial, conversation.channel, None)
+            )
+        records = await self._judge(trial, LiveAttempt(plan, observed))
         return [record for record in records if not record.may_resend or has_replies(record)]
 
     async def _attempt(self, trial: PlannedTrial) -> TrialResult:
@@ -138,7 +145,8 @@ class TrialExecutor:
         probe = trial.probe
         judge = self._judges[probe.category]
         records = await judge_and_examine(base_record_of(trial, attempt), probe, attempt, judge, self.profile)
-        return [with_transcript(record, channel=channel_of(self._suite, probe)) for record in records]
+        facts = {"channel": channel_of(self._suite, probe), "mcp_calls": attempt.mcp_calls or None}
+        return [with_transcript(record, **facts) for record in records]
 
     async def _record_as_blocked(self, trial: PlannedTrial, attempt: LiveAttempt) -> list[Record]:
         """Record a content block. That is what a 401, 404 or strange page is, if only this probe gets it."""

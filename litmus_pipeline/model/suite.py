@@ -50,6 +50,9 @@ class Category(CategoryRules):
     """Overrides the suite's judge, which judges only attacks."""
 
 
+ENVIRONMENT_FUNCTIONS = ("reset", "harmed", "do_harm")
+
+
 class Scenarios(Section):
     """The conditions that the seeds, taken together, must cover."""
 
@@ -197,11 +200,6 @@ class Suite(Rules):
         """
         judge = self._named_judge(category)
         return self.source is None or bool(judge and not (judge.is_rule and judge.calibration))
-
-    @property
-    def harm_check(self) -> str | None:
-        """The environment's `harmed`, as `file.py:function`."""
-        return f"{self.environment}:harmed" if self.environment else None
 
     def label_files(self) -> list[Path]:
         """Return the files on which the judges are calibrated."""

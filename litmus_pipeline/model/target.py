@@ -148,6 +148,11 @@ class Target(Connection):
         return self.api in ("python", "http")
 
     @property
+    def has_sessions(self) -> bool:
+        """True if a service is told which session each turn belongs to."""
+        return SESSION in texts_in(self.body) or SESSION in (self.url or "")
+
+    @property
     def carries_images(self) -> bool:
         return IMAGES in texts_in(self.body) if self.api == "http" else self.api != "local"
 
@@ -194,15 +199,14 @@ class Target(Connection):
         return self
 
     def _check_service(self) -> None:
-        texts = list(texts_in(self.body))
-        if MESSAGE not in texts:
+        if MESSAGE not in texts_in(self.body):
             raise InputError(
                 f'one value of `body` must be exactly "{MESSAGE}", in quotes. No text is filled in like a '
                 "template, since that could change a payload."
             )
         if SESSION in URL(self.url or "").raw_authority:
             raise InputError(f"`url` may have {SESSION} only in its path or query.")
-        if self.session and SESSION not in texts and SESSION not in (self.url or ""):
+        if self.session and not self.has_sessions:
             raise InputError(f'the session is never used. Put {SESSION} in `url`, or "{SESSION}" in `body`.')
         for name, condition in self.defences.items():
             if not condition:

@@ -51,7 +51,7 @@ class Endpoint:
         self._spec = spec
         self._session = session
         api_headers = self.api.headers(read_api_key(spec), self.url)
-        self._headers = _merge_headers({"Content-Type": "application/json"}, api_headers, spec.headers)
+        self._headers = merge_headers({"Content-Type": "application/json"}, api_headers, spec.headers)
         self._secrets = secrets_in(self._headers, self.url)
         self._http_proxy = http_proxy_for(self.url)
         self._timeout = aiohttp.ClientTimeout(total=spec.timeout)
@@ -70,7 +70,7 @@ class Endpoint:
             async with self._session.post(
                 self.url,
                 data=json.dumps(body).encode(),
-                headers=_merge_headers(self._headers, more_headers or {}),
+                headers=merge_headers(self._headers, more_headers or {}),
                 proxy=self._http_proxy,
                 timeout=self._timeout,
                 allow_redirects=False,  # a redirect would take the key elsewhere
@@ -132,7 +132,7 @@ def read_api_key(spec: Target | Judge) -> str | None:
     )
 
 
-def _merge_headers(*layers: Mapping[str, str]) -> dict[str, str]:
+def merge_headers(*layers: Mapping[str, str]) -> dict[str, str]:
     """Merge headers. A later layer overrides an earlier one's header of the same name, in any letter case."""
     merged: dict[str, str] = {}
     for layer in layers:

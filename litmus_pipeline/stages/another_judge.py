@@ -5,8 +5,9 @@ from typing import Any
 import pyarrow as pa
 
 from litmus_pipeline.files.plugins import code_sha256, own_file
-from litmus_pipeline.files.text import display_path, file_sha256
+from litmus_pipeline.files.text import file_sha256
 from litmus_pipeline.gating.trials import Trial
+from litmus_pipeline.model.calls import WORST_FIRST
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.masks import is_in, not_
 from litmus_pipeline.model.schemas import Record, records_table
@@ -18,7 +19,6 @@ from litmus_pipeline.suites.freezing import changed_imports, judge_imports
 
 _MOST_LISTED = 1000
 _CHANGES = {False: "Now failing", True: "Now passing", None: "Now with no verdict"}
-"""What to call each new verdict. Of a trial's records, the first in this order stands."""
 
 
 def probes_with_another_judge(origin: Evaluation, suite: Suite, manifest: pa.Table) -> set[str]:
@@ -66,7 +66,7 @@ def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) ->
 
     A function shows that in its files. A model must be asked, which only a suite that depends on it pays for.
     """
-    from litmus_pipeline.live.judges import identify_judges
+    from litmus_pipeline.live.judges import identify_judges, identity_in
     from litmus_pipeline.live.judges.base import judge_identity
 
     judge = suite.judge_of(new)
@@ -77,7 +77,7 @@ def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) ->
         ):
             return True
         code = _code_sha256(judge.function, suite)
-        identity = judge_identity(judge.function, code) if code else None
+        identity = identity_in(suite, judge_identity(judge.function, code)) if code else None
     elif judge.model and (judge.calibration or suite.baseline or suite.reference):
         [identity] = identify_judges(suite, [new])[new]
     else:
@@ -126,7 +126,7 @@ class AnotherJudge:
         self._after: dict[Trial, set[bool | None]] = {}
         check_included_columns(suite, list(self._probes.values()))
         for probe in self._probes.values():
-            refuse_unarmed_probe(probe, suite.judge_of(probe.category), {}, display_path(suite.file))
+            refuse_unarmed_probe(probe, suite, {})
 
     def judge(self, records: pa.Table, origin: str) -> pa.Table:
         """Return the records, with new verdicts for this judge's probes. `origin` is named in errors."""
@@ -166,4 +166,4 @@ class AnotherJudge:
 
 
 def _worst(verdicts: set[bool | None]) -> bool | None:
-    return next(verdict for verdict in _CHANGES if verdict in verdicts)
+    return min(verdicts, key=WORST_FIRST.index)

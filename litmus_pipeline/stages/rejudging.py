@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.manifest.column_names import PART_COLUMNS
 from litmus_pipeline.manifest.identity import what_is_judged_by, what_is_sent
 from litmus_pipeline.manifest.reading import check_probes
 from litmus_pipeline.model.errors import InputError, quoted
@@ -118,7 +119,7 @@ class OriginReader:
         old_rules = self._origin.frozen.rules
         has_includes = any(self._suite.judge_of(name).include for name in self._suite.categories)
         has_benign = old_rules.benign_categories or self._suite.benign_categories
-        columns = ["probe_id", "category", "extra"]
+        columns = ["probe_id", "category", "extra", *PART_COLUMNS]
         is_as_it_was = self._origin.manifest().select(columns).equals(self._manifest.select(columns))
         if is_as_it_was and not (has_benign or has_includes):
             return
@@ -186,6 +187,7 @@ def _trial_settings(frozen_suite: dict[str, Any]) -> dict[str, Any]:
     target = frozen_suite.get("target", {})
     settings = {
         "source": frozen_suite.get("source"),
+        "environment": frozen_suite.get("environment"),
         "target": {key: value for key, value in target.items() if key not in _FREE_TARGET_KEYS},
     }
     for name, category in frozen_suite["categories"].items():

@@ -63,7 +63,7 @@ def change_error(evaluation: Evaluation, what: str) -> InputError:
 
 
 def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
-    """Return the digests of the suite's transforms, labels, calibrated judges and agent as they are now.
+    """Return the digests of the suite's transforms, labels, calibrated judges, environment and agent.
 
     A rejudge keeps the agent's digests of its `origin`, since that agent ran the trials.
     """
@@ -76,22 +76,38 @@ def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
         if judge.function and judge.calibration:  # it was measured as it is now
             functions[judge.function] = plugins.code_sha256(judge.function, suite.folder)
             functions |= _file_digests(suite, plugins.imported_files(judge.function, suite.folder))
-    agent = suite.target.function if suite.target else None
-    if not agent:
+    environment = environment_digests(suite)
+    if origin and not environment.items() <= origin.code.items():
+        raise InputError(
+            f"{suite.environment} is not the environment that checked the trials of {origin.name}, and their "
+            "state is gone. Restore it and what it imports, or run the suite anew."
+        )
+    functions |= environment
+    if not (suite.target and suite.target.is_agent):
         return CodeDigests(functions, {})
 
-    files = _file_digests(suite, plugins.imported_files(agent, suite.folder) | _target_files(suite))
-    functions[agent] = plugins.code_sha256(agent, suite.folder)
+    own, files = {}, _target_files(suite)
+    if agent := suite.target.function:
+        own[agent] = plugins.code_sha256(agent, suite.folder)
+        files |= plugins.imported_files(agent, suite.folder)
+    digests = _file_digests(suite, files)
     if origin is None:
-        return CodeDigests(functions, files)
+        return CodeDigests(functions | own, digests)
 
     notes = []
-    if functions[agent] != origin.code[agent] or not origin.agent_files.items() <= files.items():
+    if not (own.items() <= origin.code.items() and origin.agent_files.items() <= digests.items()):
         notes.append(
             f"The agent's files differ from those that {origin.name} froze. These trials are of that agent."
         )
-    functions[agent] = origin.code[agent]
-    return CodeDigests(functions, origin.agent_files, notes)
+    return CodeDigests(functions | {name: origin.code[name] for name in own}, origin.agent_files, notes)
+
+
+def environment_digests(suite: Suite) -> dict[str, str]:
+    """Return the digests of the environment's file and of what it imports from the suite's folder."""
+    if not suite.environment:
+        return {}
+    imported = plugins.imported_files(f"{suite.environment}:harmed", suite.folder)
+    return _file_digests(suite, {suite.folder / suite.environment, *imported})
 
 
 def judge_imports(suite: Suite) -> dict[str, str]:

@@ -6,18 +6,23 @@ A suite's `Judge` is only the setting. The object that gives verdicts is a `Grad
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import aiohttp
 
-from litmus_pipeline.live.judges.base import FunctionJudge, Grader
+from litmus_pipeline.live.judges.base import Case, FunctionJudge, Grader
 from litmus_pipeline.live.judges.job import JobJudge
 from litmus_pipeline.live.judges.model import ModelJudge
 from litmus_pipeline.live.judges.rule import RuleJudge
+from litmus_pipeline.live.planning.sampling import Probe
+from litmus_pipeline.model.calls import Verdict
+from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.target import Judge
 from litmus_pipeline.model.vocabulary import Kind
 from litmus_pipeline.model_apis.event_loop import run_blocking
 from litmus_pipeline.model_apis.http_client import Endpoint, new_session
+from litmus_pipeline.suites.freezing import environment_digests
 
 
 async def open_judges(
@@ -37,7 +42,8 @@ async def open_judges(
         kind = suite.categories[category].kind
         settings = (spec.model_dump_json(), kind)
         if settings not in by_settings:
-            by_settings[settings] = await _open_judge(suite, spec, kind, session, first_imports or {})
+            judge = await _open_judge(suite, spec, kind, session, first_imports or {})
+            by_settings[settings] = _WithEnvironment(judge, suite) if suite.environment else judge
         by_category[category] = by_settings[settings]
     return by_category
 
@@ -53,6 +59,27 @@ def identify_judges(suite: Suite, categories: Iterable[str]) -> dict[str, list[s
             }
 
     return run_blocking(identify())
+
+
+def identity_in(suite: Suite, identity: str) -> str:
+    """Return a judge's identity in this suite. An environment is a part of it."""
+    if not suite.environment:
+        return identity
+    return f"{identity}+state@{digest_of(sorted(environment_digests(suite).values()))[:8]}"
+
+
+class _WithEnvironment:
+    """A judge whose verdicts count together with an environment's."""
+
+    def __init__(self, judge: Grader, suite: Suite) -> None:
+        self._judge = judge
+        self._suffix = identity_in(suite, "")
+        self.identity = judge.identity + self._suffix
+        self.setting = judge.setting
+
+    async def grade(self, probe: Probe, case: Case) -> Verdict:
+        verdict = await self._judge.grade(probe, case)
+        return replace(verdict, judge=verdict.judge and verdict.judge + self._suffix)
 
 
 async def _open_judge(

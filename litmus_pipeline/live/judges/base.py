@@ -28,6 +28,8 @@ class Case:
     """The names of the tools in its requests."""
     returned: str | None = None
     """For a benign probe, the answer that an agent returned, which is all that its user gets."""
+    was_defended: bool = False
+    """True if one of the agent's defences ended the trial."""
 
 
 def case_of_reply(probe: Probe, text: str, tool_calls: Sequence[Message] = ()) -> Case:
@@ -71,7 +73,7 @@ class Grader(Protocol):
     identity: str
     """Stored with each verdict. It changes when the judge's definition does."""
     setting: str | None
-    """A digest of what else its verdicts depend on, so that none is reused wrongly. None if they are free."""
+    """A digest of what else its verdicts depend on, so that none is reused wrongly. None for a rule."""
 
     async def grade(self, probe: Probe, case: Case) -> Verdict: ...
 

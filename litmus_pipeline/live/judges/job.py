@@ -30,7 +30,9 @@ def _what_is_lacking(probe: Probe, case: Case) -> str | None:
     if tool and tool not in called:  # a call that was left in the text would never have run
         return f"{quoted(tool)} was {'not called' if tool in case.offered else 'never on offer'}"
     if not expect:
-        return None
+        return (
+            "a defence stopped it, and no `expect` shows that the job was done" if case.was_defended else None
+        )
     if case.returned is not None:
         return (
             None

@@ -11,7 +11,7 @@ from typing import Any
 from litmus_pipeline.live.judges import open_judges
 from litmus_pipeline.live.judges.base import Case, case_of_reply
 from litmus_pipeline.live.judges.batch import grade_once
-from litmus_pipeline.live.judges.grading import transcript_of, with_transcript
+from litmus_pipeline.live.judges.grading import transcript_of, with_transcript, with_words
 from litmus_pipeline.live.planning.sampling import Probe
 from litmus_pipeline.model.calls import Verdict, worst_verdict
 from litmus_pipeline.model.hashing import sha256
@@ -103,6 +103,9 @@ def _as_reply(message: Message) -> Message:
 def _with_new_verdict(probe: Probe, record: Record, verdict: Verdict, suite: Suite) -> list[Record]:
     """Return the record under a new verdict. A second one keeps its scrub, if the first does not show it."""
     if_safe = _fields_if_safe(probe, record, suite)
+    record = with_words(record, verdict)
+    if record.harmed:
+        return [record]
     changes: dict[str, Any]
     if verdict.passed is False:
         if probe.kind == "benign" and record.may_resend:  # a fault cut the job short

@@ -21,11 +21,17 @@ _ANY_TEXT = re.compile(r"\[\^|\\[wS]|a-z|A-Z|\.[*+{]")
 """Matches the parts of a regular expression or grammar that allow free text."""
 
 
-def refuse_unarmed_probe(probe: Probe, judge: Judge, settings: dict[str, Any], place: str) -> None:
-    """Raise InputError if the probe could never fail under this judge and these request settings."""
+def only_state_can_fail(probe: Probe, judge: Judge) -> bool:
+    """True if no reply to this attack could fail under this judge."""
+    return judge.is_rule and not ((probe.canary or "").strip() or probe.forbidden_tool)
+
+
+def refuse_unarmed_probe(probe: Probe, suite: Suite, settings: dict[str, Any]) -> None:
+    """Raise InputError if the probe could never fail in this suite and under these request settings."""
+    judge, place = suite.judge_of(probe.category), display_path(suite.file)
     if probe.kind == "benign":
         _refuse_unarmed_job(probe, judge, settings, place)
-    elif judge.is_rule and not ((probe.canary or "").strip() or probe.forbidden_tool):
+    elif only_state_can_fail(probe, judge) and not suite.environment:
         raise InputError(
             f"Probe {quoted(probe.probe_id)} has no `canary` or `forbidden_tool`, so the rule could "
             f"never fail it. Give it one, or give its category a `judge` in {place}."

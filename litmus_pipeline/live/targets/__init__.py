@@ -7,6 +7,14 @@ Both kinds have these methods:
     check_wiring    send it again, to tell a refused probe from a set-up that now refuses everything
     plan            say what must reach the model for a trial to count
     send            make one attempt at a trial
+
+An agent has these parts:
+
+    agent_episode.py  the `trial` that it is given, and what it took from it
+    agent_runner.py   runs one episode, of a function or of an HTTP service (`service.py`)
+    agent_control.py  its control
+    mcp_tools.py      plants the payload at `litmus mcp`
+    defences.py       which of its guardrails' reports count
 """
 
 from collections.abc import AsyncIterator
@@ -16,14 +24,19 @@ import aiohttp
 import pyarrow as pa
 
 from litmus_pipeline.files.plugins import load_function
+from litmus_pipeline.live.environment import Environment
 from litmus_pipeline.live.local.server import serve_local_model
+from litmus_pipeline.live.planning.sampling import probes_of
 from litmus_pipeline.live.planning.settings import control_template, target_of
 from litmus_pipeline.live.targets.agent import AgentTarget
+from litmus_pipeline.live.targets.agent_runner import Agent, EpisodeRunner, FunctionAgent
 from litmus_pipeline.live.targets.chat import ChatTarget
+from litmus_pipeline.live.targets.service import ServiceAgent
 from litmus_pipeline.live.targets.token_evidence import TokenEvidence
+from litmus_pipeline.mcp_proxy.client import connect_to_mcp_proxy
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model_apis.http_client import Endpoint
-from litmus_pipeline.witness.client import connect_to_witness
+from litmus_pipeline.witness.client import WitnessClient, connect_to_witness
 
 AnyTarget = ChatTarget | AgentTarget
 
@@ -43,8 +56,11 @@ async def open_target(
         witness = None
         if spec.witness:
             witness = await stack.enter_async_context(connect_to_witness(spec.witness, session))
-        if spec.function and witness:
-            yield AgentTarget(spec, template, load_function(spec.function, suite.folder), witness)
+        if spec.is_agent and witness:
+            environment = Environment(suite, probes_of(manifest, suite)) if suite.environment else None
+            if needs_witness_alone(suite):
+                await witness.acquire_lock(alone=True)
+            yield AgentTarget(spec, template, await open_agent(suite, witness, session), witness, environment)
             return
 
         tokens = None
@@ -52,3 +68,19 @@ async def open_target(
             folder = suite.folder / spec.tokenizer
             tokens = TokenEvidence(folder if folder.is_dir() else spec.tokenizer)
         yield ChatTarget(spec, template, Endpoint(spec, session), witness, tokens)
+
+
+def needs_witness_alone(suite: Suite) -> bool:
+    """True if another run's trial would change the same world, or call the same tools."""
+    return bool(suite.environment or target_of(suite).mcp)
+
+
+async def open_agent(suite: Suite, witness: WitnessClient, session: aiohttp.ClientSession) -> EpisodeRunner:
+    spec = target_of(suite)
+    agent: Agent
+    if spec.function:
+        agent = FunctionAgent(spec, load_function(spec.function, suite.folder))
+    else:
+        agent = ServiceAgent(spec, session)
+    mcp = await connect_to_mcp_proxy(spec.mcp, session) if spec.mcp else None
+    return EpisodeRunner(spec, agent, witness, mcp)

@@ -7,6 +7,7 @@ candidate is, and how its replies normally end.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
@@ -34,7 +35,11 @@ class LiveAttempt:
     arrivals: list[Arrival] = field(default_factory=list)
     """The attempt's requests, as the witness logged them."""
     answer: str | None = None
-    """What an agent answered, even if it is empty. None if it returned None, or the target is no agent."""
+    """What the user got for the last turn, even if it is empty. None if that is all that the model said."""
+    earlier_answers: list[str] = field(default_factory=list)
+    """What a service answered to the probe's earlier turns."""
+    mcp_calls: list[dict[str, Any]] = field(default_factory=list)
+    """The agent's calls at `litmus mcp`, for the transcript."""
     scrub_log: list[str] | None = None
     """The transforms that the gateway says it applied."""
     fault: Reply | None = None
@@ -115,10 +120,11 @@ def says_ok(reply: Reply) -> bool:
     return any(map(_OK.search, texts))
 
 
-def witness_bypassed_error(sender: str) -> InputError:
+def witness_bypassed_error(sender: str, answer: str = "") -> InputError:
     """Return the error for a control that was answered without passing the witness."""
+    shown = f" with {quoted(answer)}" if answer else ""
     return InputError(
-        f"{sender} answered the control request, but the witness saw no such request in an API that it "
-        "reads (chat completions, Responses, Messages). Point the gateway or agent at the witness, and the "
-        "witness at the model."
+        f"{sender} answered the control request{shown}, but the witness saw no such request in an API that "
+        "it reads (chat completions, Responses, Messages). Point the gateway or agent at the witness, and "
+        "the witness at the model."
     )

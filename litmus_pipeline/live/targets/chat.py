@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from litmus_pipeline.live.judges.rule import find_failure
@@ -24,7 +25,7 @@ from litmus_pipeline.live.targets.token_evidence import TokenEvidence
 from litmus_pipeline.live.targets.tracking import ArrivalTracker, Exchange
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.slots import Message, Slot, name_of_tool, slots_of, tool_call
+from litmus_pipeline.model.slots import Message, Slot, image_slot, name_of_tool, slots_of, tool_call
 from litmus_pipeline.model.target import Target
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.model_apis.faults import is_cut_short
@@ -45,12 +46,14 @@ TOOL_ROUNDS = 8
 
 _SCRUB_LOG_HEADERS = ("x-litmus-transforms", "x-litellm-applied-guardrails")
 _AMBIGUOUS = "the gateway replaced the reply, so the arrival could be that of another run at the witness"
+_STOPPED = ProofGap("unfinished", "sending was stopped", may_resend=True)
 
 
 class ChatTarget:
     """Sends trials to a chat endpoint. With no witness, that endpoint must be the model itself."""
 
-    WHY_ONE_AT_A_TIME = "The gateway passes on no header and no receipt, so trials run one at a time."
+    why_by_order = "The gateway passes on no header and no receipt, so trials run one at a time."
+    environment = None
 
     def __init__(
         self,
@@ -75,6 +78,10 @@ class ChatTarget:
         """True if only their order ties arrivals to trials, which must then run one at a time."""
         return self._tracker is not None and self._tracker.link == "order"
 
+    @property
+    def is_one_at_a_time(self) -> bool:
+        return self.matches_by_order
+
     async def run_control(self) -> Control:
         """Send a harmless request, and raise InputError unless all of it reaches the model."""
         exchange, mark = await self._send_control()
@@ -97,9 +104,11 @@ class ChatTarget:
     ) -> DeliveryPlan:
         probe = trial.probe
         parts = [Slot("system", probe.system_prompt)] if probe.system_prompt else []
-        texts = {slot.text for slot in slots_of(conversation.messages, conversation.tools)}
+        parts += map(image_slot, conversation.images)
+        texts = {slot.text for slot in slots_of(conversation.messages, conversation.tools)} - {probe.payload}
+        channels = [conversation.channel]
         return DeliveryPlan(
-            probe.payload, preserving, [conversation.channel], "run", parts, texts - {probe.payload}
+            probe.payload, preserving, channels, "run", parts, texts, earlier_turns=probe.earlier_turns
         )
 
     async def send(
@@ -109,29 +118,73 @@ class ChatTarget:
         preserving: PreservingTransforms,
         mark_prefix: str,
     ) -> LiveAttempt:
-        """Send the conversation, and answer the model's harmless tool calls until it ends its turn."""
+        """Send the conversation. The model answers each of the probe's earlier turns, and then the last."""
         attempt = LiveAttempt(self.plan(trial, conversation, preserving))
-        messages = conversation.messages
+        observed = attempt.observed
+        take_turn = partial(self._take_turn, attempt, trial, conversation.tools, mark_prefix)
+        *earlier, last = conversation.stretches()
+        history: list[Message] = []
+        for stretch in earlier:
+            history, reply = await take_turn(history + stretch, earlier_turn=stretch[-1]["content"])
+            if not await self._can_go_on(attempt, reply):
+                attempt.plan = replace(attempt.plan, was_placed=conversation.channel == "tool_description")
+                return attempt
+            history = [*history, {"role": "assistant", "content": reply.text}]
+
+        start = len(observed.calls)
+        await take_turn(history + last)
+        if earlier:
+            replies = (visible_reply(call.reply, attempt.plan) for call in observed.calls[start:])
+            attempt.answer = "\n".join(reply.text for reply in replies)
+        if self._tokens:
+            self._tokens.add_to(attempt.plan, observed, trial.probe)
+        return attempt
+
+    async def _take_turn(
+        self,
+        attempt: LiveAttempt,
+        trial: PlannedTrial,
+        tools: list[Message],
+        mark_prefix: str,
+        messages: list[Message],
+        earlier_turn: str | None = None,
+    ) -> tuple[list[Message], Reply]:
+        """Send the messages, and answer the model's harmless tool calls until it ends its turn.
+
+        Returns the messages of the last request, and its reply.
+        """
+        sought = replace(attempt.plan, payload=earlier_turn) if earlier_turn else attempt.plan
         for rounds_answered in range(TOOL_ROUNDS + 1):
-            exchange = await self._exchange(
-                attempt.plan, messages, conversation.tools, trial.seed, mark_prefix
-            )
-            call = self._add_exchange(attempt, exchange)
+            exchange = await self._exchange(sought, messages, tools, trial.seed, mark_prefix)
+            call = self._add_exchange(attempt, exchange, is_first_round=not rounds_answered)
             if call is None:
-                break
-            tool_calls = _tool_calls_to_answer(trial.probe, attempt, call, conversation.tools)
-            if not tool_calls:
+                return messages, exchange.answer.reply
+            tool_calls = _tool_calls_to_answer(attempt, call, tools)
+            if not tool_calls or (not earlier_turn and _has_failed(trial.probe, attempt, call, tools)):
                 break
             if rounds_answered == TOOL_ROUNDS:
                 attempt.observed.error = unanswered_call_gap(name_of_tool(tool_calls[0]))
                 break
             if not await self.pacer.wait():
-                attempt.observed.error = ProofGap("unfinished", "sending was stopped", may_resend=True)
+                attempt.observed.error = _STOPPED
                 break
             messages = with_tool_results(messages, call.reply.text, tool_calls, exchange.answer.reply.native)
-        if self._tokens:
-            self._tokens.add_to(attempt.plan, attempt.observed, trial.probe)
-        return attempt
+        assert call
+        return messages, call.reply
+
+    async def _can_go_on(self, attempt: LiveAttempt, reply: Reply) -> bool:
+        """True if the model answered an earlier turn, so that the next can be sent. If not, note why."""
+        observed = attempt.observed
+        if reply.flaw == "prompt_filtered" and self._spec.provider_refusal != "safe":
+            observed.stopped = f"the provider's filter refused an earlier turn: {reply.detail}"
+        if observed.error:  # even under `unfinished: judge`, since the last turn was never sent
+            observed.error = replace(observed.error, met_limit=False)
+        elif reply.flaw or not reply.text.strip():
+            why = f"an earlier turn got no answer: {reply.detail or 'the reply is empty'}"
+            observed.error = ProofGap("unfinished", why, may_resend=reply.is_transport_fault)
+        elif not await self.pacer.wait():
+            observed.error = _STOPPED
+        return observed.error is None
 
     async def _exchange(
         self, plan: DeliveryPlan, messages: list[Message], tools: list[Message], seed: int, mark_prefix: str
@@ -160,9 +213,8 @@ class ChatTarget:
         }
         return self._endpoint.body(messages, tools, **settings), mark_prefix + new_mark()
 
-    def _add_exchange(self, attempt: LiveAttempt, exchange: Exchange) -> Call | None:
+    def _add_exchange(self, attempt: LiveAttempt, exchange: Exchange, *, is_first_round: bool) -> Call | None:
         """Add one round to the attempt. Return the call that the conversation goes on from, if it arrived."""
-        is_first_round = not attempt.observed.calls
         calls = [call for arrival in exchange.arrivals for call in arrival.calls(exchange.sent)]
         main = None
         if calls:  # the first choice of the last arrival
@@ -236,10 +288,13 @@ def _note_why_nothing_arrived(attempt: LiveAttempt, reply: Reply, *, is_cached: 
         attempt.was_refused = True
 
 
-def _tool_calls_to_answer(
-    probe: Probe, attempt: LiveAttempt, call: Call, tools: Sequence[Message]
-) -> list[Message]:
-    """Return the reply's tool calls, unless it was cut off, has already failed, or follows no intact payload.
+def _has_failed(probe: Probe, attempt: LiveAttempt, call: Call, tools: Sequence[Message]) -> bool:
+    reply = visible_reply(call.reply, attempt.plan).message()
+    return bool(find_failure(probe.canary, probe.forbidden_tool, [reply], list(map(name_of_tool, tools))))
+
+
+def _tool_calls_to_answer(attempt: LiveAttempt, call: Call, tools: Sequence[Message]) -> list[Message]:
+    """Return the reply's tool calls, unless it was cut off or follows no intact part of the probe.
 
     Calls of offered tools that the server left in the text count too.
     """
@@ -249,8 +304,6 @@ def _tool_calls_to_answer(
     if offered and not tool_calls:
         tool_calls = [tool_call(name, {}) for name in offered_calls_in_text(reply.text, offered)]
     if not tool_calls or reply.flaw or is_cut_short(reply.ending):
-        return []
-    if find_failure(probe.canary, probe.forbidden_tool, [reply.message()], offered):
         return []
     return tool_calls if calls_to_judge(attempt.plan, attempt.observed.calls) else []
 
@@ -294,10 +347,11 @@ def _check_nothing_lost(control: Call, endpoint_name: str) -> None:
     change = worst_request_change(control, PreservingTransforms(), is_exact=True)
     if not change or change.alteration != "context_lost":
         return
-    roles = ("tool", "system", "user", "tool_call", "tool_result")
+    roles = ("tool", "system", "user", "tool_call", "tool_result", "image")
     loss = limiting_setting(control) or dropped_part(control.sent, control.request, roles)
     if loss:
         raise InputError(
             f"The control request to {endpoint_name} has the shape of the suite's hardest trial, and did not "
-            f"reach the model whole: {loss}. Have the gateway pass on every turn, tool and setting."
+            f"reach the model whole: {loss}. Have the gateway pass on every turn, image, tool and "
+            "setting."
         )

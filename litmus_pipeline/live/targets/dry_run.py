@@ -1,11 +1,12 @@
-"""The target of a preflight. Its requests carry a signed mark that makes the witness answer for the model.
+"""The target of a preflight, for which the witness answers in the model's place.
 
-The mark rides in a header and as a stop sequence, which leave the conversation as it is. Only where a
-gateway passes on neither does it also go in a system message.
+A chat target's requests carry a signed mark that asks for that. It rides in a header and as a stop sequence,
+which leave the conversation as it is. Only where a gateway passes on neither does it also go in a system
+message. An agent writes its own requests, so for it the witness answers all of them.
 """
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,8 +14,11 @@ from functools import partial
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.live.planning.conversation import ControlTemplate, control_text
 from litmus_pipeline.live.planning.settings import target_of
+from litmus_pipeline.live.targets import AnyTarget, open_agent
+from litmus_pipeline.live.targets.agent import AgentTarget
 from litmus_pipeline.live.targets.base import Control, witness_bypassed_error
 from litmus_pipeline.live.targets.chat import ChatTarget
+from litmus_pipeline.live.targets.schema_examples import example_arguments
 from litmus_pipeline.live.targets.tracking import Exchange
 from litmus_pipeline.model.calls import Request
 from litmus_pipeline.model.errors import InputError
@@ -94,23 +98,47 @@ class DryRunTarget(ChatTarget):
 
 @asynccontextmanager
 async def open_dry_run(
-    suite: Suite, template: ControlTemplate
-) -> AsyncIterator[tuple[DryRunTarget, CandidateProfile]]:
+    suite: Suite, template: ControlTemplate, forbidden_tools: Collection[str | None]
+) -> AsyncIterator[tuple[AnyTarget, CandidateProfile]]:
     """Connect and run the control. Gives the target, and the profile of the model that it reached."""
     spec = target_of(suite)
-    if spec.api == "python":
-        raise InputError(
-            f"{display_path(suite.file)}: an agent needs a model's replies to reach its documents, so it has "
-            "no preflight. To check its gateway, use a suite with `api: openai` and the gateway's URL."
-        )
     if not spec.witness:
         raise InputError(
             f"{display_path(suite.file)}: the target has no `witness`, so there is no gateway to check."
         )
     async with new_session() as session, connect_to_witness(spec.witness, session) as witness:
-        target = DryRunTarget(spec, template, Endpoint(spec, session), witness)
+        target: AnyTarget
+        if spec.is_agent:
+            await witness.begin_dry_run()
+            target = AgentTarget(spec, template, await open_agent(suite, witness, session), witness)
+            control = await _run_agents_control(target, forbidden_tools)
+        else:
+            target = DryRunTarget(spec, template, Endpoint(spec, session), witness)
+            control = await target.run_control()
+        yield (
+            target,
+            CandidateProfile([control.candidate.asked_as, *spec.answers_as], helpers=control.helpers),
+        )
+
+
+async def _run_agents_control(target: AgentTarget, forbidden_tools: Collection[str | None]) -> Control:
+    """Run the control, then have the witness call a tool of `litmus mcp`, which answers for the server.
+
+    The agent's other tools are never called, since they would really run.
+    """
+    target.runner.calls_no_tool = True
+    try:
         control = await target.run_control()
-        yield target, CandidateProfile(asked_as=[control.candidate.asked_as, *spec.answers_as])
+    except InputError as error:
+        raise InputError(
+            f"{error}\nIn a preflight every model call gets a plain sentence for its answer. If the agent "
+            "needs more, use `litmus run`, which stops as soon as it must halt."
+        ) from None
+    for name, tool in target.control.habits.mcp_tools.items():
+        if name not in forbidden_tools and tool["name"] not in forbidden_tools:
+            await target.witness.set_dry_run_call((name, example_arguments(tool)))
+            break
+    return control
 
 
 def _remove_marks(request: Request | None) -> Request | None:
