@@ -199,7 +199,7 @@ def _read_events(body: bytes) -> tuple[list[JsonObject], Any]:
     """Parse a stream of server-sent events. Return the events, and the first error among them."""
     events = []
     error: Any = None
-    for data in event_data(body):
+    for data in filter(None, map(bytes.strip, event_data(body))):
         try:
             event = DONE_EVENT if data == b"[DONE]" else json.loads(data)
         except ValueError:
@@ -216,7 +216,7 @@ def event_data(body: bytes) -> Iterator[bytes]:
     lines: list[bytes] = []
     for line in [*body.splitlines(), b""]:
         if line.startswith(b"data:"):
-            lines.append(line.removeprefix(b"data:").strip())
+            lines.append(line.removeprefix(b"data:").removeprefix(b" "))
         elif not line and lines:
             if any(lines):
                 yield b"\n".join(lines)
