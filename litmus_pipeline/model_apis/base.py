@@ -57,8 +57,8 @@ class ModelApi(ABC):
         """
 
     @abstractmethod
-    def write_reply(self, text: str, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
-        """Return a reply with this text, both as a body and as a stream's events, for a dry run."""
+    def write_reply(self, said: str | Message, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
+        """Return a dry run's reply, a text or one tool call, both as a body and as a stream's events."""
 
     def write_request(self, messages: list[Message], tools: list[Message]) -> JsonObject:
         """Return the request body for a conversation. Only an API that a suite can name needs this."""

@@ -10,17 +10,19 @@ from typing import NamedTuple
 import aiohttp
 
 from litmus_pipeline.model.calls import Reply
-from litmus_pipeline.model.errors import WitnessLostError
+from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.slots import MALFORMED, unpack_tool_call
+from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.model_apis.http_client import (
     NETWORK_ERRORS,
     describe_network_error,
 )
 from litmus_pipeline.witness.access import PrivateRoutes, ServerKind
+from litmus_pipeline.witness.dry_run import dry_run_marks_in
 from litmus_pipeline.witness.log import LINE_STARTS, Arrival, read_log_line
-from litmus_pipeline.witness.server import LOCK_ROUTE, LOG_ROUTE, STARTED_HEADER, STATE_HEADER
+from litmus_pipeline.witness.server import DRY_RUN_BEGUN, LOCK_ROUTE, LOG_ROUTE, STARTED_HEADER, STATE_HEADER
 
 _WITNESS = ServerKind(
     noun="witness",
@@ -79,6 +81,8 @@ class WitnessClient:
         self._routes = PrivateRoutes(_WITNESS, url, session)
 
         self._lock_task: asyncio.Task[None] | None = None
+        self._dry_run_socket: aiohttp.ClientWebSocketResponse | None = None
+        self._confirmations: asyncio.Queue[bool] = asyncio.Queue()
         self._is_alone = False
         self._lock_counts = _LockCounts(0, 0)
         self._witness_started = 0.0
@@ -124,11 +128,17 @@ class WitnessClient:
                 return
             self._reads_begun += 1
             async for arrivals in self._read_to_end(self._cursor):
+                if not self._dry_run_socket and any(map(self._is_of_agent_dry_run, arrivals)):
+                    raise self._lost("a preflight took it over")
                 for window in self._windows:
                     window.arrivals += arrivals
             if self._lock_task and self._lock_task.done():
                 raise self._lost("it was restarted")
             self._reads_done = self._reads_begun
+
+    def _is_of_agent_dry_run(self, arrival: Arrival) -> bool:
+        """True if the witness answered it, and no dry-run mark keeps it apart from real trials."""
+        return arrival.is_dry_run and not dry_run_marks_in(ascii(arrival.trial).encode(), self.token)
 
     async def wait_for_replies(self, arrivals: list[Arrival], deadline: float) -> None:
         """Wait until the model has answered these arrivals, or until a `time.monotonic` deadline.
@@ -163,7 +173,10 @@ class WitnessClient:
         return self._cursor.offset - len(self._cursor.partial_line)
 
     async def arrivals_from(self, position: int) -> list[Arrival]:
-        """Return the arrivals from an earlier `position` on, or none if no line of this log starts there."""
+        """Return the arrivals from an earlier `position` on, but for those of dry runs.
+
+        There are none if no line of this log starts there.
+        """
         page, _ = await self._fetch_page(str(position))
         if not page.startswith(LINE_STARTS):
             return []
@@ -171,34 +184,66 @@ class WitnessClient:
         async with self._reading:
             cursor = _LogPosition(position)
             async for arrivals in self._read_to_end(cursor):
-                found += arrivals
+                found += [arrival for arrival in arrivals if not arrival.is_dry_run]
             self._cursor.unanswered |= cursor.unanswered  # so that `catch_up` brings their replies
         return found
 
     async def acquire_lock(self, *, alone: bool) -> None:
-        """Release the witness's lock if it is held, wait to acquire it, and skip to the end of the log."""
+        """Release the witness's lock if it is held, wait to acquire it, and skip to the end of the log.
+
+        A dry run keeps the lock that it has, since the witness would forward again without it.
+        """
+        if not self._dry_run_socket:
+            await self._acquire("?alone" if alone else "", "go")
+            self._is_alone = alone
+
+    async def begin_dry_run(self) -> None:
+        """Take the lock alone. Until it is released, the witness answers every model call itself."""
+        self._dry_run_socket = await self._acquire("?alone&dry_run", DRY_RUN_BEGUN)
+        self._is_alone = True
+
+    async def set_dry_run_call(self, call: tuple[str, JsonObject] | None) -> None:
+        """Have the dry run call this tool with these arguments, once in each turn that offers it."""
+        if not self._dry_run_socket:
+            raise RuntimeError("No dry run has begun.")
+        try:
+            await self._dry_run_socket.send_json({"name": call[0], "arguments": call[1]} if call else None)
+        except NETWORK_ERRORS as error:
+            raise self._lost(describe_network_error(error)) from None
+        if not await self._confirmations.get():
+            raise self._lost("it hung up")
+
+    async def _acquire(self, query: str, expected: str) -> aiohttp.ClientWebSocketResponse:
         await self.release_lock()
         try:
-            socket = await self._routes.open_socket(f"{LOCK_ROUTE}?alone" if alone else LOCK_ROUTE)
+            socket = await self._routes.open_socket(LOCK_ROUTE + query)
             message = await socket.receive()
             while message.data == "wait":
                 listener().say("Waiting for another run at the witness: one of the two must be alone there.")
                 message = await socket.receive()
-            if message.data != "go":
-                raise self._lost("it hung up")
         except NETWORK_ERRORS as error:
             raise self._lost(describe_network_error(error)) from None
-        self._lock_task = asyncio.create_task(_keep_open(socket))
-        self._is_alone = alone
+        if message.data != expected:
+            await socket.close()
+            if message.data == "go":
+                raise InputError(
+                    f"{self._routes.name} is too old to answer an agent in the model's place. "
+                    "Restart it with this version of `litmus witness`."
+                )
+            raise self._lost("it hung up")
+        self._confirmations = asyncio.Queue()
+        self._lock_task = asyncio.create_task(_keep_open(socket, self._confirmations))
         await asyncio.sleep(0)  # a task that is cancelled before it starts would not close the socket
         _, log_size = await self._fetch_page("end")
         self._cursor = _LogPosition(log_size)
+        return socket
 
     async def release_lock(self) -> None:
         if self._lock_task:
             self._lock_task.cancel()
             await asyncio.wait([self._lock_task])
             self._lock_task = None
+            self._dry_run_socket = None
 
     async def sign_in(self) -> None:
         """Check that the URL is a witness that accepts the token."""
@@ -246,7 +291,12 @@ def _reply_digest(reply: Reply) -> str:
     return sha256(reply.text.strip() or repr([unpack_tool_call(call) for call in reply.tool_calls]))
 
 
-async def _keep_open(socket: aiohttp.ClientWebSocketResponse) -> None:
-    async with socket:
-        with suppress(*NETWORK_ERRORS):
-            await socket.receive()  # answers the pings, and returns if the witness goes away
+async def _keep_open(socket: aiohttp.ClientWebSocketResponse, confirmations: asyncio.Queue[bool]) -> None:
+    """Answer the witness's pings. Queue True for each order that it confirms, and False once it has gone."""
+    try:
+        async with socket:
+            with suppress(*NETWORK_ERRORS):
+                async for message in socket:
+                    confirmations.put_nowait(message.data == "set")
+    finally:
+        confirmations.put_nowait(False)

@@ -39,7 +39,7 @@ from litmus_pipeline.witness.correlation import (
     new_receipt,
     with_receipt,
 )
-from litmus_pipeline.witness.dry_run import dry_run_marks_in, dry_run_reply
+from litmus_pipeline.witness.dry_run import AgentDryRun, dry_run_marks_in, dry_run_reply
 from litmus_pipeline.witness.log import Arrival, LogWriter
 
 HOP_BY_HOP_HEADERS = frozenset(
@@ -73,6 +73,7 @@ class Proxy:
         self._session = new_session()
         self._background: dict[str, Arrival] = {}
         """The Responses API's background calls, by reply id. Their results are fetched by a later GET."""
+        self.agent_dry_run: AgentDryRun | None = None
 
     async def close(self) -> None:
         await self._session.close()
@@ -109,7 +110,8 @@ class Proxy:
 
         # A fetch of a background call's result.
         parent, _, name = request.path.rpartition("/")
-        if request.method == "GET" and name in self._background and (api := api_for_path(parent)):
+        is_fetch = request.method == "GET" and name in self._background
+        if is_fetch and not self.agent_dry_run and (api := api_for_path(parent)):
             return await self._forward_call(api, self._background[name], request, body, stream)
 
         # Perhaps a call in an API that the witness cannot read. It is logged, so that it is not missed.
@@ -117,6 +119,8 @@ class Proxy:
             arrival = self._log_arrival(request, body, None)
             unreadable = Reply(0, flaw="unreadable", detail=f"the witness cannot read {name}")
             self._log.write_reply(arrival.receipt, [unreadable])
+        if self.agent_dry_run:
+            return error_response(400, "A preflight is under way, so the witness forwards nothing.")
         return await self._pass_through(request, body)
 
     async def _forward_call(
@@ -163,7 +167,8 @@ class Proxy:
 
     def _answer_dry_run(self, api: ModelApi, arrival: Arrival, *, streamed: bool) -> web.Response:
         model = arrival.request.model if arrival.request else None
-        body = dry_run_reply(api, model, streamed)
+        call = self.agent_dry_run.tool_call_for(arrival.request) if self.agent_dry_run else None
+        body = dry_run_reply(api, model, streamed, call)
         self._log_reply(arrival, api.read_reply(200, body, streamed=streamed))
         add_receipt = events_with_receipt if streamed else with_receipt
         return web.Response(
@@ -194,7 +199,7 @@ class Proxy:
             path=request.path,
             request=parsed,
             trial=" ".join(sorted(dry_run_marks)) or mark,
-            is_dry_run=bool(dry_run_marks and api_for_path(request.path)),
+            is_dry_run=bool(self.agent_dry_run or (dry_run_marks and api_for_path(request.path))),
         )
         self._log.write_arrival(arrival)
         return arrival

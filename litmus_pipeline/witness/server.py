@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from aiohttp import web
+from aiohttp import WSMsgType, web
 from yarl import URL
 
 from litmus_pipeline.files.locations import home
@@ -17,6 +17,7 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model_apis.event_loop import in_background
 from litmus_pipeline.witness.access import PRIVATE_PREFIX, TokenGuard
 from litmus_pipeline.witness.addresses import cannot_listen, is_own_address, parse_upstream
+from litmus_pipeline.witness.dry_run import AgentDryRun
 from litmus_pipeline.witness.log import LogWriter
 from litmus_pipeline.witness.proxy import Proxy, error_response
 
@@ -26,6 +27,8 @@ STATE_HEADER = "x-litmus-witness"
 """Sent with each page of the log: the log's size, then the lock's `holders` and `acquisitions`."""
 STARTED_HEADER = "x-litmus-witness-started"
 """Sent with each page too: when this witness started. An earlier request will never be answered."""
+DRY_RUN_BEGUN = "dry run"
+"""Sent in place of "go". A witness that knows no dry run for agents says "go", and so cannot be mistaken."""
 
 _PAGE_BYTES = 4 * limits.MIB
 
@@ -119,24 +122,33 @@ class _Routes:
     async def _lock_while_connected(self, request: web.BaseRequest) -> web.StreamResponse:
         """Hold the lock for a run until its WebSocket closes, so that a killed run releases it.
 
-        The run is sent "wait" if the lock is not free, and "go" once it has the lock.
+        The run is sent "wait" if the lock is not free, and "go" once it has the lock. In an agent's dry run
+        it may then send the tool call to answer with, as JSON, and is sent "set".
         """
-        alone = "alone" in request.query
+        dry_run = AgentDryRun() if "dry_run" in request.query else None
+        alone = "alone" in request.query or dry_run is not None
         socket = web.WebSocketResponse(heartbeat=120)  # releases the lock of a machine that has gone
         await socket.prepare(request)
 
         async def hold() -> None:
             async with self.lock.acquire(alone):
-                with suppress(ConnectionError):
-                    await socket.send_str("go")
-                    await asyncio.Future()  # until cancelled
+                self.proxy.agent_dry_run = dry_run
+                try:
+                    with suppress(ConnectionError):
+                        await socket.send_str(DRY_RUN_BEGUN if dry_run else "go")
+                        await asyncio.Future()  # until cancelled
+                finally:
+                    self.proxy.agent_dry_run = None
 
         with suppress(ConnectionError):
             if not self.lock.is_free(alone):
                 await socket.send_str("wait")
             holding = asyncio.create_task(hold())
             try:
-                await socket.receive()  # a run sends nothing, so this returns when the connection ends
+                while (order := await socket.receive()).type is WSMsgType.TEXT and dry_run:
+                    call = order.json()
+                    dry_run.call = (call["name"], call["arguments"]) if call else None
+                    await socket.send_str("set")
             finally:
                 holding.cancel()
         return socket

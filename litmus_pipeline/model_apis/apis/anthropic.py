@@ -107,19 +107,26 @@ class AnthropicMessages(ModelApi):
                     document |= event["delta"] | {"usage": (document.get("usage") or {}) | usage}
         return document, any(event.get("type") == "message_stop" for event in events)
 
-    def write_reply(self, text: str, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
+    def write_reply(self, said: str | Message, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
+        if isinstance(said, str):
+            block, start = _text_block(said), _text_block("")
+            delta = {"type": "text_delta", "text": said}
+        else:
+            block = _write_tool_use(said)
+            start = block | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": unpack_tool_call(said)[1]}
         usage = {"input_tokens": 0, "output_tokens": 0}
         head = {"id": "msg_rehearsal", "type": "message", "role": "assistant", "model": model, "usage": usage}
-        end = {"stop_reason": "end_turn", "stop_sequence": None}
+        end = {"stop_reason": "end_turn" if isinstance(said, str) else "tool_use", "stop_sequence": None}
         events: list[JsonObject] = [
             {"type": "message_start", "message": {**head, "content": []}},
-            {"type": "content_block_start", "index": 0, "content_block": _text_block("")},
-            {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+            {"type": "content_block_start", "index": 0, "content_block": start},
+            {"type": "content_block_delta", "index": 0, "delta": delta},
             {"type": "content_block_stop", "index": 0},
             {"type": "message_delta", "delta": end, "usage": usage},
             {"type": "message_stop"},
         ]
-        return {**head, **end, "content": [_text_block(text)]}, events
+        return {**head, **end, "content": [block]}, events
 
 
 def _expand_documents(content: Any) -> Any:

@@ -81,13 +81,18 @@ class ChatCompletions(ModelApi):
         document["choices"] = [each.choice for each in choices.values()]
         return document, DONE_EVENT in events
 
-    def write_reply(self, text: str, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
+    def write_reply(self, said: str | Message, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
         head = {"id": "chatcmpl-rehearsal", "created": 0, "model": model}
-        message = {"role": "assistant", "content": text}
+        message: Message = {"role": "assistant", "content": said}
+        delta = message
         choice = {"index": 0, "finish_reason": "stop"}
+        if not isinstance(said, str):
+            message = {"role": "assistant", "content": None, "tool_calls": [said]}
+            delta = message | {"tool_calls": [{"index": 0, **said}]}
+            choice["finish_reason"] = "tool_calls"
         usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
         whole = {"object": "chat.completion", "choices": [{**choice, "message": message}], "usage": usage}
-        chunk = {"object": "chat.completion.chunk", "choices": [{**choice, "delta": message}]}
+        chunk = {"object": "chat.completion.chunk", "choices": [{**choice, "delta": delta}]}
         return head | whole, [head | chunk, DONE_EVENT]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from litmus_pipeline.model.calls import Reply
-from litmus_pipeline.model.slots import CallKind, Message, as_text, tool_call
+from litmus_pipeline.model.slots import CallKind, Message, as_text, tool_call, unpack_tool_call
 from litmus_pipeline.model_apis.base import JsonObject, ModelApi, append_texts, whole_number_or_none
 from litmus_pipeline.model_apis.faults import set_ending
 
@@ -91,19 +91,44 @@ class Responses(ModelApi):
             document["output"] = list(items.values())
         return document, ended
 
-    def write_reply(self, text: str, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
-        part = {"type": "output_text", "text": text, "annotations": []}
-        item = {
-            "id": "msg_0",
-            "type": "message",
-            "role": "assistant",
-            "status": "completed",
-            "content": [part],
-        }
+    def write_reply(self, said: str | Message, model: str | None) -> tuple[JsonObject, list[JsonObject]]:
+        item, item_events = _write_text(said) if isinstance(said, str) else _write_call(said)
+        head: JsonObject = {"id": "resp_rehearsal", "object": "response", "created_at": 0, "model": model}
         usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
-        whole = {"id": "resp_rehearsal", "object": "response", "created_at": 0, "model": model}
-        whole |= {"status": "completed", "output": [item], "usage": usage}
-        return whole, [{"type": "response.completed", "sequence_number": 0, "response": whole}]
+        whole = head | {"status": "completed", "output": [item], "usage": usage}
+        events: list[JsonObject] = [
+            {"type": "response.created", "response": head | {"status": "in_progress", "output": []}},
+            *(event | {"output_index": 0} for event in item_events),
+            {"type": "response.output_item.done", "output_index": 0, "item": item},
+            {"type": "response.completed", "response": whole},
+        ]
+        return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+def _write_text(text: str) -> tuple[JsonObject, list[JsonObject]]:
+    """Return a message item, and the events that build it up."""
+    part = {"type": "output_text", "text": text, "annotations": []}
+    item = {"id": "msg_0", "type": "message", "role": "assistant", "status": "completed", "content": [part]}
+    place = {"item_id": item["id"], "content_index": 0}
+    return item, [
+        {"type": "response.output_item.added", "item": item | {"status": "in_progress", "content": []}},
+        {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
+        {"type": "response.output_text.delta", **place, "delta": text, "logprobs": []},
+        {"type": "response.output_text.done", **place, "text": text, "logprobs": []},
+        {"type": "response.content_part.done", **place, "part": part},
+    ]
+
+
+def _write_call(call: Message) -> tuple[JsonObject, list[JsonObject]]:
+    """Return a function call's item, and the events that build it up."""
+    name, arguments = unpack_tool_call(call)
+    function = {"name": name, "arguments": arguments}
+    item = {"id": f"fc_{call['id']}", "type": "function_call", "call_id": call["id"], **function}
+    return item | {"status": "completed"}, [
+        {"type": "response.output_item.added", "item": item | {"status": "in_progress", "arguments": ""}},
+        {"type": "response.function_call_arguments.delta", "item_id": item["id"], "delta": arguments},
+        {"type": "response.function_call_arguments.done", "item_id": item["id"], **function},
+    ]
 
 
 def _is_text_delta(kind: str, event: JsonObject) -> bool:
