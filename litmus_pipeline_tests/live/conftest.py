@@ -4,6 +4,7 @@ import pytest
 
 from litmus_pipeline.model_apis import pacing
 from litmus_pipeline_tests.live import scripted
+from litmus_pipeline_tests.live.desk import Desk
 from litmus_pipeline_tests.live.running import run_live
 
 PREAMBLE = """
@@ -57,6 +58,12 @@ def agent(chain):
         )
 
     return run
+
+
+@pytest.fixture
+def desk(chain):
+    with scripted.served(Desk(chain)) as service:
+        yield service
 
 
 @pytest.fixture

@@ -146,7 +146,7 @@ def _as_response(whole, streamed):
     return event_stream([delta, {"type": "response.completed", "response": response}])
 
 
-async def _result(function, *arguments):
+async def result_of(function, *arguments):
     result = function(*arguments)
     return await result if inspect.isawaitable(result) else result
 
@@ -183,7 +183,7 @@ class Model:
         self.headers.append(http.headers)
         self.paths.append(http.path_qs)
         said = None if self.scripts_control else self.control_reply(request)
-        said = said or await _result(self.script, request)
+        said = said or await result_of(self.script, request)
         if isinstance(said, web.StreamResponse):
             return said
         return shape(
@@ -222,7 +222,7 @@ class Gateway:
 
     async def handle(self, http):
         request = await http.json()
-        if isinstance(early := await _result(self.before, request), web.StreamResponse):
+        if isinstance(early := await result_of(self.before, request), web.StreamResponse):
             return early
         key = json.dumps(request["messages"])
         if self.cache is not None and key in self.cache:
@@ -241,7 +241,7 @@ class Gateway:
                 body=body, status=reply.status, content_type=reply.content_type, headers=waits
             )
         document = json.loads(body) | ({} if self.keeps_ids else {"id": f"gateway-{next(_ids)}"})
-        if isinstance(late := await _result(self.after, request, document), web.StreamResponse):
+        if isinstance(late := await result_of(self.after, request, document), web.StreamResponse):
             return late
         if self.cache is not None:
             self.cache[key] = document
