@@ -1,5 +1,6 @@
 """The commands that come before a first run: demo, init and seal."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -28,10 +29,23 @@ def init(
         Path | None,
         typer.Option("--from", metavar="PATH", help="Logs, a table of results or a file of probes."),
     ] = None,
+    agent: Annotated[
+        bool, typer.Option("--agent", help="Write an example agent, with its tools and its suite, to edit.")
+    ] = False,
 ) -> None:
     """Write a suite: for the logs, results or probes that you have, or else a starter that runs offline."""
-    if origin is None:
-        files = {file.name: file.read_bytes() for file in (locations.bundled_data() / "starter").iterdir()}
+    next_command = f"litmus run {display_path(folder / 'suite.yaml')}"
+    if agent:
+        if origin is not None:
+            raise InputError("--agent writes an example, and --from a suite for your own files. Give one.")
+        files = _bundled_files("agent")
+        advice = "The model is a script, so its passes say nothing about a real one. See model.py."
+        if not find_spec("mcp"):
+            advice += "\nThe example needs the MCP SDK. Run `pip install 'litmus-pipeline[mcp]'`."
+        next_command = f"python {display_path(folder / 'run.py')}"
+        _write_new_files(folder, files)
+    elif origin is None:
+        files = _bundled_files("starter")
         advice = "The trials are synthetic: no model was run. Replace them with your own."
         _write_new_files(folder, files)
     else:
@@ -56,7 +70,7 @@ def init(
             complain(warning)
 
     written = ", ".join(display_path(folder / name) for name in sorted(files))
-    message = f"Wrote {written}.\n{advice}\nNext: litmus run {display_path(folder / 'suite.yaml')}"
+    message = f"Wrote {written}.\n{advice}\nNext: {next_command}"
     console().print(printable(message), soft_wrap=True)
 
 
@@ -75,6 +89,12 @@ def seal(
     message = f"Sealed {len(manifest):,} probes in {display_path(path)}.\n"
     message += f"manifest_sha256: {manifest_sha256(manifest)}"
     console().print(printable(message), soft_wrap=True)
+
+
+def _bundled_files(name: str) -> dict[str, bytes]:
+    """Return the files of a folder in `data/`, without the `__pycache__` that an installer adds."""
+    paths = (locations.bundled_data() / name).iterdir()
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
 def _write_new_files(folder: Path, files: dict[str, bytes]) -> None:
