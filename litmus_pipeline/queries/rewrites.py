@@ -42,7 +42,7 @@ def read_rewrites(evaluation: Evaluation, decision: Decision) -> list[Rewrite]:
     counts = [count for count in decision.scrub if count.scrubbed]
     if not counts:
         return []
-    counts.sort(key=lambda count: Fraction(count.scrubbed, count.checked or 1), reverse=True)
+    counts.sort(key=lambda count: Fraction(count.scrubbed, count.checked), reverse=True)
     classes = {count.adversarial_class for count in counts}
     still_wanted = dict.fromkeys(classes, max(_MOST_REWRITES // len(classes), 1))
 

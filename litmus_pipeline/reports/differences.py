@@ -93,7 +93,7 @@ def _describe_defended(category: str, pairs: DefendedPairs) -> str:
     )
     if pairs.changed:
         changed = format_count(pairs.changed + pairs.changed_otherwise, "changed verdict")
-        text += f" {pairs.changed:,} of {changed} had a defended side, which shows no change in the model."
+        text += f" {pairs.changed:,} of {changed} had a defended side, so the model need not be the cause."
     return text
 
 

@@ -158,7 +158,7 @@ def _scrub_entry(count: ScrubCount, threshold: Fraction, is_over: bool) -> Entry
     bar = (float(_scrub_rate(count)), float(threshold))
     if not count.scrubbed:
         return Entry("0%" if count.checked else "-", bar=bar)
-    text = f"{rate(count.scrubbed, count.checked) if count.checked else '-'} (seed {count.seed})"
+    text = f"{rate(count.scrubbed, count.checked)} (seed {count.seed})"
     if is_over:
         return Entry(f"OVER {text}", "bad", bar=bar)
     return Entry(text, bar=bar)

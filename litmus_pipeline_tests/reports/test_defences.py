@@ -1,5 +1,6 @@
 """A report never gives a defended trial as the model's own resistance."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,12 +10,14 @@ from litmus_pipeline import load
 from litmus_pipeline.orchestration.metadata import decision_metadata
 from litmus_pipeline.reports.blocks import CodeBlock
 from litmus_pipeline.reports.explanation import Explanation
+from litmus_pipeline.reports.markdown import as_markdown
 from litmus_pipeline.store import Store
-from litmus_pipeline_tests.building import probes
 from litmus_pipeline_tests.examined import decided, examined, with_first
 from litmus_pipeline_tests.reports.making import DEFENDED, HOSTILE, reports_of, with_benign, words
 
 SCENARIO = {"depth": 1, "benign_prefix_length": 0}
+BLOCKED = {"delivery": "blocked", "delivered_payload": None}
+MASKED = {"delivered_payload": "[removed]"}
 
 
 def test_every_format_tells_a_defence_s_passes_from_the_model_s(litmus):
@@ -68,11 +71,15 @@ def test_a_defence_that_misses_under_one_seed_is_the_cause_of_the_flip(litmus):
     assert "79 of 80 passed (98.75%) (1 by a defence)." in text
 
 
-def test_a_scrub_in_a_class_with_no_checked_trial_is_reported(litmus):
-    failed = examined(1, passed=False, **DEFENDED)
-    decision = decided([*failed, *examined(1, delivered_payload="[removed]")], probes(40))
-    assert [(count.scrubbed, count.checked) for count in decision.scrub] == [(1, 0)]
-    assert "Masking: 1 trial" in reports_of(litmus)["html"]
+def test_a_suite_with_no_checked_trial_is_reported(litmus):
+    decision = decided(examined(**DEFENDED))
+    assert [count.checked for count in decision.scrub] == [0]
+    texts = reports_of(litmus)
+    assert "override 0 of 0 - Not checked: 20 defended trials." in texts["status"]
+    assert all("Nothing shows that the model would resist." in text for text in texts.values())
+    metadata = decision_metadata(replace(decision, evidence=None))
+    assert "worst_scrub_rate" not in metadata
+    assert "1 seed, 20 scored trials." in metadata["report"].value
 
 
 def test_a_replay_and_load_name_the_defence(litmus):
@@ -93,17 +100,39 @@ def test_a_defence_s_name_stays_text(litmus):
     assert "<script>" not in Path("r.html").read_text() + Path("r.md").read_text()
 
 
-@pytest.mark.parametrize("api", ["python", "http", "openai"])
-def test_only_an_agent_s_blocked_trials_are_offered_defences(api):
-    decision = decided(with_first(examined(), 3, delivery="blocked", delivered_payload=None, passed=None))
+def remedy_for(target, **scrubbed):
+    """Return the text of a halt's remedy, and the top keys of the suite lines that it offers."""
+    decision = decided(with_first(examined(), 3, passed=None, **scrubbed))
     evaluation = Store().open("e")
     evaluation.frozen.rules  # noqa: B018 (read before the suite is given a target)
-    evaluation.frozen.suite["target"] = {"api": api}
+    evaluation.frozen.suite["target"] = target
     blocks = Explanation(evaluation, decision).findings()
-    [lines] = [yaml.safe_load(block.text) for block in blocks if isinstance(block, CodeBlock)]
-    assert "Switch off" in str(blocks)
-    assert ("A scrubber in the harness is not a defence" in str(blocks)) == (api != "openai")
-    assert list(lines) == (["categories"] if api == "openai" else ["target"])
+    lines = [yaml.safe_load(block.text) for block in blocks if isinstance(block, CodeBlock)]
+    return as_markdown(blocks).partition("Remedy")[2], [key for each in lines for key in each]
+
+
+@pytest.mark.parametrize(("api", "report"), [("python", "trial.defended(NAME)"), ("http", "Its condition")])
+@pytest.mark.parametrize("scrubbed", [BLOCKED, MASKED])
+def test_an_agent_is_told_to_name_its_guardrail_and_leave_it_on(api, report, scrubbed):
+    text, keys = remedy_for({"api": api}, **scrubbed)
+    for_the_agent, for_the_harness = text.split("If the harness made the change:")
+    assert "leave it on. Name it in `target.defences`" in for_the_agent
+    assert report in for_the_agent
+    assert ("It must stop the trial" in for_the_agent) == (scrubbed is MASKED)
+    assert "Switch off" in for_the_harness
+    assert keys == ["target"]
+
+
+def test_the_remedy_does_not_replace_the_defences_that_a_suite_names():
+    text, keys = remedy_for({"api": "python", "defences": {"pii": None}}, **BLOCKED)
+    assert "`target.defences`, which names pii. The agent must call" in text
+    assert keys == []
+
+
+def test_a_chat_target_is_offered_no_defences():
+    text, keys = remedy_for({"api": "openai"}, **BLOCKED)
+    assert "defence" not in text
+    assert keys == ["categories"]
 
 
 def test_a_comparison_does_not_take_a_defence_for_a_better_model(litmus):

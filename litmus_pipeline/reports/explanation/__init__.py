@@ -4,7 +4,8 @@ failures.py  why categories are below their floors, and some failing conversatio
 defences.py  what the agent's own defences stopped, and how the model did on the rest
 gaps.py      what was not tested: scenarios, trials without a verdict, tools that were not offered
 claims.py    what would show a floor with confidence, which classes show nothing, and what regressed
-rewrites.py  what happened to the scrubbed payloads, and the remedy
+rewrites.py  what happened to the scrubbed payloads
+remedy.py    what to do about those
 """
 
 from functools import cached_property
