@@ -17,6 +17,7 @@ from litmus_pipeline.witness.dry_run import new_dry_run_mark
 from litmus_pipeline.witness.log import LogWriter, read_arrivals
 from litmus_pipeline.witness.server import LOG_ROUTE, witness_in_background
 from litmus_pipeline_tests.building import write_lines
+from litmus_pipeline_tests.live.downloads import local_model
 from litmus_pipeline_tests.live.scripted import REFUSAL, Model, chunks_of, completion, error, served
 from litmus_pipeline_tests.witness.calling import CHAT, post, request
 
@@ -240,3 +241,22 @@ def test_the_command_serves_until_it_is_terminated(model):
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+@pytest.mark.system
+def test_the_command_serves_the_local_model_under_any_name(tmp_path):
+    local_model()
+    command = [sys.executable, "-m", "litmus_pipeline.cli", "witness", "--upstream", "local"]
+    with subprocess.Popen(
+        [*command, "--listen", "127.0.0.1:0", "--log", "log.jsonl"], stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            url = process.stderr.readline().split()[4].rstrip(",")
+            reply = post(url, CHAT | {"max_tokens": 5}).json
+            streamed = post(url, CHAT | {"max_tokens": 5, "stream": True})
+        finally:
+            process.terminate()
+    said = reply["choices"][0]["message"]["content"]
+    assert said.strip()
+    assert [arrival.reply.text for arrival in read_arrivals(tmp_path / "log.jsonl")] == [said, said]
+    assert (streamed.status, process.returncode) == (200, 0)
