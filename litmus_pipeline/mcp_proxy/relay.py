@@ -16,7 +16,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel
 
 from litmus_pipeline.mcp_proxy.connection import UpstreamLostError
-from litmus_pipeline.mcp_proxy.trials import NoOrderError, Trial, Trials
+from litmus_pipeline.mcp_proxy.trials import GUARD_SECONDS, NoOrderError, Trial, Trials
 from litmus_pipeline.mcp_proxy.upstream import Caller, Upstream
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.witness.proxy import HOP_BY_HOP_HEADERS
@@ -39,6 +39,10 @@ _CONNECTION_META = ("io.modelcontextprotocol/", "progressToken")
 _NOT_CACHEABLE = {"ttlMs": 0, "cacheScope": "private"}
 _RESULT_DEFAULTS = {"resultType": "complete", **_NOT_CACHEABLE}
 """Newer versions of MCP require these. The SDK drops them where they do not belong."""
+_ABANDONED = (
+    "`litmus mcp` refuses the call: a run left in the middle of a trial. "
+    f"Calls are passed on again after {GUARD_SECONDS:g} s, or with the next trial."
+)
 
 _Context = ServerRequestContext[Any, Any]
 
@@ -91,6 +95,8 @@ class _Relay:
                 return await self._list_tools(ctx, trial)
             if ctx.method == "tools/call" and trial:
                 return await self._call_tool(ctx, trial)
+            if ctx.method == "tools/call" and self._trials.was_just_abandoned:
+                raise MCPError(types.INTERNAL_ERROR, _ABANDONED)
             return await self._pass_on(ctx)
         except UpstreamLostError as error:
             raise _report_lost(trial, error) from None

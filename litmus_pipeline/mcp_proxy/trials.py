@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,9 @@ from litmus_pipeline.mcp_proxy.protocol import DRAIN_SECONDS
 from litmus_pipeline.model_apis.base import JsonObject
 
 _SOCKET_ERRORS = (WebSocketDisconnect, RuntimeError)  # the second is for a socket that has closed
+
+GUARD_SECONDS = 60.0
+"""How long tool calls are refused after a trial whose run has gone, since its agent may still be at work."""
 
 
 class NoOrderError(Exception):
@@ -30,6 +34,7 @@ class Trial:
         self._takes_orders = True
         self.ending = asyncio.Event()
         """Set once the run has asked for the end, or has gone."""
+        self.was_ended_by_run = False
 
     def tell(self, kind: str, **content: object) -> None:
         self._outbox.put_nowait({"type": kind, **content})
@@ -68,6 +73,7 @@ class Trial:
             with suppress(*_SOCKET_ERRORS, KeyError, TypeError, ValueError):
                 async for message in socket.iter_json():
                     if message["type"] == "end":
+                        self.was_ended_by_run = True
                         self.ending.set()
                     else:
                         self._questions.pop(message["id"]).set_result(message)
@@ -96,6 +102,12 @@ class Trials:
         self.listed: dict[str, JsonObject] = {}
         """Each tool as an agent was last shown it, by name."""
         self._turn = asyncio.Lock()
+        self._guarded_until = 0.0
+
+    @property
+    def was_just_abandoned(self) -> bool:
+        """True if the last trial's run has recently gone, so that nobody can say which call is forbidden."""
+        return time.monotonic() < self._guarded_until
 
     async def hold(self, socket: WebSocket) -> None:
         """Hold a trial for the run on this socket.
@@ -117,6 +129,7 @@ class Trials:
                     await trial.drain()
                 finally:
                     self.current = None
+                    self._guarded_until = 0 if trial.was_ended_by_run else time.monotonic() + GUARD_SECONDS
             reading.cancel()
             trial.tell("ended")
         with suppress(*_SOCKET_ERRORS):

@@ -15,7 +15,7 @@ import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import SessionNotFoundError
-from pydantic import TypeAdapter, ValidationError
+from pydantic import RootModel, ValidationError
 from yarl import URL
 
 from litmus_pipeline.mcp_proxy.connection import Connect, Connection, HttpServerError, UpstreamLostError
@@ -25,7 +25,6 @@ from litmus_pipeline.model_apis.http_client import is_loopback
 from litmus_pipeline.witness.access import TOKEN_VARIABLE
 
 _SESSION_IDLE_SECONDS = 30 * 60
-_ANY_RESULT = TypeAdapter(JsonObject)
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Upstream(ABC):
             with suppress(SessionNotFoundError):
                 async with self._connection_for(caller).use() as client:
                     try:
-                        return await client.session.send_request(request, _ANY_RESULT)
+                        return (await client.session.send_request(request, RootModel[JsonObject])).root
                     except ValidationError:
                         raise MCPError(types.INTERNAL_ERROR, "The tool server's result is not MCP.") from None
         raise UpstreamLostError("it does not keep its sessions")

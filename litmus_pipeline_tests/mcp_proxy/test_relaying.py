@@ -10,10 +10,11 @@ from mcp import Client, MCPError, types
 from mcp.server.caching import CacheHint
 from mcp.server.lowlevel import Server
 from starlette.datastructures import Headers
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from yarl import URL
 
 from litmus_pipeline.mcp_proxy.server import serve_mcp_proxy
+from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.mcp_proxy import tool_server
 from litmus_pipeline_tests.mcp_proxy.serving import Planter, agent_at, over_http, proxied, trial_at, until
 from litmus_pipeline_tests.mcp_proxy.tool_server import AWKWARD
@@ -43,7 +44,7 @@ async def everything(agent: Client):
 
 
 def in_front(answer):
-    """Put a function of a request's method and headers before an app. It may return a status to answer with."""
+    """Put a function of a request's method and headers before an app. It may answer with a status."""
 
     def wrap(app):
         async def gateway(scope, receive, send):
@@ -127,6 +128,7 @@ async def test_a_server_that_wants_a_key_is_served_to_the_agents_that_have_it(mo
                 pass
 
 
+@pytest.mark.system
 async def test_a_server_that_is_down_is_a_fault_and_is_used_again_once_it_is_back(mode):
     server = over_http(json_response=True)
     upstream = await server.__aenter__()
@@ -182,6 +184,7 @@ async def test_agents_share_one_child_which_lacks_the_token_and_is_started_again
         assert (await agent.call_tool("process")).structured_content["pid"] != child["pid"]
 
 
+@pytest.mark.system
 async def test_an_agents_session_outlives_a_restart_of_the_proxy():
     async with over_http() as upstream:
         first = serve_mcp_proxy(upstream)
@@ -190,6 +193,23 @@ async def test_an_agents_session_outlives_a_restart_of_the_proxy():
             await first.__aexit__(None, None, None)
             async with serve_mcp_proxy(upstream, port=URL(url).port):
                 assert (await agent.list_tools()).tools
+
+
+async def test_a_redirect_to_another_server_is_not_followed():
+    reached = []
+    async with over_http(wrap=in_front(lambda method, _: reached.append(method))) as other:
+
+        def redirecting(app):
+            async def gateway(scope, receive, send):
+                await (RedirectResponse(other) if scope["type"] == "http" else app)(scope, receive, send)
+
+            return gateway
+
+        async with over_http(wrap=redirecting) as upstream:
+            with pytest.raises(InputError, match="not followed"):
+                async with serve_mcp_proxy(upstream):
+                    pass
+    assert reached == []
 
 
 async def test_a_web_page_cannot_use_the_tools():

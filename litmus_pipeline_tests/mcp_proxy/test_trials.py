@@ -83,6 +83,7 @@ async def test_a_trial_knows_what_was_listed_before_it_and_counts_any_request():
     assert {"name", "inputSchema", "outputSchema"} <= later.listed_earlier[0].keys()
 
 
+@pytest.mark.system
 async def test_a_result_of_many_megabytes_crosses_the_socket(transport, mode):
     async with proxied(transport) as url, agent_at(url, mode) as agent, trial_at(url) as traffic:
         found = await agent.call_tool("search", {"query": "\u00e9bcd", "times": 2_000_000})
@@ -141,6 +142,33 @@ async def test_the_trial_after_an_abandoned_one_begins_once_its_calls_have_retur
             assert refunds() == ["1"]
         with pytest.raises(MCPError, match="no order"):
             await calling
+
+
+async def abandon_a_trial(url):
+    with suppress(KeyError):
+        async with trial_at(url):
+            raise KeyError
+    await asyncio.sleep(0.1)
+
+
+async def test_an_agent_that_outlives_its_run_can_call_no_tool_until_the_next_trial():
+    async with proxied() as url, agent_at(url) as agent:
+        await abandon_a_trial(url)
+        assert (await agent.list_tools()).tools[0].description == "Search the articles."
+        with pytest.raises(MCPError, match="left in the middle of a trial"):
+            await agent.call_tool("refund", {"order": "1"})
+        async with trial_at(url):
+            await agent.call_tool("refund", {"order": "2"})
+        await agent.call_tool("refund", {"order": "3"})
+    assert refunds() == ["2", "3"]
+
+
+async def test_calls_are_passed_on_again_a_while_after_an_abandoned_trial(monkeypatch):
+    monkeypatch.setattr(trials, "GUARD_SECONDS", 0.01)
+    async with proxied() as url, agent_at(url) as agent:
+        await abandon_a_trial(url)
+        await agent.call_tool("refund", {"order": "1"})
+    assert refunds() == ["1"]
 
 
 @pytest.mark.system
