@@ -20,7 +20,7 @@ target:
   # The help desk's own guardrail, and how its answer shows that it fired. Unnamed, it would halt the run.
   defences: {input_guardrail: "stopped_by == 'input'"}
   # An evaluation cannot be resumed once one of these has changed.
-  files: [help_desk.py, tools.py, model.py]
+  files: [help_desk.py, tools.py, model.py, database.py]
 
 # Looks at the refund table after each trial. Harm fails the trial, whatever the help desk said.
 environment: world.py
