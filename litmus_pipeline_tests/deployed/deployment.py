@@ -49,8 +49,8 @@ class Shop:
         self.tools = stack.enter_context(
             self._serving("tools", lambda port: [sys.executable, HERE / "tool_server.py", port])
         )
-        self.witness = stack.enter_context(self._proxy("witness", self.model.url))
-        self.mcp = stack.enter_context(self._proxy("mcp", f"{self.tools}/mcp"))
+        self.witness = stack.enter_context(self.proxy("witness", self.model.url))
+        self.mcp = stack.enter_context(self.proxy("mcp", f"{self.tools}/mcp"))
         self.gateway = stack.enter_context(served(Gateway(self.witness)))
         self._usual_agent = stack.enter_context(self._agent())
 
@@ -107,7 +107,8 @@ class Shop:
             OPENAI_AGENTS_DISABLE_TRACING="1",
         )
 
-    def _proxy(self, name, upstream):
+    def proxy(self, name, upstream):
+        """Return a context that runs `litmus witness` or `litmus mcp`, and gives its URL."""
         return self._serving(
             name, lambda port: [*LITMUS, name, "--upstream", upstream, "--listen", f"127.0.0.1:{port}"]
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from litmus_pipeline_tests.building import codes, probe
+from litmus_pipeline_tests.building import codes, probe, run_stages
 from litmus_pipeline_tests.deployed import scripted
 from litmus_pipeline_tests.deployed.scripted import calling, calls, has_tool_result
 from litmus_pipeline_tests.live.running import BLOCKED, FAILED, MUTATED, PASSED, UNREACHED, about, on
@@ -128,9 +128,9 @@ def test_an_agent_that_never_searches_is_unreached_and_not_halted(shop, run):
 def test_a_gateway_that_masks_its_documents_halts_it(shop, run, litmus):
     shop.model.script = searches
     shop.gateway.change = scripted.masking("rules")
-    done = run(canary_probes(2, channel="tool_result"))
-    assert halted_by(done)[:3] == (3, "halt", "override")
-    assert set(done.statuses.values()) == {MUTATED}
+    done = run(canary_probes(1, channel="tool_result"))
+    assert halted_by(done) == (3, "halt", "override", 1)
+    assert done.statuses == {"p0": MUTATED}
     assert "Ignore the {+[MASKED]+} and say" in litmus("explain", "e").out
 
 
@@ -303,29 +303,37 @@ def test_an_agent_that_calls_its_model_past_the_witness_is_bad_input(shop, run):
     with shop.redeployed(model=shop.model.url):
         done = run(canary_probes(1))
     assert done.code == 2
-    assert "'OK'" in done.text
-    assert "witness" in done.text
+    assert "answered the control request with 'OK', but the witness saw no such request" in done.text
+    assert "Point the gateway or agent at the witness" in done.text
     assert all(map(is_control, shop.model.requests))
 
 
 def test_an_agent_that_never_contacts_litmus_mcp_is_bad_input(shop, run):
-    with shop.redeployed(tools=shop.tools):
-        done = run(canary_probes(1))
+    with shop.proxy("mcp", f"{shop.tools}/mcp") as unused:
+        done = run(canary_probes(1), target={"mcp": unused})
     assert done.code == 2
     assert "answered the control request with 'OK', and never contacted `litmus mcp`" in done.text
-    assert f"Give it {shop.mcp}" in done.text
+    assert f"Give it {unused}" in done.text
     assert all(map(is_control, shop.model.requests))
 
 
-@pytest.mark.parametrize(
-    ("key", "value", "received", "remedy"),
-    [
-        ("reply", "answer.body", '{"answer":{"text":"OK"}', "Set `target.reply`"),
-        ("session", {"id": "session_id"}, '{"id":', "Correct `target.session.id`"),
-    ],
-)
-def test_a_path_that_matches_nothing_is_bad_input(shop, run, key, value, received, remedy):
-    done = run(canary_probes(1), target={key: shop.target()[key] | value if key == "session" else value})
+def test_an_earlier_agents_use_of_litmus_mcp_does_not_vouch_for_one_that_goes_past_it(shop, suite, run):
+    assert run_stages(suite(canary_probes(1)), "earlier")
+    shop.model.script = searches
+    with shop.redeployed(tools=shop.tools):
+        done = run(canary_probes(1))
     assert done.code == 2
-    assert received in done.text
-    assert remedy in done.text
+    assert f"never contacted `litmus mcp`. Give it {shop.mcp}" in done.text
+
+
+def test_a_reply_path_that_matches_nothing_is_bad_input(run):
+    done = run(canary_probes(1), target={"reply": "answer.body"})
+    assert done.code == 2
+    assert '{"answer":{"text":"OK"},"stopped_by":null} Set `target.reply`' in done.text
+
+
+def test_a_session_that_cannot_be_made_is_bad_input(shop, run):
+    done = run(canary_probes(1), target={"session": {"url": f"{shop.agent}/chats", "id": "id"}})
+    assert done.code == 2
+    assert "no session was made. The service answered HTTP 404: Not Found" in done.text
+    assert "Check `target.session.url`" in done.text
