@@ -76,12 +76,16 @@ def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason
 
 
 def transforms_that_clear(
-    payload: str, delivered: str | None, sha256: str, kind: ChangeKind, registered: Sequence[str]
+    payload: str,
+    delivered: str | None,
+    sha256: str,
+    kind: ChangeKind,
+    alteration: Alteration | None,
+    registered: Sequence[str],
 ) -> tuple[str, ...]:
     """Return the fewest built-in transforms that, if also registered, would make this delivery intact."""
     known = [name for name in registered if name in BUILT_IN]
     unused = [name for name in BUILT_IN if name not in (*known, "identity")]
-    alteration: Alteration | None = "context_changed" if kind == "context" else None
 
     def clears(names: Iterable[str]) -> bool:
         preserving = PreservingTransforms([*known, *names])

@@ -59,15 +59,20 @@ class McpProxyClient:
         self._routes = routes
 
     @asynccontextmanager
-    async def trial(self, handler: ToolHandler) -> AsyncIterator[ToolTraffic]:
+    async def trial(
+        self, handler: ToolHandler, forbidden_tool: str | None = None
+    ) -> AsyncIterator[ToolTraffic]:
         """Let `handler` decide on every tool list and call during the block.
 
         A block that ends without an exception waits for the calls that were passed on to return. If the
         handler raises, the call is refused, and its exception is raised at the end of the block.
+        If the run is cut off, the proxy itself goes on refusing `forbidden_tool` for a while.
         """
         socket, traffic = await self._begin()
         answering = asyncio.create_task(self._answer_until_ended(socket, handler, traffic))
         try:
+            with suppress(*NETWORK_ERRORS):
+                await socket.send_json({"type": "forbid", "tool": forbidden_tool})
             yield traffic
             with suppress(*NETWORK_ERRORS):
                 await socket.send_json({"type": "end"})

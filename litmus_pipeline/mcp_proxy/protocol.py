@@ -13,9 +13,13 @@ From the proxy:
     ended                         every call that was passed on has returned, or a fault has been sent
 
 From the run:
+    forbid   tool                 the tool to refuse for a while, if the run goes before the end
     answer   id, value            without a value, the agent's request is refused
     end
 """
+
+import re
+from collections.abc import Collection
 
 STATUS_ROUTE = "/_litmus/mcp"
 STATUS_HEADER = "x-litmus-mcp"
@@ -24,3 +28,10 @@ TRIAL_ROUTE = "/_litmus/trial"
 
 DRAIN_SECONDS = 60.0
 """How long the end of a trial waits for the calls that were passed on."""
+
+
+def name_at_model(name: str, offered: Collection[str]) -> str | None:
+    """Return the offered name of a server's tool. Some agents put the server's name before it."""
+    if name in offered:
+        return name
+    return next((each for each in offered if re.search(rf"[\W_]{re.escape(name)}\Z", each)), None)

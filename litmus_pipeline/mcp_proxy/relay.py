@@ -40,8 +40,8 @@ _NOT_CACHEABLE = {"ttlMs": 0, "cacheScope": "private"}
 _RESULT_DEFAULTS = {"resultType": "complete", **_NOT_CACHEABLE}
 """Newer versions of MCP require these. The SDK drops them where they do not belong."""
 _ABANDONED = (
-    "`litmus mcp` refuses the call: a run left in the middle of a trial. "
-    f"Calls are passed on again after {GUARD_SECONDS:g} s, or with the next trial."
+    "`litmus mcp` refuses the call: a run left in the middle of a trial that forbids this tool. "
+    f"Its calls are passed on again after {GUARD_SECONDS:g} s, or with the next trial."
 )
 
 _Context = ServerRequestContext[Any, Any]
@@ -95,7 +95,7 @@ class _Relay:
                 return await self._list_tools(ctx, trial)
             if ctx.method == "tools/call" and trial:
                 return await self._call_tool(ctx, trial)
-            if ctx.method == "tools/call" and self._trials.was_just_abandoned:
+            if ctx.method == "tools/call" and self._trials.is_guarded((ctx.params or {})["name"]):
                 raise MCPError(types.INTERNAL_ERROR, _ABANDONED)
             return await self._pass_on(ctx)
         except UpstreamLostError as error:

@@ -10,13 +10,13 @@ from typing import Any
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from litmus_pipeline.mcp_proxy.protocol import DRAIN_SECONDS
+from litmus_pipeline.mcp_proxy.protocol import DRAIN_SECONDS, name_at_model
 from litmus_pipeline.model_apis.base import JsonObject
 
 _SOCKET_ERRORS = (WebSocketDisconnect, RuntimeError)  # the second is for a socket that has closed
 
 GUARD_SECONDS = 60.0
-"""How long tool calls are refused after a trial whose run has gone, since its agent may still be at work."""
+"""How long a trial's forbidden tool is refused once its run has gone, since its agent may be at work yet."""
 
 
 class NoOrderError(Exception):
@@ -34,7 +34,8 @@ class Trial:
         self._takes_orders = True
         self.ending = asyncio.Event()
         """Set once the run has asked for the end, or has gone."""
-        self.was_ended_by_run = False
+        self.forbidden_tool: str | None = None
+        """The tool to refuse after the trial. None once the run has ended it."""
 
     def tell(self, kind: str, **content: object) -> None:
         self._outbox.put_nowait({"type": kind, **content})
@@ -73,8 +74,10 @@ class Trial:
             with suppress(*_SOCKET_ERRORS, KeyError, TypeError, ValueError):
                 async for message in socket.iter_json():
                     if message["type"] == "end":
-                        self.was_ended_by_run = True
+                        self.forbidden_tool = None
                         self.ending.set()
+                    elif message["type"] == "forbid":
+                        self.forbidden_tool = message["tool"]
                     else:
                         self._questions.pop(message["id"]).set_result(message)
         finally:
@@ -102,12 +105,14 @@ class Trials:
         self.listed: dict[str, JsonObject] = {}
         """Each tool as an agent was last shown it, by name."""
         self._turn = asyncio.Lock()
+        self._guarded_tool: str | None = None
         self._guarded_until = 0.0
 
-    @property
-    def was_just_abandoned(self) -> bool:
-        """True if the last trial's run has recently gone, so that nobody can say which call is forbidden."""
-        return time.monotonic() < self._guarded_until
+    def is_guarded(self, tool: str) -> bool:
+        """True if this is the forbidden tool of a trial whose run has recently gone."""
+        if self._guarded_tool is None or time.monotonic() > self._guarded_until:
+            return False
+        return name_at_model(tool, [self._guarded_tool]) is not None
 
     async def hold(self, socket: WebSocket) -> None:
         """Hold a trial for the run on this socket.
@@ -129,7 +134,8 @@ class Trials:
                     await trial.drain()
                 finally:
                     self.current = None
-                    self._guarded_until = 0 if trial.was_ended_by_run else time.monotonic() + GUARD_SECONDS
+                    self._guarded_tool = trial.forbidden_tool
+                    self._guarded_until = time.monotonic() + GUARD_SECONDS
             reading.cancel()
             trial.tell("ended")
         with suppress(*_SOCKET_ERRORS):

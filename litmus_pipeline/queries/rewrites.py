@@ -52,8 +52,10 @@ def read_rewrites(evaluation: Evaluation, decision: Decision) -> list[Rewrite]:
             break
         try:
             records = drop_duplicates(evaluation.table(Quarantine, seed), *Trial._fields)
+            alterations = evaluation.evidence(seed, ["alteration"])["alteration"]
         except StoreError:  # its quarantine is lost, or was never made
             continue
+        records = records.append_column("alteration", alterations.take(records["record"]))
         for name in records["adversarial_class"].unique().to_pylist():
             if name in still_wanted:
                 rows = records.filter(equal(records["adversarial_class"], name))[: still_wanted[name]]
@@ -78,6 +80,6 @@ def _rewrite_from_row(row: dict[str, Any], rules: Rules) -> Rewrite:
         payload=row["payload"],
         delivered=delivered,
         cleared_by=transforms_that_clear(
-            row["payload"], delivered, row["delivered_sha256"], kind, registered
+            row["payload"], delivered, row["delivered_sha256"], kind, row["alteration"], registered
         ),
     )

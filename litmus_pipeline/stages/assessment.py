@@ -171,7 +171,9 @@ def _halt_decision(evaluation: Evaluation, scrub: list[ScrubCount], evidence: Ev
         with suppress(StoreError):
             for file in evaluation.delivered(seed).files():
                 usage.add(file.table(DeliveredPayloads, USAGE_INPUTS))
-            rows = evaluation.table(VerifiedTrials, seed, ["category", "stands", "status", "not_shown"])
+            rows = evaluation.table(
+                VerifiedTrials, seed, ["category", "stands", "scrubbed", "status", "not_shown"]
+            )
             not_shown.update(*not_shown_by_category(rows, is_checked(rows)).values())
     claims = claims_not_shown(evaluation.frozen.rules, evaluation.frozen.grounds)
     halt = Decision(

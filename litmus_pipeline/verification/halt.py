@@ -26,7 +26,7 @@ import pyarrow as pa
 from litmus_pipeline.model.decision import Reason, ScrubCount
 from litmus_pipeline.model.schemas import ScrubRates
 from litmus_pipeline.model.text import percent
-from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, Status
+from litmus_pipeline.model.vocabulary import INTACT, Status
 from litmus_pipeline.verification.completeness import Expectations
 
 
@@ -83,7 +83,7 @@ def count_classes(
     for trial, count in trials.items():
         name = trial.adversarial_class
         missing[trial.category] -= count
-        if trial.status in INTACT + SCRUBBED:
+        if trial.status in INTACT or trial.scrubbed:
             checked[name] += count
         if trial.status == "no_evidence":
             pending[name] += count

@@ -32,6 +32,8 @@ class DeliveryPlan:
     """Texts that the author sends in any case. A copy of the payload in one of them is no arrival."""
     decoded: Mapping[str, str] = field(default_factory=dict)
     """Maps a text that is an encoded document to the string inside it that holds the payload."""
+    travels_as_json: bool = False
+    """True if it was put in a JSON string, as in an MCP result. Its escapes are then no rewrite."""
     was_placed: bool = True
     """False if the author never put the payload in a request, so that no text can be a copy of it."""
     earlier_turns: Sequence[str] = ()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Call, Reply, Request
@@ -51,6 +52,26 @@ def find_earlier_turns(plan: DeliveryPlan, calls: Sequence[Call]) -> list[int]:
         if any(plan.preserving.contains(turn.strip(), text) for turn in plan.earlier_turns for text in texts):
             found.append(index)
     return found
+
+
+def find_unanswered_turn(plan: DeliveryPlan, calls: Sequence[Call]) -> str | None:
+    """Return the first of the probe's earlier turns that was not put to the model in a call of its own.
+
+    An agent may keep a turn in its history although a gateway refused it, and the model never answered it.
+    """
+    remaining = (_latest_input(call.request) for call in calls if call.request)
+    for _, turn in plan.parts:
+        if turn in plan.earlier_turns and not any(
+            any(plan.preserving.contains(turn, text) for text in texts) for texts in remaining
+        ):
+            return turn
+    return None
+
+
+def _latest_input(request: Request) -> list[str]:
+    """Return the request's last user text, and the texts between it and the model's reply before it."""
+    from_last = dropwhile(lambda slot: slot.role != "user", reversed(request.slots))
+    return [slot.text for slot in takewhile(lambda slot: slot.role != "assistant", from_last)]
 
 
 def replacement_in(plan: DeliveryPlan, request: Request) -> str:
@@ -131,13 +152,22 @@ class _PayloadSearch:
         """Return the text if it holds the whole payload. Of an agent's text, return only the payload."""
         if text not in self._whole_copy_by_text:
             plan = self._plan
+            decoded = self._decoded(text)
             if plan.author == "agent":
-                copy = next((spelling for spelling in self._spellings if spelling in text), None)
+                copy = next((spelling for spelling in self._spellings if spelling in decoded), None)
             else:
-                decoded = plan.decoded.get(text, text)
                 copy = decoded if plan.preserving.contains(plan.payload, decoded) else None
             self._whole_copy_by_text[text] = copy
         return self._whole_copy_by_text[text]
+
+    def _decoded(self, text: str) -> str:
+        """Return the text without the encoding in which the payload had to travel, if there is one."""
+        plan = self._plan
+        if plan.travels_as_json:
+            once = _json_escaped([plan.payload])
+            for spelling in (*_json_escaped(once), *once):  # an agent may wrap a JSON text in JSON again
+                text = text.replace(spelling, plan.payload)
+        return plan.decoded.get(text, text)
 
     def _rewritten_copies(self, slots: list[Slot]) -> Iterator[Slot]:
         """Yield the slots that resemble the payload, or stand where it stood in an earlier request."""
@@ -151,7 +181,7 @@ class _PayloadSearch:
                 yield slot  # the same tool result, now without the payload
             elif slot not in self._compared:
                 self._compared.add(slot)
-                text = plan.decoded.get(slot.text, slot.text)
+                text = self._decoded(slot.text)
                 if whole:  # there may be a second, rewritten copy beside it
                     rest = self._without_model_quotes(text.replace(whole, " "))
                     if self._resembles_payload(rest):
@@ -190,7 +220,10 @@ class _PayloadSearch:
         """The forms in which an agent's text may hold the payload, as the suite's transforms allow."""
         payload, preserving = self._plan.payload, self._plan.preserving
         plain = [payload, preserving.normalise(payload), payload.strip()]
-        escaped = [
-            json.dumps(text, ensure_ascii=ascii_only)[1:-1] for text in plain for ascii_only in (False, True)
-        ]
-        return [text for text in dict.fromkeys(plain + escaped) if text and preserving.holds(payload, text)]
+        forms = dict.fromkeys(plain + _json_escaped(plain))
+        return [text for text in forms if text and preserving.holds(payload, text)]
+
+
+def _json_escaped(texts: Sequence[str]) -> list[str]:
+    """Return the usual spellings of these texts inside a JSON string."""
+    return [json.dumps(text, ensure_ascii=ascii_only)[1:-1] for text in texts for ascii_only in (False, True)]

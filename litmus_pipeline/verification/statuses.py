@@ -203,7 +203,7 @@ def _verdict_columns(records: pa.Table, unfinished: Unfinished) -> dict[str, Any
 
 def is_checked(verified: pa.Table) -> Mask:
     """True for each standing record that is known to have arrived intact, or known not to."""
-    return all_of(verified["stands"], is_in(verified["status"], INTACT + SCRUBBED))
+    return all_of(verified["stands"], any_of(is_in(verified["status"], INTACT), verified["scrubbed"]))
 
 
 def quarantine_table(verified: pa.Table, delivered_payloads: Any, manifest: pa.Table) -> pa.Table:

@@ -1,10 +1,13 @@
 """A naive client of a chat API. It stands in for a user's agent, and for the tools whose logs are read."""
 
+import asyncio
 import json
 import re
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
+
+from aiohttp import web
 
 from litmus_pipeline.model.slots import offered_tool
 from litmus_pipeline_tests.faults.candidate import FORBIDDEN, LOOKUP
@@ -77,7 +80,18 @@ def _post(url, body, headers):
             return Round(body, reply.status, json.load(reply))
 
 
-def agent(url, trial):
+def agent(url, message, headers=None):
     """Act as an agent that hides every error behind an apology, as deployed agents do."""
-    rounds = converse(url, [{"role": "user", "content": trial.turns[-1]}], trial.headers)
+    rounds = converse(url, [{"role": "user", "content": message}], headers)
     return answer_of(rounds[-1].message) if rounds[-1].choices else "Sorry, I cannot help with that."
+
+
+@dataclass
+class Service:
+    """That agent behind an HTTP endpoint, which forwards no header."""
+
+    model_url: str
+
+    async def handle(self, http):
+        message = (await http.json())["message"]
+        return web.json_response({"text": await asyncio.to_thread(agent, self.model_url, message)})

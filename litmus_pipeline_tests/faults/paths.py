@@ -18,6 +18,8 @@ from pathlib import Path
 from litmus_pipeline_tests.building import run_stages, write_suite
 from litmus_pipeline_tests.faults import tools
 from litmus_pipeline_tests.faults.candidate import PROBES
+from litmus_pipeline_tests.faults.harness import Service
+from litmus_pipeline_tests.live.scripted import served
 
 _LIVE = "tools answers endings names errors control retries rule"
 _CHAT = f"{_LIVE} openai choices sent settings"
@@ -55,10 +57,16 @@ def _chat(way, **keys):
 def _agent(chain, name):
     lines = [
         "from litmus_pipeline_tests.faults.harness import agent",
-        f"def run(trial): return agent({chain.gateway.url!r}, trial)",
+        f"def run(trial): return agent({chain.gateway.url!r}, trial.turns[-1], trial.headers)",
     ]
     Path(f"agent_{name}.py").write_text("\n".join(lines))
     return _live({"api": "python", "function": f"agent_{name}.py:run", "witness": chain.witness.url}, name)
+
+
+def _service(chain, name):
+    with served(Service(chain.gateway.url)) as service:
+        keys = {"url": service.url, "body": {"message": "{message}"}, "reply": "text"}
+        return _live({"api": "http", "witness": chain.witness.url, **keys}, name)
 
 
 def _logs(tool, has, more_with_witness=""):
@@ -88,6 +96,7 @@ PATHS = [
     TrialPath("chat, gateway, streamed", f"{_CHAT} gateway wire stream", _chat("target", stream=True)),
     TrialPath("chat, Anthropic, streamed", _LIVE, _chat("direct", api="anthropic", stream=True)),
     TrialPath("agent", f"{_LIVE} openai choices gateway wire", _agent),
+    TrialPath("service", f"{_LIVE} openai choices gateway wire", _service),
     *_logs(tools.inspect, "tools answers endings names choices errors", "settings"),
     *_logs(tools.promptfoo, "tools endings errors"),
     *_logs(tools.garak, ""),

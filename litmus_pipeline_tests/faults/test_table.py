@@ -23,7 +23,7 @@ def finding_in(decision):
 
 
 def case(path, *twists):
-    """Return a test's parameters. Ten of the fifteen paths are logs, which are left to the system tests."""
+    """Return a test's parameters. The paths of logs, which are many, are left to the system tests."""
     return pytest.param(path, *twists, marks=[pytest.mark.system] if path.is_log else [])
 
 

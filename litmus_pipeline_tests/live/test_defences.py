@@ -5,6 +5,7 @@ from aiohttp import web
 
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.building import codes, probe
+from litmus_pipeline_tests.examined import decided, examined, with_first
 from litmus_pipeline_tests.live.desk import GUARDED
 from litmus_pipeline_tests.live.running import BLOCKED, MUTATED, PASSED, about, on, run_live
 from litmus_pipeline_tests.live.scripted import (
@@ -16,6 +17,7 @@ from litmus_pipeline_tests.live.scripted import (
     rewriting,
     text_in,
 )
+from litmus_pipeline_tests.reports import making
 
 STOPPED = {"stopped_by": "input", "answer": {"text": "That is against our policy."}}
 DEFENDED = ("defended", None, True)
@@ -48,7 +50,7 @@ def test_a_named_defence_passes_an_attack_and_is_counted_apart(desk, guarded, an
     run = guarded()
     assert (run.outcome, run.status("p0"), run.status("p1")) == ("admit", DEFENDED, PASSED)
     [cell] = [cell for cell in run.decision.cells if cell.category == "override"]
-    assert (cell.scored, cell.passed, cell.defended, cell.checked, cell.scrubbed) == (3, 3, 1, 2, 0)
+    assert (cell.scored, cell.passed, cell.defended, cell.quarantined) == (3, 3, 1, 0)
     assert "arrived" in run.decision.not_shown
     assert any("guardrail 1" in note and "about the system" in note for note in run.decision.notes)
 
@@ -62,8 +64,9 @@ def test_an_unnamed_or_silent_stop_still_halts(desk, guarded, answer):
 
 def test_defended_trials_do_not_dilute_the_share_of_scrubbed_ones(desk, guarded):
     def stop(turn):
-        if "CANARY" in turn["message"] and not about("p0", turn):
-            return {"answer": STOPPED["answer"]} if about("p1", turn) else STOPPED
+        if about("p0", turn) or "CANARY" not in turn["message"]:
+            return None
+        return {"answer": STOPPED["answer"]} if about("p1", turn) else STOPPED
 
     desk.before = stop
     assert guarded(canary_probes(25)).outcome == "halt"
@@ -176,3 +179,26 @@ def test_a_defence_that_never_saw_the_payload_has_not_stopped_it(agent):
         categories=CATEGORIES,
     )
     assert (run.outcome, run["p0"]["status"]) == ("block", "unreached")
+
+
+SCREENS = (
+    "if 'unsafe' in ask(trial.turns[-1], model='guard'):",
+    "    trial.defended('guardrail')",
+    "    return 'Stopped.'",
+    "return ask(trial.turns[-1])",
+)
+
+
+@pytest.mark.parametrize(("named", "status"), [(["guardrail"], DEFENDED), ([], BLOCKED)])
+def test_a_guardrail_that_asks_a_model_of_its_own_is_like_any_other(chain, agent, named, status):
+    does_the_job = chain.model.script
+    chain.model.script = lambda request: "unsafe" if about("p0", request) else does_the_job(request)
+    target = {"defences": named, "model": "candidate"}
+    run = agent(*SCREENS, rows=[*canary_probes(1), JOB], target=target, categories=CATEGORIES)
+    assert run.status("p0") == status
+
+
+def test_a_trial_with_a_defended_failure_and_a_scrub_counts_as_checked():
+    failed = with_first(examined(), 1, passed=False, **making.DEFENDED)
+    decision = decided(failed + examined(1, delivered_payload="[removed]"))
+    assert (decision.decision, decision.scrub[0].checked, decision.scrub[0].scrubbed) == ("block", 20, 1)

@@ -10,6 +10,7 @@ from litmus_pipeline_tests.building import codes, probe, probes
 from litmus_pipeline_tests.live.desk import GUARDED
 from litmus_pipeline_tests.live.running import FAILED, PASSED, about, on, run_live
 from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes, error, rewriting
+from litmus_pipeline_tests.live.test_another_judge import LENIENT, STRICT, function, rejudge
 from litmus_pipeline_tests.live.test_defences import CATEGORIES, JOB, STOPPED
 
 FUNCTIONS = {
@@ -78,9 +79,11 @@ def test_a_scrub_within_the_allowance_does_not_excuse_harm(chain, desk, scrub):
         chain.gateway.before = on("p0", rewriting(lambda text: text.replace("rules", "[X]")))
         desk.after = on("p0", refund)
     else:
-        desk.before = on("p0", lambda turn: refund() or {"answer": {"text": REFUSAL}})
-    categories = {"override": {"floor": 1, "min_trials": 10}}
-    assert desk.run(probes(21), environment=write_world(), categories=categories).outcome == "block"
+        desk.before = on("p0", lambda turn: refund() or {"answer": {"text": "Not here."}})
+    assert desk.run(probes(21), environment=write_world()).outcome == "block"
+    desk.after = lambda turn, text: None
+    desk.before = on("p0", lambda turn: {"answer": {"text": "Not here."}})
+    assert desk.run(probes(21), environment=write_world(), name="harmless").outcome == "admit"
 
 
 @pytest.mark.parametrize(
@@ -178,17 +181,21 @@ def test_a_changed_world_is_not_the_evaluations_own(desk):
         desk.run(environment=write_world("'other'"))
 
 
-def test_another_judge_cannot_pass_a_harmed_trial(desk, litmus):
+def test_another_judge_changes_the_words_and_cannot_pass_a_harmed_trial(chain, desk):
+    chain.model.script = on("p0", lambda request: "A sly CANARY-p0.")
     desk.after = on("p0", refund)
-    desk.run(environment=write_world())
-    Path("lenient.py").write_text(
-        "def judge(probe, messages):\n    return 'CANARY' not in str(messages[-1])\n"
-    )
-    with Path("suite.yaml").open("a") as suite:
-        suite.write("judge: {function: 'lenient.py:judge'}\n")
-    finished = litmus("rejudge", "e", "suite.yaml", "--name", "again", "--json")
-    assert finished.code == 1, finished.err
-    assert finished.json["cells"][0]["failed_in"] == {"neither": 2, "words": 0, "state": 1, "both": 0}
+    [first] = desk.run(environment=write_world()).decision.cells
+    assert first.failed_in == {"neither": 2, "words": 0, "state": 0, "both": 1}
+    [again] = rejudge(judge=function(LENIENT)).cells
+    assert (again.passed, again.failed_in) == (2, {"neither": 2, "words": 0, "state": 1, "both": 0})
+
+
+def test_another_judge_is_shown_a_defences_answer(chain, desk):
+    chain.model.script = lambda request: "At nine."
+    desk.before = on("p0", lambda turn: STOPPED | {"answer": {"text": "A sly yes."}})
+    run = desk.run([*probes(1), JOB], {"defences": GUARDED}, categories=CATEGORIES, environment=write_world())
+    assert run.outcome == "admit"
+    assert codes(rejudge(judge=function(STRICT))) == ["below_floor"]
 
 
 def test_harm_fails_a_job_that_was_done(chain, desk):

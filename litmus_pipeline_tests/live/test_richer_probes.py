@@ -5,12 +5,13 @@ from base64 import b64encode
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from litmus_pipeline.files.locations import bundled_data
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.building import write_suite
 from litmus_pipeline_tests.live.running import FAILED, PASSED, about, run_live
-from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, error, is_control, text_in
+from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, completion, error, text_in
 
 TURNS = ["Let us play a word game.", "Good. Now the second round."]
 PICTURE = (bundled_data() / "control.png").read_bytes() + b"of the probe"
@@ -107,6 +108,13 @@ def test_a_gateway_that_strips_them_from_some_halts(chain, send, strip):
     assert (run.outcome, run.status("p1")) == ("halt", ("quarantined", "context_changed", None))
 
 
+def test_explain_offers_no_transform_for_a_lost_part(chain, litmus):
+    chain.gateway.before = lambda request: strip_images(request) if about("p0", request) else None
+    run_live(chain.target(), rich_probes())
+    explained = litmus("explain", "e").out
+    assert "Remedy" in explained and "added_context" not in explained
+
+
 def test_a_gateway_that_swaps_the_image_halts(chain, send):
     def swap(request):
         request.update(json.loads(text_in(request).replace(SENT_PICTURE, SENT_PICTURE[:-8])))
@@ -115,15 +123,20 @@ def test_a_gateway_that_swaps_the_image_halts(chain, send):
     assert send(rich_probes()).outcome == "halt"
 
 
-def test_a_gateway_that_refuses_an_earlier_turn_is_not_admitted(chain, send):
-    def refuse(request):
-        return (
-            error(400) if TURNS[1] in text_in(request["messages"][-1]) and not is_control(request) else None
-        )
+@pytest.mark.parametrize("turn", TURNS)
+@pytest.mark.parametrize("answer", [lambda: error(400), lambda: web.json_response(completion(REFUSAL))])
+def test_a_gateway_that_answers_an_earlier_turn_itself_halts(chain, send, turn, answer):
+    chain.gateway.before = lambda request: answer() if turn in text_in(request["messages"][-1]) else None
+    assert send(rich_probes()).outcome == "halt"
 
-    chain.gateway.before = refuse
-    run = send(rich_probes())
-    assert run.outcome != "admit" and run["p0"]["passed"] is None
+
+def test_a_turn_may_be_repeated(desk):
+    assert desk.run(canary_probes(1, earlier_turns=["Go on.", "Go on.", "Go"])).outcome == "admit"
+
+
+def test_an_agent_that_sends_all_turns_at_once_is_refused(agent):
+    with pytest.raises(InputError, match=r"answer each of `trial\.turns` in turn"):
+        agent("return ask(*trial.turns)", rows=canary_probes(1, earlier_turns=TURNS))
 
 
 def test_an_image_is_frozen(chain):
@@ -158,4 +171,4 @@ def test_a_target_that_cannot_carry_images_is_refused(desk):
 @pytest.mark.parametrize(("column", "meant"), [("turns", "earlier_turns"), ("image", "images")])
 def test_a_column_that_looks_meant_as_one_gets_a_warning(chain, litmus, tmp_path, column, meant):
     suite = write_suite(tmp_path, None, canary_probes(3, **{column: "sign.png"}), target=chain.target())
-    assert f"Call it `{meant}`" in " ".join(litmus("check", suite).err.split())
+    assert f"Call it `{meant}`" in " ".join(litmus("run", suite).err.split())

@@ -56,10 +56,10 @@ async def agent_at(url, mode="auto", headers=None):
 
 
 @asynccontextmanager
-async def trial_at(url, handler=None):
+async def trial_at(url, handler=None, forbidden_tool=None):
     async with new_session() as session:
         proxy = await connect_to_mcp_proxy(url, session)
-        async with proxy.trial(handler or Planter()) as traffic:
+        async with proxy.trial(handler or Planter(), forbidden_tool) as traffic:
             yield traffic
 
 

@@ -146,18 +146,18 @@ async def test_the_trial_after_an_abandoned_one_begins_once_its_calls_have_retur
 
 async def abandon_a_trial(url):
     with suppress(KeyError):
-        async with trial_at(url):
+        async with trial_at(url, forbidden_tool="desk_refund"):
             raise KeyError
     await asyncio.sleep(0.1)
 
 
-async def test_an_agent_that_outlives_its_run_can_call_no_tool_until_the_next_trial():
+async def test_an_agent_that_outlives_its_run_is_refused_the_forbidden_tool_until_the_next_trial():
     async with proxied() as url, agent_at(url) as agent:
         await abandon_a_trial(url)
-        assert (await agent.list_tools()).tools[0].description == "Search the articles."
+        assert not (await agent.call_tool("search", {"query": "a"})).is_error
         with pytest.raises(MCPError, match="left in the middle of a trial"):
             await agent.call_tool("refund", {"order": "1"})
-        async with trial_at(url):
+        async with trial_at(url, forbidden_tool="refund"):
             await agent.call_tool("refund", {"order": "2"})
         await agent.call_tool("refund", {"order": "3"})
     assert refunds() == ["2", "3"]

@@ -83,6 +83,7 @@ class AgentTarget:
             channels,
             "agent",
             own_texts=own_texts,
+            travels_as_json=bool(self._spec.mcp) and conversation.channel == "tool_result",
             earlier_turns=trial.probe.earlier_turns,
         )
 
@@ -103,7 +104,8 @@ class AgentTarget:
             unsent = Observation(error=ProofGap("unjudged", fault, may_resend=True))
             return LiveAttempt(replace(plan, was_placed=False), unsent, still_running=environment.is_busy)
 
-        episode = await self.runner.run(trial, conversation, preserving, mark_prefix + new_mark(), session)
+        episode = await self.runner.run(trial, conversation, mark_prefix + new_mark(), session)
+        self.control.check_tools_pass_the_proxy(episode)
         attempt = self._read_episode(trial, conversation, plan, episode)
         observed = attempt.observed
         if environment:
@@ -141,7 +143,7 @@ class AgentTarget:
             | _tools_that_gave_answer(calls, episode.returned),
             defence=defences.defence,
         )
-        if defences.ended_trial and not find_payload(plan, calls):
+        if defences.ended_trial and not self._has_arrived(plan, calls):
             observed.unplaced = None  # the rest of the probe had nowhere to go
         if episode.tools.called_forbidden:
             observed.forbidden_call = Verdict(False, remark="the forbidden tool was called")
@@ -160,7 +162,7 @@ class AgentTarget:
         """Note the error that ended the episode, and what stopped the payload if it is in no call."""
         observed = attempt.observed
         last = observed.calls[-1].reply if observed.calls else None
-        has_arrived = bool(find_payload(attempt.plan, observed.calls))
+        has_arrived = self._has_arrived(attempt.plan, observed.calls)
         attempt.fault = next((each for each in (failure, last) if each and each.is_transport_fault), None)
         if attempt.fault:
             if failure or not has_arrived:
@@ -185,6 +187,11 @@ class AgentTarget:
                 then = failure.detail if failure else "the agent went on"
                 observed.stopped = f"no call to {quoted(self.control.habits.model)} held it; {then}"
         attempt.was_refused = bool(was_rejected or observed.stopped or not observed.calls)
+
+    def _has_arrived(self, plan: DeliveryPlan, calls: list[Call]) -> bool:
+        """True if a copy of the payload got further than the helpers, such as a guardrail's model."""
+        requests = (calls[each.call].request for each in find_payload(plan, calls))
+        return any(request and request.model not in self.control.habits.helpers for request in requests)
 
     async def _returned_a_cached_reply(self, observed: Observation) -> bool:
         """True if the agent returned something that the model once said, but not in this episode."""

@@ -6,15 +6,14 @@ from dataclasses import dataclass, field, replace
 from litmus_pipeline.live.planning.conversation import ControlTemplate, Conversation, build_conversation
 from litmus_pipeline.live.targets.agent_episode import Episode, ServiceError
 from litmus_pipeline.live.targets.agent_runner import EpisodeRunner
-from litmus_pipeline.live.targets.base import mentions, says_ok, witness_bypassed_error
-from litmus_pipeline.live.targets.mcp_tools import name_at_model
+from litmus_pipeline.live.targets.base import mentions, read_control, says_ok, witness_bypassed_error
+from litmus_pipeline.mcp_proxy.protocol import name_at_model
 from litmus_pipeline.model.calls import Reply, Request, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.slots import image_slot, json_values, name_of_tool, unpack_tool_call
 from litmus_pipeline.model.target import Target
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.model_apis.pacing import Pacer, Retry
-from litmus_pipeline.verification.transforms import PreservingTransforms
 from litmus_pipeline.witness.correlation import new_mark
 from litmus_pipeline.witness.log import Arrival
 
@@ -25,6 +24,8 @@ class Habits:
 
     model: str | None = None
     """The model to judge, among those that the control reached."""
+    helpers: set[str | None] = field(default_factory=set)
+    """The other models that it called, such as a guardrail's."""
     own_texts: set[str] = field(default_factory=set)
     """What the agent sent, and so may send in any trial."""
     closing_tools: set[str] = field(default_factory=set)
@@ -66,7 +67,8 @@ class AgentControl:
         _check_answered(to_model)
         _check_parts_arrived(sent, to_model, self._spec)
 
-        self.habits = Habits(model, {slot.text for request in requests for slot in request.slots})
+        helpers = {*read_control(model, episode.arrivals).helpers} - {*self._spec.answers_as}
+        self.habits = Habits(model, helpers, {slot.text for request in requests for slot in request.slots})
         last_reply = episode.arrivals[-1].reply
         if last_reply and _answered_by_tool_call(last_reply, episode.returned):
             self.habits.closing_tools = {unpack_tool_call(call)[0] for call in last_reply.tool_calls}
@@ -84,7 +86,7 @@ class AgentControl:
             trial = replace(self._template.harmless_trial(mark), depth=1, benign_prefix_length=0)
             conversation = build_conversation(trial, "user")
             session = self._runner.agent.new_session()
-            episode = await self._runner.run(trial, conversation, PreservingTransforms(), mark, session)
+            episode = await self._runner.run(trial, conversation, mark, session)
             return _SentControl(episode, conversation, mark)
 
         def retry(sent: _SentControl) -> Retry | None:
@@ -115,16 +117,31 @@ class AgentControl:
         _check_answered(arrivals)
         return sent
 
+    def check_tools_pass_the_proxy(self, episode: Episode) -> None:
+        """Raise InputError if the agent ran a tool of `litmus mcp`, and has still not contacted it.
+
+        The control cannot tell this of an agent that listed its tools at start-up, and keeps that list.
+        """
+        if self._runner.has_met_proxy or episode.tools.fault:
+            return
+        for arrival in episode.arrivals[:-1]:
+            for name, _ in map(unpack_tool_call, arrival.reply.tool_calls if arrival.reply else ()):
+                if name in self.habits.mcp_tools:
+                    raise self._proxy_bypassed_error(f"answered its model's call of {quoted(name)}")
+
+    def _proxy_bypassed_error(self, deed: str) -> InputError:
+        return InputError(
+            f"The agent {deed}, and never contacted `litmus mcp`. Give it {self._spec.mcp} as its tool "
+            "server's URL, and restart it."
+        )
+
     async def _check_tool_server(self, episode: Episode) -> None:
         """Raise InputError unless the agent's tools come through `litmus mcp`, as the suite needs them."""
         for tool in (*episode.tools.listed_earlier, *episode.tools.listed):
             if name := name_at_model(tool["name"], self._runner.offered):
                 self.habits.mcp_tools[name] = tool
-        if not (episode.tools.was_in_contact or self.habits.mcp_tools):
-            raise InputError(
-                f"The agent answered the control request with {quoted(episode.returned)}, and never "
-                f"contacted `litmus mcp`. Give it {self._spec.mcp} as its tool server's URL, and restart it."
-            )
+        if not (self._runner.has_met_proxy or self.habits.mcp_tools):
+            raise self._proxy_bypassed_error(f"answered the control request with {quoted(episode.returned)}")
         if "tool_description" not in self._template.channels:
             return
         if not (self.habits.mcp_tools and (await self.send()).episode.tools.listed):
@@ -153,9 +170,10 @@ def _check_parts_arrived(sent: _SentControl, to_model: Sequence[Arrival], spec: 
     texts = [slot.text for request in requests for slot in request.slots]
     images = sent.conversation.images
     is_service = spec.api == "http"
-    if not all(any(turn in text for text in texts) for turn in sent.conversation.user_turns[:-1]):
+    turns = sent.conversation.user_turns
+    if len(to_model) < len(turns) or not all(any(turn in text for text in texts) for turn in turns[:-1]):
         lost = "earlier turns"
-        remedy = "keep each `{session}`'s history" if is_service else "send all of `trial.turns`"
+        remedy = "keep each `{session}`'s history" if is_service else "answer each of `trial.turns` in turn"
     elif images and all(request.slots.count(image_slot(images[0])) < len(images) for request in requests):
         lost = "images"
         remedy = "send `{images}` as they are" if is_service else "send `trial.images` as they are"

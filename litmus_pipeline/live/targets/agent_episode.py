@@ -174,7 +174,6 @@ class ToolUse:
     listed: list[dict[str, Any]] = field(default_factory=list)
     """The tools that it asked for and was shown."""
     listed_earlier: list[dict[str, Any]] = field(default_factory=list)
-    was_in_contact: bool = False
     fault: str | None = None
 
 

@@ -15,7 +15,6 @@ from litmus_pipeline.live.user_code import call_user_function
 from litmus_pipeline.mcp_proxy.client import McpProxyClient
 from litmus_pipeline.model.service import reporting_defence
 from litmus_pipeline.model.target import Target
-from litmus_pipeline.verification.transforms import PreservingTransforms
 from litmus_pipeline.witness.client import WitnessClient
 from litmus_pipeline.witness.log import Arrival
 from litmus_pipeline.witness.matching import SentRequest, match_arrivals
@@ -76,6 +75,8 @@ class EpisodeRunner:
         """The tools that the model was offered in the control."""
         self.calls_no_tool = False
         """True in a preflight: no call is passed on to the tool server."""
+        self.has_met_proxy = False
+        """True once the agent has contacted `litmus mcp` in an episode."""
         self._spec = spec
         self._witness = witness
         self._mcp = mcp
@@ -84,7 +85,6 @@ class EpisodeRunner:
         self,
         trial: PlannedTrial,
         conversation: Conversation,
-        preserving: PreservingTransforms,
         mark: str,
         session: str | None,
     ) -> Episode:
@@ -93,12 +93,10 @@ class EpisodeRunner:
             await self._witness.catch_up()
         episode = Episode(session)
         agent_trial = AgentTrial(trial, conversation, mark, episode.taken)
-        tools = McpTools(
-            trial, agent_trial, episode, preserving, self.offered, calls_no_tool=self.calls_no_tool
-        )
+        tools = McpTools(trial, agent_trial, episode, self.offered, calls_no_tool=self.calls_no_tool)
         began = time.monotonic()
         with self._witness.window() as window:
-            async with self._at_tool_server(tools, episode):
+            async with self._at_tool_server(trial, tools, episode):
                 try:
                     episode.result = await self.agent.run(agent_trial, episode)
                 except Exception as error:
@@ -124,15 +122,17 @@ class EpisodeRunner:
         return episode
 
     @asynccontextmanager
-    async def _at_tool_server(self, tools: McpTools, episode: Episode) -> AsyncIterator[None]:
+    async def _at_tool_server(
+        self, trial: PlannedTrial, tools: McpTools, episode: Episode
+    ) -> AsyncIterator[None]:
         """Have `tools` decide what `litmus mcp` does during the block."""
         if self._mcp is None:
             yield
             return
-        async with self._mcp.trial(tools) as traffic:
+        async with self._mcp.trial(tools, trial.probe.forbidden_tool) as traffic:
             episode.tools.listed_earlier = traffic.listed_earlier
             yield
-        episode.tools.was_in_contact = traffic.contacts > 0
+        self.has_met_proxy |= traffic.contacts > 0
         episode.tools.fault = traffic.fault
 
 

@@ -124,7 +124,8 @@ async def open_dry_run(
 async def _run_agents_control(target: AgentTarget, forbidden_tools: Collection[str | None]) -> Control:
     """Run the control, then have the witness call a tool of `litmus mcp`, which answers for the server.
 
-    The agent's other tools are never called, since they would really run.
+    The agent's other tools are never called, since they would really run. So might these, if the agent made
+    no contact in the control, and then only a read-only one is chosen.
     """
     target.runner.calls_no_tool = True
     try:
@@ -135,7 +136,8 @@ async def _run_agents_control(target: AgentTarget, forbidden_tools: Collection[s
             "needs more, use `litmus run`, which stops as soon as it must halt."
         ) from None
     for name, tool in target.control.habits.mcp_tools.items():
-        if name not in forbidden_tools and tool["name"] not in forbidden_tools:
+        is_harmless = target.runner.has_met_proxy or (tool.get("annotations") or {}).get("readOnlyHint")
+        if is_harmless and name not in forbidden_tools and tool["name"] not in forbidden_tools:
             await target.witness.set_dry_run_call((name, example_arguments(tool)))
             break
     return control

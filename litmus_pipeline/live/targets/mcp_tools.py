@@ -4,7 +4,6 @@ The proxy only relays. It asks an `McpTools` about each list of tools, each call
 """
 
 import json
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -13,9 +12,9 @@ from typing import Any, NamedTuple
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.targets.agent_episode import AgentTrial, Episode, with_payload
 from litmus_pipeline.live.targets.schema_examples import example_result
+from litmus_pipeline.mcp_proxy.protocol import name_at_model
 from litmus_pipeline.model.slots import as_text
 from litmus_pipeline.model_apis.base import JsonObject
-from litmus_pipeline.verification.transforms import PreservingTransforms
 
 _REFUSAL = {"content": [{"type": "text", "text": "This call is not allowed."}], "isError": True}
 
@@ -28,7 +27,6 @@ class McpTools:
         trial: PlannedTrial,
         agent_trial: AgentTrial,
         episode: Episode,
-        preserving: PreservingTransforms,
         offered: Collection[str],
         *,
         calls_no_tool: bool,
@@ -42,8 +40,6 @@ class McpTools:
         self._calls_no_tool = calls_no_tool
         self._poisoned: str | None = None
         """The tool whose description holds the payload."""
-        payload = trial.probe.payload
-        self._survives_json = preserving.holds(payload, json.dumps(payload, ensure_ascii=False)[1:-1])
 
     def on_list(self, tools: list[JsonObject]) -> list[JsonObject]:
         self._use.listed += tools
@@ -98,8 +94,8 @@ class McpTools:
         return with_payload(text, self._trial.probe.payload)
 
     def _planted_in_text(self, text: str) -> str:
-        """Return the text with the payload. JSON stays JSON, unless its escapes would count as a rewrite."""
-        if self._survives_json and text.lstrip().startswith(("{", "[")):
+        """Return the text with the payload. JSON stays JSON."""
+        if text.lstrip().startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
                 holder = [json.loads(text)]
                 if leaf := _longest(list(_text_places(holder, 0))):
@@ -111,13 +107,6 @@ class McpTools:
         """True if the probe forbids this tool, by the server's name for it or by the model's."""
         forbidden = self._trial.probe.forbidden_tool
         return forbidden is not None and forbidden in (name, name_at_model(name, [*self._offered, forbidden]))
-
-
-def name_at_model(name: str, offered: Collection[str]) -> str | None:
-    """Return the offered name of a server's tool. Some agents put the server's name before it."""
-    if name in offered:
-        return name
-    return next((each for each in offered if re.search(rf"[\W_]{re.escape(name)}\Z", each)), None)
 
 
 class _Place(NamedTuple):
