@@ -1,6 +1,7 @@
 """The types that every other folder shares. No I/O.
 
-suite.py       the suite file, with its parts in source.py, target.py and schedule.py, built on section.py
+suite.py       the suite file, with its parts in source.py, target.py, service.py and schedule.py
+section.py     what those parts are built on
 calibration.py how a judge is measured, and the result
 calls.py       a model call: its request, reply and verdict
 slots.py       a request as the list of texts that the model is shown
