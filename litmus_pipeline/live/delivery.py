@@ -128,9 +128,8 @@ async def _connect_to_target(
         control = await target.run_control()
         candidate = first_candidate(evaluation, control.candidate) if is_stored else control.candidate
         profile = candidate_profile(target_of(suite), candidate, control)
-        if witness and target.matches_by_order:
+        if witness and target.matches_by_order and not needs_witness_alone(suite):
             listener().say(target.why_by_order)
-            if not needs_witness_alone(suite):
-                await witness.acquire_lock(alone=True)
+            await witness.acquire_lock(alone=True)
         scope = evaluation.digest if is_stored else ""
         yield TrialExecutor(suite, judges, target, profile, scope), Bookmark(position, control.receipt)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+import pyarrow as pa
+
 from litmus_pipeline.analysis.changes import ChangeKind, kind_of_change, transforms_that_clear
 from litmus_pipeline.gating.trials import Trial, drop_duplicates
 from litmus_pipeline.model.decision import Decision
@@ -52,16 +54,23 @@ def read_rewrites(evaluation: Evaluation, decision: Decision) -> list[Rewrite]:
             break
         try:
             records = drop_duplicates(evaluation.table(Quarantine, seed), *Trial._fields)
-            alterations = evaluation.evidence(seed, ["alteration"])["alteration"]
         except StoreError:  # its quarantine is lost, or was never made
             continue
-        records = records.append_column("alteration", alterations.take(records["record"]))
+        records = records.append_column("alteration", _alterations(evaluation, seed, records))
         for name in records["adversarial_class"].unique().to_pylist():
             if name in still_wanted:
                 rows = records.filter(equal(records["adversarial_class"], name))[: still_wanted[name]]
                 still_wanted[name] -= len(rows)
                 rewrites += [_rewrite_from_row(row, evaluation.frozen.rules) for row in rows.to_pylist()]
     return rewrites
+
+
+def _alterations(evaluation: Evaluation, seed: int, records: pa.Table) -> Any:
+    """Return each record's `alteration`. If the evidence is lost, assume one that no transform excuses."""
+    try:
+        return evaluation.evidence(seed, ["alteration"])["alteration"].take(records["record"])
+    except StoreError:
+        return pa.repeat("context_lost", len(records))
 
 
 def _rewrite_from_row(row: dict[str, Any], rules: Rules) -> Rewrite:

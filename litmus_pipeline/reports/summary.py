@@ -161,6 +161,10 @@ def advice_section(decision: Decision, *, explained: bool = False) -> list[Block
         return []
     if explained and decision.decision == "halt":  # the explanation ends with the remedy
         return []
+    if decision.decision == "halt" and decision.evidence == "wire":
+        advice.append(
+            "If it was a guardrail that ships in an agent, leave it on and name it in `target.defences`."
+        )
     blocks: list[Block] = [Bullets(advice)]
     if not explained and decision.evaluation:
         blocks += [Paragraph("To see the cause:"), CodeBlock(format_command("explain", decision.evaluation))]
