@@ -49,7 +49,7 @@ class ToolTraffic:
     fault: str | None = None
     """Why the record may not be whole: the tool server or the proxy was lost. A tool's own error is none."""
     listed_earlier: list[JsonObject] = field(default_factory=list)
-    """The tools that agents were shown before this trial, since an agent may cache its list."""
+    """The tools that agents were shown before this trial, if there is a sign that they keep the list."""
 
 
 class McpProxyClient:

@@ -107,12 +107,13 @@ class _Relay:
     async def _list_tools(self, ctx: _Context, trial: Trial | None) -> JsonObject:
         page = await self._pass_on(ctx)
         tools = await trial.ask("list", tools=page["tools"]) if trial else page["tools"]
-        self._trials.listed |= {tool["name"]: tool for tool in tools}
+        self._trials.note_list(tools, trial)
         return page | _NOT_CACHEABLE | {"tools": tools}
 
     async def _call_tool(self, ctx: _Context, trial: Trial) -> JsonObject:
         params = ctx.params or {}
         name = params["name"]
+        self._trials.note_call(trial)
         result: JsonObject | None = await trial.ask(
             "call", name=name, arguments=params.get("arguments") or {}
         )

@@ -34,6 +34,7 @@ class Trial:
         self._takes_orders = True
         self.ending = asyncio.Event()
         """Set once the run has asked for the end, or has gone."""
+        self.has_listed = False
         self.forbidden_tool: str | None = None
         """The tool to refuse after the trial. None once the run has ended it."""
 
@@ -102,11 +103,30 @@ class Trials:
 
     def __init__(self) -> None:
         self.current: Trial | None = None
-        self.listed: dict[str, JsonObject] = {}
+        self._listed: dict[str, JsonObject] = {}
         """Each tool as an agent was last shown it, by name."""
+        self._listing_trials = 0
+        """How many trials have asked for the list since the last sign that an agent keeps it."""
         self._turn = asyncio.Lock()
         self._guarded_tool: str | None = None
         self._guarded_until = 0.0
+
+    def note_list(self, tools: list[JsonObject], trial: Trial | None) -> None:
+        self._listed |= {tool["name"]: tool for tool in tools}
+        if trial is None:
+            self._listing_trials = 0
+        elif not trial.has_listed:
+            trial.has_listed = True
+            self._listing_trials += 1
+
+    def note_call(self, trial: Trial) -> None:
+        if not trial.has_listed:
+            self._listing_trials = 0
+
+    @property
+    def _kept_list(self) -> list[JsonObject]:
+        """The tools that an agent may know without asking. None, if it has been asking in each trial."""
+        return list(self._listed.values()) if self._listing_trials < 2 else []
 
     def is_guarded(self, tool: str) -> bool:
         """True if this is the forbidden tool of a trial whose run has recently gone."""
@@ -127,7 +147,7 @@ class Trials:
             if self._turn.locked():
                 trial.tell("wait")
             async with self._turn:
-                trial.tell("go", listed_earlier=list(self.listed.values()))
+                trial.tell("go", listed_earlier=self._kept_list)
                 self.current = trial
                 try:
                     await trial.ending.wait()

@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -142,6 +143,18 @@ async def test_the_trial_after_an_abandoned_one_begins_once_its_calls_have_retur
             assert refunds() == ["1"]
         with pytest.raises(MCPError, match="no order"):
             await calling
+
+
+async def test_a_list_counts_as_kept_unless_the_agent_asks_for_it_in_each_trial():
+    async def is_kept(url, act):
+        async with trial_at(url) as traffic:
+            await act()
+        return bool(traffic.listed_earlier)
+
+    async with proxied() as url, agent_at(url) as agent:
+        search = partial(agent.call_tool, "search", {"query": "a"})
+        acts = [agent.list_tools, agent.list_tools, search, agent.list_tools]
+        assert [await is_kept(url, act) for act in acts] == [False, True, False, True]
 
 
 async def abandon_a_trial(url):
