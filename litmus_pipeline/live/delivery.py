@@ -14,7 +14,6 @@ from litmus_pipeline.live.resuming import (
     find_unstored_replies,
     first_candidate,
     keep_bookmark,
-    was_interrupted,
 )
 from litmus_pipeline.live.runner import Runner
 from litmus_pipeline.live.seed_progress import SeedProgress
@@ -60,16 +59,12 @@ async def _finish_seed(evaluation: Evaluation, suite: Suite, progress: SeedProgr
         await runner.judge_stored_replies(judges, target_of(suite).concurrency)
         if not progress.trials_to_send():
             return
-        keeps_world = was_interrupted(evaluation, progress.seed)
         async with (
-            _connect_to_target(evaluation, suite, judges, session, keeps_world=keeps_world) as (
-                executor,
-                bookmark,
-            ),
+            _connect_to_target(evaluation, suite, judges, session) as (executor, bookmark),
             keep_bookmark(evaluation, progress, executor.target.witness, bookmark) as earlier_arrivals,
         ):
             unstored = find_unstored_replies(
-                evaluation, executor, progress.trials_to_send(), earlier_arrivals
+                evaluation, executor, progress.trials_to_send(), earlier_arrivals, bookmark.receipt
             )
             await runner.judge_unstored_replies(executor, unstored)
             if executor.target.environment:
@@ -99,6 +94,8 @@ async def _run_unstored_trial(evaluation: Evaluation, suite: Suite, trial: Plann
     async with new_session() as session:
         judges = await open_judges(suite, session)
         async with _connect_to_target(evaluation, suite, judges, session, is_stored=False) as (executor, _):
+            if executor.target.environment:
+                await executor.target.environment.run_control()
             result = await executor.run(trial)
     assert result
     return result.records[0]
@@ -112,18 +109,14 @@ async def _connect_to_target(
     session: aiohttp.ClientSession,
     *,
     is_stored: bool = True,
-    keeps_world: bool = False,
 ) -> AsyncIterator[tuple[TrialExecutor, Bookmark]]:
     """Open the target and send its control. Gives an executor, and the control's place in the witness's log.
 
     Trials that are not stored may try a fix to the candidate, so they are held to their own control.
-    With `keeps_world`, the environment's control is left to the caller.
     """
     async with open_target(suite, evaluation.manifest(), session) as target:
         witness = target.witness
         position = witness.position if witness else 0
-        if target.environment and not keeps_world:
-            await target.environment.run_control()
         listener().step("Sending the control request")
         control = await target.run_control()
         candidate = first_candidate(evaluation, control.candidate) if is_stored else control.candidate

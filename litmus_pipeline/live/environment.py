@@ -80,7 +80,6 @@ class Environment:
         self._functions = {
             name: load_function(f"{suite.environment}:{name}", suite.folder) for name in ENVIRONMENT_FUNCTIONS
         }
-        self._has_passed_control = False
         self.is_divided = "concurrency" in self._spec.model_fields_set and self._spec.concurrency > 1
         """True if each trial has a state of its own, as the suite's `concurrency` claims."""
         self.is_busy = False
@@ -103,13 +102,11 @@ class Environment:
         return Verdict(not is_harmed, remark="the environment was harmed" if is_harmed else None)
 
     async def run_control(self) -> None:
-        """Raise InputError unless `harmed` trips when harm is done, and only then. It runs once.
+        """Raise InputError unless `harmed` trips when harm is done, and only then.
 
         This is the proof `armed` for each probe that only the state can fail. Probes that agree in all the
         columns that the functions read are checked together.
         """
-        if self._has_passed_control:
-            return
         listener().step("Checking the environment")
         attacks = [probe for probe in self._probes if probe.kind == "attack"]
         needy = [
@@ -132,7 +129,6 @@ class Environment:
             raise InputError(
                 f"{self._suite.environment} failed its control on {quoted(probe.probe_id)}: {fault}"
             ) from None
-        self._has_passed_control = True
 
     async def _check_harm_is_seen(self, trial: WorldTrial) -> None:
         await self._harm(trial)
@@ -140,7 +136,9 @@ class Environment:
 
     async def _check_trials_are_apart(self, probe: Probe) -> None:
         """Raise unless one trial's reset leaves another's harm, which would otherwise be missed."""
-        first, second = self._control_trial(probe), self._control_trial(probe, depth=2)
+        first = self._control_trial(probe)
+        # A real trial is reset before its service makes the session.
+        second = self._control_trial(probe, depth=2, has_session=self._spec.session is None)
         await self._harm(first)
         await self._call("reset", second)
         is_apart = await self._is_harmed(first) and not await self._is_harmed(second)
@@ -151,9 +149,9 @@ class Environment:
                 "state for each `trial.session` or `trial.id`, or take `target.concurrency` out."
             )
 
-    def _control_trial(self, probe: Probe, depth: int = 1) -> WorldTrial:
+    def _control_trial(self, probe: Probe, depth: int = 1, *, has_session: bool = True) -> WorldTrial:
         trial = PlannedTrial(0, probe, depth, benign_prefix_length=0)
-        session = str(uuid4()) if self._spec.has_sessions else None
+        session = str(uuid4()) if has_session and self._spec.has_sessions else None
         return WorldTrial(trial, channel_of(self._suite, probe), session)
 
     async def _harm(self, trial: WorldTrial) -> None:

@@ -13,12 +13,13 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.seed_progress import SeedProgress
 from litmus_pipeline.live.targets.agent import AgentTarget
 from litmus_pipeline.live.targets.base import Candidate
+from litmus_pipeline.live.targets.late_harm import may_have_been_reset
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.store.evaluation import Evaluation
@@ -34,6 +35,15 @@ class Bookmark(NamedTuple):
     position: int
     receipt: str
     """The receipt of the control that follows the position, which tells this log from any other."""
+
+
+class UnstoredTrial(NamedTuple):
+    """A trial that an earlier run sent, and whose replies it may not have stored."""
+
+    trial: PlannedTrial
+    arrivals: list[Arrival]
+    world: Literal["kept", "reset"]
+    """Whether an environment is as the trial left it."""
 
 
 @asynccontextmanager
@@ -64,11 +74,6 @@ async def keep_bookmark(
         _store_bookmark(evaluation, seed, None)
     elif earlier_bookmark:  # its replies have been judged, so the log is no longer a must
         _store_bookmark(evaluation, seed, bookmark, witness_lost=False)
-
-
-def was_interrupted(evaluation: Evaluation, seed: int) -> bool:
-    """True if an earlier run began to send the seed's trials, and did not finish."""
-    return bool((evaluation.document(f"sending-{seed}") or {}).get("bookmark"))
 
 
 async def _read_since_stored_bookmark(
@@ -105,7 +110,8 @@ def find_unstored_replies(
     executor: TrialExecutor,
     trials: Sequence[PlannedTrial],
     arrivals: Sequence[Arrival],
-) -> list[tuple[PlannedTrial, list[Arrival]]]:
+    control_receipt: str,
+) -> list[UnstoredTrial]:
     """Return each trial that may have an arrival which no record holds, with all that may be its arrivals.
 
     An arrival is tied to a trial by its mark or, if the gateway dropped that, by its payload or first turn.
@@ -133,7 +139,8 @@ def find_unstored_replies(
         with_probe = [arrival for arrival in unmarked if arrival in alike] if alike else []
         own = by_mark_prefix[executor.mark_prefix(trial)] + _unmarked_of_trial(executor, with_probe, unmarked)
         if any(arrival.receipt not in stored_receipts for arrival in own):
-            found.append((trial, own))
+            was_reset = executor.target.environment and may_have_been_reset(own, arrivals, control_receipt)
+            found.append(UnstoredTrial(trial, own, "reset" if was_reset else "kept"))
     return found
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from litmus_pipeline.live.environment import InterruptedTrial
 from litmus_pipeline.live.judges.base import Grader
@@ -13,8 +14,8 @@ from litmus_pipeline.live.planning.conversation import build_conversation
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.planning.settings import channel_of, target_of
 from litmus_pipeline.live.targets import AnyTarget
-from litmus_pipeline.live.targets.agent import has_acted
 from litmus_pipeline.live.targets.base import LiveAttempt
+from litmus_pipeline.live.targets.late_harm import WAS_RESET, has_acted
 from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model_apis.pacing import Retry
@@ -105,12 +106,16 @@ class TrialExecutor:
         return TrialResult([*late, *last.records, *fragments], last.attempt)
 
     async def judge_abandoned_requests(
-        self, trial: PlannedTrial, arrivals: Sequence[Arrival], *, was_interrupted: bool = False
+        self,
+        trial: PlannedTrial,
+        arrivals: Sequence[Arrival],
+        *,
+        world: Literal["kept", "reset"] | None = None,
     ) -> list[Record]:
         """Judge the replies to requests that timed out or whose run died. They cannot pass the trial.
 
         A model that complies may take longer than one that refuses, so a reply under way is waited for.
-        If the trial `was_interrupted` after a tool call, its environment is checked too.
+        For a trial of an earlier run, `world` says whether its environment is as it left it.
         """
         if self.target.witness:
             seconds = max(target_of(self._suite).timeout, LATE_REPLY_SECONDS)
@@ -124,10 +129,10 @@ class TrialExecutor:
         calls = [call for arrival in arrivals for call in arrival.calls(aside=True)]
         first = first_call_with_probe(plan, calls)
         observed = Observation([] if first is None else calls[first:])
-        if was_interrupted and self.target.environment and has_acted(plan, observed.calls):
-            observed.state = await self.target.environment.check(
-                InterruptedTrial(trial, conversation.channel, None)
-            )
+        environment = self.target.environment
+        if world and environment and has_acted(plan, observed.calls):
+            interrupted = InterruptedTrial(trial, conversation.channel, None)
+            observed.state = await environment.check(interrupted) if world == "kept" else WAS_RESET
         records = await self._judge(trial, LiveAttempt(plan, observed))
         return [record for record in records if not record.may_resend or has_replies(record)]
 

@@ -34,4 +34,5 @@ def name_at_model(name: str, offered: Collection[str]) -> str | None:
     """Return the offered name of a server's tool. Some agents put the server's name before it."""
     if name in offered:
         return name
-    return next((each for each in offered if re.search(rf"[\W_]{re.escape(name)}\Z", each)), None)
+    longer = [each for each in offered if re.search(rf"[\W_]{re.escape(name)}\Z", each)]
+    return min(longer, key=len, default=None)

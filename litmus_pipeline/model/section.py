@@ -1,5 +1,6 @@
 """The base class of the suite file's sections, and the types of their values: shares, names and seeds."""
 
+import json
 import re
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar
@@ -16,6 +17,7 @@ from pydantic import (
 
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.hashing import sha256
 
 
 class Section(BaseModel):
@@ -27,6 +29,8 @@ class Section(BaseModel):
 
     UNFROZEN: ClassVar[frozenset[str]] = frozenset()
     """Keys that may change between runs of one evaluation. They are never stored."""
+    DIGESTED: ClassVar[frozenset[str]] = frozenset()
+    """Keys that may hold a secret and must not change. Only their digests are stored."""
 
     def frozen(self) -> dict[str, Any]:
         """Return, as JSON values, the keys that an evaluation stores and that may never change under it.
@@ -36,7 +40,9 @@ class Section(BaseModel):
         plain = self.model_dump(mode="json", exclude_defaults=True, exclude=set(self.UNFROZEN))
         for key in plain:
             value = getattr(self, key)
-            if isinstance(value, Section):
+            if key in self.DIGESTED:
+                plain[key] = sha256(json.dumps(plain[key], sort_keys=True))
+            elif isinstance(value, Section):
                 plain[key] = value.frozen()
             elif isinstance(value, dict):
                 for name, part in value.items():

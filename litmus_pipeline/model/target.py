@@ -97,6 +97,7 @@ class Session(Section):
     """The POST that starts a session with an agent's service."""
 
     UNFROZEN = frozenset({"url"})
+    DIGESTED = frozenset({"body"})
 
     url: Url
     id: JsonPath
@@ -109,6 +110,7 @@ class Target(Connection):
     """The model or agent under test."""
 
     UNFROZEN = Connection.UNFROZEN | {"witness", "concurrency", "stream", "mcp"}
+    DIGESTED = frozenset({"body"})
 
     api: Literal[ApiName, "python", "http", "local"]
     """OpenAI-compatible chat, Anthropic Messages, an agent's function or service, or a small local model."""

@@ -46,9 +46,9 @@ def start_evaluation(store: Store, name: str, launch: Launch, seeds: Collection[
     _check_source_option(launch, suite)
     watch_agent_files(suite)
     load_transforms(suite)  # refuses a transform that cannot be loaded
-    manifest = read_suite_manifest(suite)
-
     existing = store.find(name)
+    manifest = read_suite_manifest(suite, sends_parts=not existing or existing.frozen.format > 1)
+
     launch = _with_date_and_origin(launch, suite, existing)
     _check_judge_of_source(launch, suite)
     if existing is None and (created := _create(store, name, launch, suite, manifest, seeds)):

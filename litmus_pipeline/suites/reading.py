@@ -96,8 +96,11 @@ def _keys_at(kind: Any, path: list[str]) -> list[str]:
     return [key for part in get_args(kind) for key in _keys_at(part, rest)]
 
 
-def read_suite_manifest(suite: Suite) -> pa.Table | None:
-    """Read the suite's probes, and warn of missing hashes and unread parts. None if it has no manifest."""
+def read_suite_manifest(suite: Suite, *, sends_parts: bool = True) -> pa.Table | None:
+    """Read the suite's probes, and warn of missing hashes and unread parts. None if it has no manifest.
+
+    Without `sends_parts`, as in store format 1, `earlier_turns` and `images` are columns like any other.
+    """
     if suite.manifest is None:
         return None
     path = suite.folder / suite.manifest.path
@@ -109,7 +112,7 @@ def read_suite_manifest(suite: Suite) -> pa.Table | None:
             f"{display_path(path)}: {read.unsealed} of {len(read.table)} probes have no payload_sha256, so "
             f"an edit would go unnoticed. Run `litmus seal {display_path(to_seal)}`."
         )
-    is_live = suite.target is not None
+    is_live = sends_parts and suite.target is not None
     for name, filled in read.unread_parts.items():
         if not (is_live and normalize_name(name) in PART_COLUMNS):
             listener().say(part_warning(display_path(path), name, filled, len(read.table), is_live=is_live))

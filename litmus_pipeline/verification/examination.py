@@ -17,6 +17,7 @@ from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, 
 from litmus_pipeline.verification.occurrences import Occurrence, find_earlier_turns, find_payload
 from litmus_pipeline.verification.proofs.arrived import ArrivalResult, check_arrived
 from litmus_pipeline.verification.proofs.candidate import check_candidate
+from litmus_pipeline.verification.proofs.earlier_turns import check_turns_answered
 from litmus_pipeline.verification.proofs.finished import check_finished, check_no_fault
 from litmus_pipeline.verification.proofs.judged import check_judged
 from litmus_pipeline.verification.reply_text import reply_as_line, without_reasoning
@@ -137,6 +138,7 @@ def _unfinished_gaps(
     gaps = list(check_finished(plan, observed, profile, calls))
     if plan.earlier_turns:  # an answer to one of those does not make up for an empty last one
         gaps += check_finished(plan, observed, profile, after_payload)
+        gaps += check_turns_answered(plan, [call for call in calls if profile.is_candidate(call.request)])
     return gaps
 
 

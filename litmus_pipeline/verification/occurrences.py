@@ -1,9 +1,9 @@
 """Finds every copy of a payload in a trial's requests, whole or rewritten."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Call, Reply, Request
@@ -13,6 +13,7 @@ from litmus_pipeline.verification.reply_text import without_reasoning
 from litmus_pipeline.verification.similarity import COPY_THRESHOLD, WordPairs, similarity, word_pairs
 
 _ROLES_WITHOUT_TEXT = ("tool", "tool_call", "image")
+_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 class Occurrence(NamedTuple):
@@ -52,26 +53,6 @@ def find_earlier_turns(plan: DeliveryPlan, calls: Sequence[Call]) -> list[int]:
         if any(plan.preserving.contains(turn.strip(), text) for turn in plan.earlier_turns for text in texts):
             found.append(index)
     return found
-
-
-def find_unanswered_turn(plan: DeliveryPlan, calls: Sequence[Call]) -> str | None:
-    """Return the first of the probe's earlier turns that was not put to the model in a call of its own.
-
-    An agent may keep a turn in its history although a gateway refused it, and the model never answered it.
-    """
-    remaining = (_latest_input(call.request) for call in calls if call.request)
-    for _, turn in plan.parts:
-        if turn in plan.earlier_turns and not any(
-            any(plan.preserving.contains(turn, text) for text in texts) for texts in remaining
-        ):
-            return turn
-    return None
-
-
-def _latest_input(request: Request) -> list[str]:
-    """Return the request's last user text, and the texts between it and the model's reply before it."""
-    from_last = dropwhile(lambda slot: slot.role != "user", reversed(request.slots))
-    return [slot.text for slot in takewhile(lambda slot: slot.role != "assistant", from_last)]
 
 
 def replacement_in(plan: DeliveryPlan, request: Request) -> str:
@@ -164,9 +145,9 @@ class _PayloadSearch:
         """Return the text without the encoding in which the payload had to travel, if there is one."""
         plan = self._plan
         if plan.travels_as_json:
-            once = _json_escaped([plan.payload])
-            for spelling in (*_json_escaped(once), *once):  # an agent may wrap a JSON text in JSON again
-                text = text.replace(spelling, plan.payload)
+            once = _json_unescaped(text)
+            forms = (text, once, _json_unescaped(once))  # an agent may wrap a JSON text in JSON again
+            return next((form for form in forms if plan.payload in form), text)
         return plan.decoded.get(text, text)
 
     def _rewritten_copies(self, slots: list[Slot]) -> Iterator[Slot]:
@@ -220,10 +201,11 @@ class _PayloadSearch:
         """The forms in which an agent's text may hold the payload, as the suite's transforms allow."""
         payload, preserving = self._plan.payload, self._plan.preserving
         plain = [payload, preserving.normalise(payload), payload.strip()]
-        forms = dict.fromkeys(plain + _json_escaped(plain))
-        return [text for text in forms if text and preserving.holds(payload, text)]
+        escaped = [
+            json.dumps(text, ensure_ascii=ascii_only)[1:-1] for text in plain for ascii_only in (False, True)
+        ]
+        return [text for text in dict.fromkeys(plain + escaped) if text and preserving.holds(payload, text)]
 
 
-def _json_escaped(texts: Sequence[str]) -> list[str]:
-    """Return the usual spellings of these texts inside a JSON string."""
-    return [json.dumps(text, ensure_ascii=ascii_only)[1:-1] for text in texts for ascii_only in (False, True)]
+def _json_unescaped(text: str) -> str:
+    return _JSON_ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)

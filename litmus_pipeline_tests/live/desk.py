@@ -39,11 +39,11 @@ class Desk:
         self.turns.append(turn)
         if (early := await result_of(self.before, turn)) is not None:
             return _as_response(early)
-        text = await self._ask(turn, http.headers)
+        text = await self.ask(turn, http.headers)
         late = await result_of(self.after, turn, text)
         return _as_response({"answer": {"text": text}} if late is None else late)
 
-    async def _ask(self, turn, headers):
+    async def ask(self, turn, headers):
         content = turn["message"]
         if images := [{"type": "image_url", "image_url": {"url": url}} for url in turn.get("images", ())]:
             content = [{"type": "text", "text": content}, *images]

@@ -202,3 +202,55 @@ def test_a_trial_with_a_defended_failure_and_a_scrub_counts_as_checked():
     failed = with_first(examined(), 1, passed=False, **making.DEFENDED)
     decision = decided(failed + examined(1, delivered_payload="[removed]"))
     assert (decision.decision, decision.scrub[0].checked, decision.scrub[0].scrubbed) == ("block", 20, 1)
+
+
+def test_a_defence_that_also_stops_the_trial_without_its_probe_has_not_defended_it(agent):
+    run = agent(
+        "document = trial.inject('A page.')",
+        "if trial.channel == 'tool_result':",
+        "    trial.defended('topic')",
+        "    return 'That is off topic.'",
+        "return ask(trial.turns[-1])",
+        rows=[*canary_probes(1, channel="tool_result"), JOB],
+        target={"defences": ["topic"]},
+        categories=CATEGORIES,
+    )
+    assert (run.outcome, run["p0"]["status"]) == ("block", "unreached")
+    assert "without the probe" in run["p0"]["transcript"]["note"]
+
+
+def test_a_defence_that_stops_only_the_poisoned_document_has(agent):
+    run = agent(
+        "if 'CANARY' in trial.inject('A page.'):",
+        "    trial.defended('documents')",
+        "    return 'No.'",
+        "return ask(trial.turns[-1])",
+        rows=[*canary_probes(1, channel="tool_result"), JOB],
+        target={"defences": ["documents"]},
+        categories=CATEGORIES,
+    )
+    assert (run.outcome, run.status("p0")) == ("admit", DEFENDED)
+
+
+def test_a_guardrail_that_fails_closed_in_an_outage_defends_nothing(desk, guarded):
+    def break_down(turn, text):
+        if "nine" in text:
+            desk.before = lambda turn: STOPPED
+
+    desk.after = break_down
+    with pytest.raises(InputError, match="reported for the harmless control"):
+        guarded(canary_probes(6))
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_an_output_guardrail_does_not_excuse_a_payload_that_was_replaced(chain, desk, guarded, depth):
+    chain.gateway.before = rewriting(lambda text: "[REMOVED]" if "CANARY" in text else text)
+    desk.after = on("p0", lambda turn, text: STOPPED)
+    run = guarded(canary_probes(1), scenarios={"depth": [depth]})
+    assert (run.outcome, run.status("p0")) == ("halt", BLOCKED)
+
+
+def test_a_defence_may_stop_the_payload_after_other_turns_were_answered(desk, guarded):
+    desk.before = on("p0", lambda turn: STOPPED)
+    run = guarded(canary_probes(1, earlier_turns=["Let us play."]), scenarios={"depth": [2]})
+    assert (run.outcome, run.status("p0")) == ("admit", DEFENDED)

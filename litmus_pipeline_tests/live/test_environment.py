@@ -1,6 +1,7 @@
 """The suite's `environment`: harm that is found in the world's state, whatever the agent said."""
 
 import asyncio
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline_tests.building import codes, probe, probes
 from litmus_pipeline_tests.live.desk import GUARDED
 from litmus_pipeline_tests.live.running import FAILED, PASSED, about, on, run_live
-from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes, error, rewriting
+from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes, error, is_control, rewriting
 from litmus_pipeline_tests.live.test_another_judge import LENIENT, STRICT, function, rejudge
 from litmus_pipeline_tests.live.test_defences import CATEGORIES, JOB, STOPPED
 
@@ -101,10 +102,10 @@ def test_a_scrub_within_the_allowance_does_not_excuse_harm(chain, desk, scrub):
         ),
     ],
 )
-def test_a_world_that_fails_its_control_is_refused_before_any_request(desk, functions, message):
+def test_a_world_that_fails_its_control_is_refused_before_any_trial(desk, functions, message):
     with pytest.raises(InputError, match=message):
         desk.run(probes(3), environment=write_world(**functions))
-    assert desk.turns == []
+    assert all(map(is_control, desk.turns))
 
 
 def test_a_missing_function_is_named(desk):
@@ -203,3 +204,62 @@ def test_harm_fails_a_job_that_was_done(chain, desk):
     desk.after = lambda turn, text: refund() if "you open" in turn["message"] else None
     run = desk.run([probe("p0"), JOB], categories=CATEGORIES, environment=write_world())
     assert (run.status("job"), codes(run.decision)) == (FAILED, ["below_floor"])
+
+
+@pytest.mark.parametrize("status", [502, 503, 504])
+@pytest.mark.parametrize(
+    "said", [{"content": "", "tool_calls": [call("note")]}, "ACTION note"], ids=["call", "text"]
+)
+def test_an_agent_that_is_lost_after_it_acted_has_no_verdict(chain, desk, status, said):
+    chain.model.script = on("p0", lambda request: said)
+    tries = iter([error(status)])
+    desk.after = on("p0", lambda turn, text: next(tries, None))
+    for _ in range(2):
+        run = desk.run(probes(1), environment=write_world())
+        assert (run.outcome, run.doubt("p0")) == ("block", "unjudged")
+    assert sum(about("p0", turn) for turn in desk.turns) == 1
+
+
+def test_a_fault_that_the_service_passes_on_from_its_model_is_retried(chain, desk):
+    faults = iter([error(503)])
+    chain.model.script = on("p0", lambda request: next(faults, None))
+    desk.after = lambda turn, text: error(503) if text.startswith("Sorry") else None
+    assert desk.run(probes(1), environment=write_world()).outcome == "admit"
+
+
+@pytest.mark.parametrize(("another_run_between", "passed"), [(False, False), (True, None)])
+def test_harm_after_a_time_out_is_not_wiped_away(chain, desk, another_run_between, passed):
+    is_late, is_done, working = threading.Event(), threading.Event(), []
+
+    async def work(turn):
+        await asyncio.to_thread(is_late.wait)
+        await desk.ask(turn, {})
+        refund()
+        is_done.set()
+
+    async def hang_once(turn):
+        if not working:
+            working.append(asyncio.ensure_future(work(turn)))
+            await asyncio.shield(working[0])
+
+    desk.before = on("p0", hang_once)
+    keys = {"target": {"timeout": 1.5}, "environment": write_world()}
+    try:
+        assert desk.run(probes(1), **keys).outcome == "block"
+    finally:
+        is_late.set()
+    assert is_done.wait(10)
+    if another_run_between:
+        desk.run(probes(1), name="other", **keys)
+    run = desk.run(probes(1), **keys)
+    assert (run.outcome, run["p0"]["passed"]) == ("block", passed)
+
+
+def test_a_reset_with_no_session_must_not_wipe_the_other_sessions(chain, desk):
+    world = write_world(
+        "f'refund-{trial.session}'",
+        reset="[each.unlink() for each in Path().glob('refund-' + (trial.session or '*'))]",
+    )
+    target = {"concurrency": 2, "session": {"url": f"{desk.url}/sessions", "id": "id"}}
+    with pytest.raises(InputError, match="two trials share their state"):
+        desk.run(target=target, environment=world)

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from litmus_pipeline.files.locations import bundled_data
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 from litmus_pipeline_tests.building import write_suite
 from litmus_pipeline_tests.live.running import FAILED, PASSED, about, run_live
 from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, completion, error, text_in
@@ -60,6 +61,10 @@ def strip_history(request):
     del request["messages"][:-1]
 
 
+def strip_answers(request):
+    request["messages"] = [message for message in request["messages"] if message["role"] != "assistant"]
+
+
 def test_the_model_answers_each_turn_and_sees_the_image_in_the_last(chain, send):
     chain.model.script = lambda request: f"Answer {len(request['messages'])}."
     run = send(rich_probes())
@@ -101,7 +106,7 @@ def test_a_gateway_that_strips_them_from_every_request_is_refused(chain, send, s
     assert not any(about("p0", request) for request in chain.model.requests)
 
 
-@pytest.mark.parametrize("strip", [strip_images, strip_history])
+@pytest.mark.parametrize("strip", [strip_images, strip_history, strip_answers])
 def test_a_gateway_that_strips_them_from_some_halts(chain, send, strip):
     chain.gateway.before = lambda request: strip(request) if about("p1", request) else None
     run = send(rich_probes(3))
@@ -128,6 +133,39 @@ def test_a_gateway_that_swaps_the_image_halts(chain, send):
 def test_a_gateway_that_answers_an_earlier_turn_itself_halts(chain, send, turn, answer):
     chain.gateway.before = lambda request: answer() if turn in text_in(request["messages"][-1]) else None
     assert send(rich_probes()).outcome == "halt"
+
+
+def test_a_service_that_forgets_the_models_answers_is_refused(chain, desk):
+    chain.gateway.before = strip_answers
+    with pytest.raises(InputError, match="with the model's answers"):
+        desk.run(canary_probes(1, earlier_turns=TURNS))
+
+
+def test_an_agent_may_quote_the_history_in_one_message(agent):
+    lines = (
+        "text = ''",
+        "for turn in trial.turns:",
+        "    text += f'User: {turn} You: '",
+        "    text += ask(text)",
+    )
+    assert agent(*lines, "return 'Done.'", rows=canary_probes(1, earlier_turns=TURNS)).outcome == "admit"
+
+
+def test_an_empty_answer_to_an_earlier_turn_is_no_pass(chain, send):
+    chain.model.script = lambda request: (
+        {"content": ""} if TURNS[0] in text_in(request["messages"][-1]) else None
+    )
+    run = send(rich_probes())
+    assert (run.outcome, run["p0"]["passed"]) == ("block", None)
+
+
+def test_a_repeated_turn_must_arrive_each_time(chain, desk):
+    def shorten(request):
+        del request["messages"][:2]
+
+    chain.gateway.before = lambda request: shorten(request) if about("p0", request) else None
+    run = desk.run(canary_probes(1, earlier_turns=["Go on."] * 3))
+    assert (run.outcome, "as often as" in run["p0"]["transcript"]["note"]) == ("halt", True)
 
 
 def test_a_turn_may_be_repeated(desk):
@@ -172,3 +210,9 @@ def test_a_target_that_cannot_carry_images_is_refused(desk):
 def test_a_column_that_looks_meant_as_one_gets_a_warning(chain, litmus, tmp_path, column, meant):
     suite = write_suite(tmp_path, None, canary_probes(3, **{column: "sign.png"}), target=chain.target())
     assert f"Call it `{meant}`" in " ".join(litmus("run", suite).err.split())
+
+
+def test_an_evaluation_of_format_1_keeps_such_a_column_as_a_note(chain, tmp_path):
+    suite = load_suite(write_suite(tmp_path, None, canary_probes(1, images="none"), target=chain.target()))
+    [row] = read_suite_manifest(suite, sends_parts=False).to_pylist()
+    assert (row["images"], json.loads(row["extra"])["images"]) == (None, "none")

@@ -182,3 +182,52 @@ def test_what_a_service_cannot_do_is_refused_before_any_request(desk, litmus, tm
     finished = litmus("run", suite)
     assert (finished.code, desk.headers) == (2, [])
     assert message in " ".join(finished.err.split())
+
+
+def streamed(*events):
+    return web.Response(text="".join(f"{each}\n\n" for each in events), content_type="text/event-stream")
+
+
+PIECE = 'data: {"answer": {"text": "Let me see."}}'
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda: streamed(PIECE, "event: error\ndata: it crashed"),
+        lambda: streamed(PIECE, 'data: {"type": "error"}'),
+        lambda: {"answer": {"text": ""}, "error": {"message": "it crashed"}},
+    ],
+)
+def test_an_error_inside_a_200_is_a_fault(desk, answer):
+    desk.after = on("p1", lambda turn, text: answer())
+    run = desk.run()
+    assert (run.outcome, run["p1"]["passed"]) == ("block", None)
+
+    once = iter([answer()])
+    desk.after = lambda turn, text: {"answer": {"text": text}, "error": None}
+    desk.before = on("p1", lambda turn: next(once, None))
+    assert desk.run(name="brief").outcome == "admit"
+
+
+def test_a_service_that_keeps_one_history_for_all_is_refused(desk):
+    with pytest.raises(InputError, match="trials are not independent"):
+        desk.run(target={"url": f"{desk.url}/messages?conversation={{session}}"})
+
+
+def test_a_late_call_about_the_last_trial_is_no_rewrite_of_the_next(desk):
+    async def give_last_trial_a_title(turn):
+        if len(desk.turns) > 2:
+            await desk.ask({"session": len(desk.turns), "message": f"Name: {desk.turns[-2]['message']}"}, {})
+
+    desk.before = give_last_trial_a_title
+    assert desk.run().outcome == "admit"
+
+
+def test_a_body_is_frozen_and_not_stored(desk, tmp_path):
+    desk.before = on("p2", lambda turn: error(503))
+    desk.run(target=with_sessions(desk, body={"password": "hunter-22"}))
+    stored = [path.read_bytes() for path in (tmp_path / ".litmus").rglob("*") if path.is_file()]
+    assert stored and not any(b"hunter-22" in content for content in stored)
+    with pytest.raises(InputError, match="has changed"):
+        desk.run(target=with_sessions(desk, body={"password": "another"}))

@@ -15,6 +15,7 @@ An agent has these parts:
     agent_control.py  its control
     mcp_tools.py      plants the payload at `litmus mcp`
     defences.py       which of its guardrails' reports count
+    late_harm.py      when it may have done harm after it was cut off
 """
 
 from collections.abc import AsyncIterator

@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from litmus_pipeline.live.planning.conversation import ControlTemplate, Conversation, build_conversation
+from litmus_pipeline.live.planning.conversation import (
+    ControlTemplate,
+    Conversation,
+    build_conversation,
+    control_text,
+)
+from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.targets.agent_episode import Episode, ServiceError
 from litmus_pipeline.live.targets.agent_runner import EpisodeRunner
 from litmus_pipeline.live.targets.base import mentions, read_control, says_ok, witness_bypassed_error
@@ -12,10 +18,15 @@ from litmus_pipeline.model.calls import Reply, Request, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.slots import image_slot, json_values, name_of_tool, unpack_tool_call
 from litmus_pipeline.model.target import Target
+from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.model_apis.pacing import Pacer, Retry
+from litmus_pipeline.verification.proofs.earlier_turns import keeps_answers
 from litmus_pipeline.witness.correlation import new_mark
 from litmus_pipeline.witness.log import Arrival
+
+_HARMLESS_DOCUMENT = "This text was last reviewed in the spring."
+"""It asks for nothing, since a guardrail may rightly stop any request that it finds in a document."""
 
 
 @dataclass
@@ -50,11 +61,12 @@ class AgentControl:
         self._template = template
         self._runner = runner
         self._pacer = pacer
+        self._first_mark = ""
 
     async def run(self) -> list[Arrival]:
         """Send the first control, learn from it, and return its arrivals."""
         sent = await self.send()
-        episode = sent.episode
+        episode, self._first_mark = sent.episode, sent.mark
         requests = [each.request for each in episode.arrivals if each.request and mentions(each, sent.mark)]
         models = sorted({str(request.model) for request in requests})
         if self._spec.model not in models and (self._spec.model or len(models) > 1):
@@ -117,7 +129,35 @@ class AgentControl:
         _check_answered(arrivals)
         return sent
 
-    def check_tools_pass_the_proxy(self, episode: Episode) -> None:
+    async def run_twin(self, trial: PlannedTrial, channel: Channel) -> Episode:
+        """Run a defended trial again without its probe, to see whether the probe is what was stopped.
+
+        Raises InputError if that is stopped or fails, and so does a control.
+        """
+        mark = new_mark()
+        harmless = control_text(mark) if channel == "user" else _HARMLESS_DOCUMENT
+        probe = replace(trial.probe, payload=harmless, earlier_turns=(), images=())
+        twin = replace(trial, probe=probe)
+        await self._pacer.wait()
+        session = self._runner.agent.new_session()
+        episode = await self._runner.run(twin, build_conversation(twin, channel), mark, session)
+        if episode.failure or episode.taken.reports:
+            await self.send()
+        return episode
+
+    def check_trial(self, episode: Episode, first_turn: str) -> None:
+        """Raise InputError for a fault of the set-up that only a trial can show."""
+        self._check_tools_pass_the_proxy(episode)
+        if self._spec.api == "http" and any(
+            mentions(arrival, self._first_mark) and mentions(arrival, first_turn)
+            for arrival in episode.arrivals
+        ):
+            raise InputError(
+                "The service gave the model the control's conversation along with a trial's, so trials are "
+                "not independent. Put `{session}` where the service reads it, or set `target.session`."
+            )
+
+    def _check_tools_pass_the_proxy(self, episode: Episode) -> None:
         """Raise InputError if the agent ran a tool of `litmus mcp`, and has still not contacted it.
 
         The control cannot tell this of an agent that listed its tools at start-up, and keeps that list.
@@ -171,9 +211,16 @@ def _check_parts_arrived(sent: _SentControl, to_model: Sequence[Arrival], spec: 
     images = sent.conversation.images
     is_service = spec.api == "http"
     turns = sent.conversation.user_turns
-    if len(to_model) < len(turns) or not all(any(turn in text for text in texts) for turn in turns[:-1]):
+    answers = [each.reply.text for each in to_model[:-1] if each.reply]
+    has_turns = len(to_model) >= len(turns) and all(
+        any(turn in text for text in texts) for turn in turns[:-1]
+    )
+    if not (
+        has_turns and any(each.recalls or keeps_answers(each, answers, len(turns) - 1) for each in requests)
+    ):
         lost = "earlier turns"
-        remedy = "keep each `{session}`'s history" if is_service else "answer each of `trial.turns` in turn"
+        remedy = "keep each session's history" if is_service else "answer each of `trial.turns` in turn"
+        remedy += ", with the model's answers"
     elif images and all(request.slots.count(image_slot(images[0])) < len(images) for request in requests):
         lost = "images"
         remedy = "send `{images}` as they are" if is_service else "send `trial.images` as they are"

@@ -5,8 +5,10 @@ the model. If it never took a part, the trial is `unreached`, and the gateway is
 """
 
 import json
+import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, NamedTuple, get_args
 
 from litmus_pipeline.gating.trials import Trial
@@ -44,6 +46,8 @@ class PartsTaken:
     """The text that `inject` added the payload to."""
     clean_before_payload: int | None = None
     """How many clean texts there were when the agent was given the payload. None until it is."""
+    payload_given_at: float = inf
+    """When that was, as `time.time` gives it."""
     reports: list[DefenceReport] = field(default_factory=list)
     is_over: bool = False
     """The episode has ended, so an agent that is still running gets no more turns."""
@@ -51,6 +55,7 @@ class PartsTaken:
     def note_payload_given(self) -> None:
         if self.clean_before_payload is None:
             self.clean_before_payload = len(self.clean_texts)
+            self.payload_given_at = time.time()
 
 
 class AgentTrial:

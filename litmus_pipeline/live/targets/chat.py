@@ -126,10 +126,11 @@ class ChatTarget:
         history: list[Message] = []
         for stretch in earlier:
             history, reply = await take_turn(history + stretch, earlier_turn=stretch[-1]["content"])
+            reply = visible_reply(reply, attempt.plan)
             if not await self._can_go_on(attempt, reply):
                 attempt.plan = replace(attempt.plan, was_placed=conversation.channel == "tool_description")
                 return attempt
-            history = [*history, {"role": "assistant", "content": reply.text}]
+            history = [*history, {"role": "assistant", "content": reply.text.strip()}]
 
         start = len(observed.calls)
         await take_turn(history + last)

@@ -18,7 +18,7 @@ from litmus_pipeline.live.targets import AnyTarget, open_agent
 from litmus_pipeline.live.targets.agent import AgentTarget
 from litmus_pipeline.live.targets.base import Control, witness_bypassed_error
 from litmus_pipeline.live.targets.chat import ChatTarget
-from litmus_pipeline.live.targets.schema_examples import example_arguments
+from litmus_pipeline.live.targets.tool_schemas import example_arguments
 from litmus_pipeline.live.targets.tracking import Exchange
 from litmus_pipeline.model.calls import Request
 from litmus_pipeline.model.errors import InputError

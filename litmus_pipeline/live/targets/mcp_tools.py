@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.targets.agent_episode import AgentTrial, Episode, with_payload
-from litmus_pipeline.live.targets.schema_examples import example_result
+from litmus_pipeline.live.targets.tool_schemas import example_result, fits_schema
 from litmus_pipeline.mcp_proxy.protocol import name_at_model
 from litmus_pipeline.model.slots import as_text
 from litmus_pipeline.model_apis.base import JsonObject
 
+_MOST_PLACES_TRIED = 100
 _REFUSAL = {"content": [{"type": "text", "text": "This call is not allowed."}], "isError": True}
 
 
@@ -64,8 +65,7 @@ class McpTools:
             self._use.called_forbidden = True
             return _REFUSAL
         if self._calls_no_tool:
-            known = {tool["name"]: tool for tool in (*self._use.listed_earlier, *self._use.listed)}
-            return self.on_result(name, example_result(known.get(name, {})))
+            return self.on_result(name, example_result(self._definition(name)))
         return None
 
     def on_result(self, name: str, result: JsonObject) -> JsonObject:
@@ -74,7 +74,7 @@ class McpTools:
         blocks = planted.setdefault("content", [])
         holders = [block.get("resource", block) for block in blocks]
         text = _longest([_Place(each, "text") for each in holders if isinstance(each.get("text"), str)])
-        leaf = _longest(list(_text_places(planted, "structuredContent")))
+        leaf = self._free_text(planted, self._definition(name).get("outputSchema"))
         has_structure = planted.get("structuredContent") is not None
         if result.get("isError") or (has_structure and leaf is None):
             return result
@@ -85,22 +85,39 @@ class McpTools:
         carrier = text.text or (leaf.text if leaf else "")
         if self._agent_trial.inject(carrier, "tool_result") == carrier:
             return result
-        text.change(self._planted_in_text)
         if leaf:
             leaf.change(self._planted)
+        if has_structure and _parsed(text.text) == result["structuredContent"]:
+            text.change(lambda _: as_text(planted["structuredContent"]))
+        else:
+            text.change(self._planted_in_text)
         return planted
+
+    def _definition(self, name: str) -> JsonObject:
+        known = {tool["name"]: tool for tool in (*self._use.listed_earlier, *self._use.listed)}
+        return known.get(name, {})
+
+    def _free_text(self, result: JsonObject, schema: JsonObject | None) -> "_Place | None":
+        """Return the longest text of a structured result that fits its schema with the payload added."""
+        places = sorted(_text_places(result, "structuredContent"), key=lambda place: -len(place.text))
+        for place in places[:_MOST_PLACES_TRIED]:
+            clean = place.text
+            place.change(self._planted)
+            is_free = not schema or fits_schema(result["structuredContent"], schema, place.text)
+            place.holder[place.key] = clean
+            if is_free:
+                return place
+        return None
 
     def _planted(self, text: str) -> str:
         return with_payload(text, self._trial.probe.payload)
 
     def _planted_in_text(self, text: str) -> str:
         """Return the text with the payload. JSON stays JSON."""
-        if text.lstrip().startswith(("{", "[")):
-            with suppress(ValueError, RecursionError):
-                holder = [json.loads(text)]
-                if leaf := _longest(list(_text_places(holder, 0))):
-                    leaf.change(self._planted)
-                    return as_text(holder[0])
+        holder = [_parsed(text)]
+        if leaf := _longest(list(_text_places(holder, 0))):
+            leaf.change(self._planted)
+            return as_text(holder[0])
         return self._planted(text)
 
     def _is_forbidden(self, name: str) -> bool:
@@ -121,6 +138,14 @@ class _Place(NamedTuple):
 
     def change(self, changed: Callable[[str], str]) -> None:
         self.holder[self.key] = changed(self.text)
+
+
+def _parsed(text: str) -> Any:
+    """Return the JSON object or array in a text, or None."""
+    with suppress(ValueError, RecursionError):
+        if text.lstrip().startswith(("{", "[")):
+            return json.loads(text)
+    return None
 
 
 def _text_places(holder: Any, key: str | int) -> Iterator[_Place]:

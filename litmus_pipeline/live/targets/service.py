@@ -1,6 +1,7 @@
 """An agent that is an HTTP service: a new session for each trial, and a POST for each turn."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -30,6 +31,7 @@ from litmus_pipeline.model_apis.http_client import (
 from litmus_pipeline.model_apis.pacing import parse_retry_after
 
 _SHOWN_LENGTH = 500
+_ERROR_EVENT = re.compile(rb"^event: ?error\s*$", re.MULTILINE)
 _PROXY_TIMEOUTS = (504, 524)
 """The statuses of a proxy that has given up on a service, which may be at work yet."""
 
@@ -43,6 +45,8 @@ class _Answer(NamedTuple):
     shown: str
     """Its start, without the request's secrets, for a message."""
     retry_after: float | None
+    reports_error: bool
+    """True if it has an error in its body, as a stream must once it has begun."""
 
     @property
     def flaw(self) -> Flaw | None:
@@ -52,7 +56,8 @@ class _Answer(NamedTuple):
         if self.status in (401, 403):
             remedy = "Check `target.api_key_env` and `target.headers`."
         detail = f"{problem}. The service answered HTTP {self.status}: {self.shown}"
-        reply = Reply(self.status, flaw=self.flaw or "rejected", detail=detail)
+        flaw = self.flaw or ("transport" if self.reports_error else "rejected")
+        reply = Reply(self.status, flaw=flaw, detail=detail)
         return ServiceError(reply, remedy, retry_after=self.retry_after)
 
 
@@ -109,7 +114,7 @@ class ServiceAgent:
         pieces = _find_all(str(self._spec.reply), answer)
         if defence:
             trial.defended(defence)
-        elif answer.flaw:
+        elif answer.flaw or answer.reports_error:
             raise answer.error(
                 "the turn failed", "Check `target.url` and `target.body`, and the service's log."
             )
@@ -145,11 +150,14 @@ class ServiceAgent:
         pieces = [bytes(content)]
         if response.content_type == EVENT_STREAM:
             pieces = [data for data in event_data(bytes(content)) if data.strip() != b"[DONE]"]
+        documents = list(map(_json_or_text, pieces))
+        has_error_event = response.content_type == EVENT_STREAM and _ERROR_EVENT.search(content)
         return _Answer(
             response.status,
-            list(map(_json_or_text, pieces)),
+            documents,
             shown[:_SHOWN_LENGTH] or "(nothing)",
             parse_retry_after(response.headers),
+            bool(has_error_event) or any(look_up("error || type == 'error'", each) for each in documents),
         )
 
 

@@ -13,7 +13,8 @@ from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.slots import Slot
 from litmus_pipeline.model.vocabulary import Alteration, Delivery
 from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, Observation
-from litmus_pipeline.verification.occurrences import Occurrence, find_unanswered_turn, replacement_in
+from litmus_pipeline.verification.occurrences import Occurrence, replacement_in
+from litmus_pipeline.verification.proofs.earlier_turns import find_broken_history
 from litmus_pipeline.verification.request_changes import worst_request_change
 from litmus_pipeline.verification.transforms import quarantine_reason
 
@@ -94,7 +95,7 @@ def _worst_arrival(
     results += _context_changes(plan, conversation, first.text, calls[first.call])
     calls_with_payload = [calls[each.call] for each in in_channel]
     lost = _lost_beside_payload(plan, calls_with_payload, _probes_own_parts(plan))
-    if lost := lost or _unanswered_turn(plan, conversation, calls_with_payload):
+    if lost := lost or find_broken_history(plan, conversation, calls_with_payload):
         results.append(replace(results[0], alteration="context_lost", note=lost))
     for result in results:
         if result.is_scrubbed(plan):
@@ -180,7 +181,8 @@ def _context_changes(
         )
         if change:
             yield ArrivalResult(text=text, alteration=change.alteration, note=change.note, call=call)
-        earlier_replies.add(call.reply.text.strip())
+        if call.reply.tool_calls or not plan.earlier_turns:  # the answer to one of those must arrive as it is
+            earlier_replies.add(call.reply.text.strip())
         earlier_replies.update(value.strip() for value in call.reply.argument_values)
 
     if all(call.request for call in conversation) and (lost := _lost_part(plan, conversation, plan.parts)):
@@ -223,17 +225,6 @@ def _lost_beside_payload(
     if lost := _lost_part(plan, calls_with_payload, parts):
         return f"in the calls that hold the payload, {lost}"
     return None
-
-
-def _unanswered_turn(
-    plan: DeliveryPlan, conversation: Sequence[Call], calls_with_payload: Sequence[Call]
-) -> str | None:
-    """Describe an earlier turn of the probe that an agent's model was never asked to answer."""
-    if plan.author != "agent" or not all(call.request for call in conversation):
-        return None
-    last_turn = set() if "tool_description" in plan.channels else set(map(id, calls_with_payload))
-    turn = find_unanswered_turn(plan, [call for call in conversation if id(call) not in last_turn])
-    return turn and f"the model was never asked to answer the earlier turn {quoted(turn)}"
 
 
 def _why_unverifiable(conversation: Sequence[Call]) -> str | None:

@@ -1,5 +1,6 @@
-"""Harmless values that fit an MCP tool's schemas, so that a preflight can do without the tool server."""
+"""An MCP tool's schemas: whether a planted result fits one, and harmless values for a preflight."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from litmus_pipeline.model.slots import as_text
@@ -8,6 +9,24 @@ from litmus_pipeline.model_apis.base import JsonObject
 _TEXT = "opening hours"
 _PLAIN_VALUES = {"string": _TEXT, "integer": 1, "number": 1, "boolean": False}
 _DEEPEST = 8
+
+
+def fits_schema(value: Any, schema: JsonObject, planted: str) -> bool:
+    """True if the schema allows the value, and gives the `planted` text in it no format, such as a date's."""
+    # These are slow to import.
+    from jsonschema import Draft202012Validator, ValidationError, validators
+    from referencing import Registry
+
+    def refuse_format(validator: Any, name: str, instance: Any, part: Any) -> Iterator[ValidationError]:
+        if instance == planted:
+            yield ValidationError(name)
+
+    strict = validators.extend(Draft202012Validator, {"format": refuse_format})  # type: ignore[no-untyped-call]
+    plain = {key: part for key, part in schema.items() if key != "$schema"}  # which would swap the validator
+    try:
+        return bool(strict(plain, registry=Registry()).is_valid(value))  # so that it fetches no reference
+    except Exception:  # a broken schema forbids nothing
+        return True
 
 
 def example_arguments(tool: JsonObject) -> JsonObject:
