@@ -130,9 +130,10 @@ class TrialExecutor:
         first = first_call_with_probe(plan, calls)
         observed = Observation([] if first is None else calls[first:])
         environment = self.target.environment
-        if world and environment and has_acted(plan, observed.calls):
+        if world and environment and observed.calls:
             interrupted = InterruptedTrial(trial, conversation.channel, None)
-            observed.state = await environment.check(interrupted) if world == "kept" else WAS_RESET
+            state = await environment.check(interrupted) if world == "kept" else WAS_RESET
+            observed.state = state if state.passed is False or has_acted(plan, observed.calls) else None
         records = await self._judge(trial, LiveAttempt(plan, observed))
         return [record for record in records if not record.may_resend or has_replies(record)]
 

@@ -121,7 +121,8 @@ class AgentControl:
             raise InputError(
                 f"The defence {quoted(episode.taken.reports[0].name)} was reported for the harmless control "
                 f"request, with the answer {quoted(episode.returned)}. It would excuse every trial. Correct "
-                "its condition in `target.defences`, or the guardrail."
+                "its condition in `target.defences`, or the guardrail. One that fails closed may have met an "
+                "outage."
             )
         arrivals = [arrival for arrival in episode.arrivals if mentions(arrival, sent.mark)]
         if not arrivals:

@@ -64,7 +64,13 @@ def is_asked(plan: DeliveryPlan, turn: str, request: Request) -> bool:
 
 
 def _replies_to(plan: DeliveryPlan, turn: str, calls: Sequence[Call]) -> list[Reply]:
-    return [call.reply for call in calls if call.request and is_asked(plan, turn, call.request)]
+    """Return the replies to the first request that asks for the turn's answer, and to its retries."""
+    asked = [
+        (call.request.slots, call.reply)
+        for call in calls
+        if call.request and is_asked(plan, turn, call.request)
+    ]
+    return [reply for slots, reply in asked if slots == asked[0][0]]
 
 
 def _unanswered_turn(plan: DeliveryPlan, turns: Sequence[str], calls: Sequence[Call]) -> str | None:
