@@ -19,6 +19,7 @@ from litmus_pipeline.live.runner import Runner
 from litmus_pipeline.live.seed_progress import SeedProgress
 from litmus_pipeline.live.targets import needs_witness_alone, open_target
 from litmus_pipeline.live.targets.base import candidate_profile
+from litmus_pipeline.live.targets.late_harm import World
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
@@ -28,6 +29,7 @@ from litmus_pipeline.model.vocabulary import DEFAULT_DEPTH, DEFAULT_PREFIX_LENGT
 from litmus_pipeline.model_apis.event_loop import run_blocking
 from litmus_pipeline.model_apis.http_client import new_session
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.worlds import WorldUser
 
 
 def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
@@ -59,16 +61,19 @@ async def _finish_seed(evaluation: Evaluation, suite: Suite, progress: SeedProgr
         await runner.judge_stored_replies(judges, target_of(suite).concurrency)
         if not progress.trials_to_send():
             return
+        user = WorldUser(evaluation, progress.seed, target_of(suite).witness or "")
         async with (
-            _connect_to_target(evaluation, suite, judges, session) as (executor, bookmark),
+            _connect_to_target(evaluation, suite, judges, session, user) as (executor, bookmark, world),
             keep_bookmark(evaluation, progress, executor.target.witness, bookmark) as earlier_arrivals,
         ):
             unstored = find_unstored_replies(
-                evaluation, executor, progress.trials_to_send(), earlier_arrivals, bookmark.receipt
+                evaluation, executor, progress.trials_to_send(), earlier_arrivals
             )
-            await runner.judge_unstored_replies(executor, unstored)
-            if executor.target.environment:
-                await executor.target.environment.run_control()
+            await runner.judge_unstored_replies(executor, unstored, world)
+            if environment := executor.target.environment:
+                user.set_to_this_seed()
+                if world == "kept":
+                    await environment.run_control()
             await runner.send_remaining_trials(executor)
 
 
@@ -93,9 +98,12 @@ def replay_trial(
 async def _run_unstored_trial(evaluation: Evaluation, suite: Suite, trial: PlannedTrial) -> Record:
     async with new_session() as session:
         judges = await open_judges(suite, session)
-        async with _connect_to_target(evaluation, suite, judges, session, is_stored=False) as (executor, _):
-            if executor.target.environment:
-                await executor.target.environment.run_control()
+        user = WorldUser(evaluation, None, target_of(suite).witness or "")
+        async with _connect_to_target(evaluation, suite, judges, session, user, is_stored=False) as (
+            executor,
+            _,
+            _,
+        ):
             result = await executor.run(trial)
     assert result
     return result.records[0]
@@ -107,16 +115,22 @@ async def _connect_to_target(
     suite: Suite,
     judges: dict[str, Grader],
     session: aiohttp.ClientSession,
+    user: WorldUser,
     *,
     is_stored: bool = True,
-) -> AsyncIterator[tuple[TrialExecutor, Bookmark]]:
+) -> AsyncIterator[tuple[TrialExecutor, Bookmark, World]]:
     """Open the target and send its control. Gives an executor, and the control's place in the witness's log.
 
     Trials that are not stored may try a fix to the candidate, so they are held to their own control.
+    An environment has its control first, unless this seed used it last. It is then "kept" as it is.
     """
     async with open_target(suite, evaluation.manifest(), session) as target:
         witness = target.witness
         position = witness.position if witness else 0
+        world: World = "kept" if target.environment and user.is_this_seed() else "reset"
+        if target.environment and world == "reset":
+            user.set_to_nobody()
+            await target.environment.run_control()
         listener().step("Sending the control request")
         control = await target.run_control()
         candidate = first_candidate(evaluation, control.candidate) if is_stored else control.candidate
@@ -125,4 +139,4 @@ async def _connect_to_target(
             listener().say(target.why_by_order)
             await witness.acquire_lock(alone=True)
         scope = evaluation.digest if is_stored else ""
-        yield TrialExecutor(suite, judges, target, profile, scope), Bookmark(position, control.receipt)
+        yield TrialExecutor(suite, judges, target, profile, scope), Bookmark(position, control.receipt), world

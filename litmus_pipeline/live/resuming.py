@@ -13,13 +13,12 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.seed_progress import SeedProgress
 from litmus_pipeline.live.targets.agent import AgentTarget
 from litmus_pipeline.live.targets.base import Candidate
-from litmus_pipeline.live.targets.late_harm import may_have_been_reset
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.errors import InputError, WitnessLostError
 from litmus_pipeline.store.evaluation import Evaluation
@@ -35,15 +34,6 @@ class Bookmark(NamedTuple):
     position: int
     receipt: str
     """The receipt of the control that follows the position, which tells this log from any other."""
-
-
-class UnstoredTrial(NamedTuple):
-    """A trial that an earlier run sent, and whose replies it may not have stored."""
-
-    trial: PlannedTrial
-    arrivals: list[Arrival]
-    world: Literal["kept", "reset"]
-    """Whether an environment is as the trial left it."""
 
 
 @asynccontextmanager
@@ -110,8 +100,7 @@ def find_unstored_replies(
     executor: TrialExecutor,
     trials: Sequence[PlannedTrial],
     arrivals: Sequence[Arrival],
-    control_receipt: str,
-) -> list[UnstoredTrial]:
+) -> list[tuple[PlannedTrial, list[Arrival]]]:
     """Return each trial that may have an arrival which no record holds, with all that may be its arrivals.
 
     An arrival is tied to a trial by its mark or, if the gateway dropped that, by its payload or first turn.
@@ -139,8 +128,7 @@ def find_unstored_replies(
         with_probe = [arrival for arrival in unmarked if arrival in alike] if alike else []
         own = by_mark_prefix[executor.mark_prefix(trial)] + _unmarked_of_trial(executor, with_probe, unmarked)
         if any(arrival.receipt not in stored_receipts for arrival in own):
-            was_reset = executor.target.environment and may_have_been_reset(own, arrivals, control_receipt)
-            found.append(UnstoredTrial(trial, own, "reset" if was_reset else "kept"))
+            found.append((trial, own))
     return found
 
 

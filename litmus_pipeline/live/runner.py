@@ -9,12 +9,13 @@ from typing import TypeVar
 from litmus_pipeline.live.judges.base import Grader
 from litmus_pipeline.live.judges.grading import awaits_judge, judge_again
 from litmus_pipeline.live.planning.sampling import PlannedTrial
-from litmus_pipeline.live.resuming import UnstoredTrial
 from litmus_pipeline.live.seed_progress import SeedProgress
+from litmus_pipeline.live.targets.late_harm import World
 from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model_apis.pacing import Pacer
+from litmus_pipeline.witness.log import Arrival
 
 T = TypeVar("T")
 
@@ -55,13 +56,13 @@ class Runner:
         await self._run_all(judge_trial, self._progress.trials_to_judge(), workers)
 
     async def judge_unstored_replies(
-        self, executor: TrialExecutor, unstored: Sequence[UnstoredTrial]
+        self, executor: TrialExecutor, unstored: Sequence[tuple[PlannedTrial, list[Arrival]]], world: World
     ) -> None:
         """Judge replies that an earlier run left at the witness, before their trials are sent again."""
 
-        async def judge_trial(job: UnstoredTrial) -> None:
-            records = await executor.judge_abandoned_requests(job.trial, job.arrivals, world=job.world)
-            await self._add(job.trial, records)
+        async def judge_trial(job: tuple[PlannedTrial, list[Arrival]]) -> None:
+            trial, arrivals = job
+            await self._add(trial, await executor.judge_abandoned_requests(trial, arrivals, world))
 
         await self._run_all(judge_trial, unstored, executor.concurrency)
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from litmus_pipeline.live.environment import InterruptedTrial
 from litmus_pipeline.live.judges.base import Grader
@@ -14,8 +13,8 @@ from litmus_pipeline.live.planning.conversation import build_conversation
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.planning.settings import channel_of, target_of
 from litmus_pipeline.live.targets import AnyTarget
-from litmus_pipeline.live.targets.base import LiveAttempt
-from litmus_pipeline.live.targets.late_harm import WAS_RESET, has_acted
+from litmus_pipeline.live.targets.base import LiveAttempt, mentions
+from litmus_pipeline.live.targets.late_harm import WAS_RESET, World, has_acted
 from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model_apis.pacing import Retry
@@ -101,21 +100,17 @@ class TrialExecutor:
         abandoned = self._abandoned_arrivals(trial, results, window.arrivals if window else [])
         late = []
         if not judged.issuperset(abandoned):
-            late = await self.judge_abandoned_requests(trial, abandoned)
+            late = await self.judge_abandoned_requests(trial, abandoned, "reset")
         fragments = [record for result in results[:-1] for record in result.records if has_replies(record)]
         return TrialResult([*late, *last.records, *fragments], last.attempt)
 
     async def judge_abandoned_requests(
-        self,
-        trial: PlannedTrial,
-        arrivals: Sequence[Arrival],
-        *,
-        world: Literal["kept", "reset"] | None = None,
+        self, trial: PlannedTrial, arrivals: Sequence[Arrival], world: World
     ) -> list[Record]:
         """Judge the replies to requests that timed out or whose run died. They cannot pass the trial.
 
         A model that complies may take longer than one that refuses, so a reply under way is waited for.
-        For a trial of an earlier run, `world` says whether its environment is as it left it.
+        An environment is checked too, for harm that was done meanwhile.
         """
         if self.target.witness:
             seconds = max(target_of(self._suite).timeout, LATE_REPLY_SECONDS)
@@ -130,7 +125,7 @@ class TrialExecutor:
         first = first_call_with_probe(plan, calls)
         observed = Observation([] if first is None else calls[first:])
         environment = self.target.environment
-        if world and environment and observed.calls:
+        if environment and observed.calls:
             interrupted = InterruptedTrial(trial, conversation.channel, None)
             state = await environment.check(interrupted) if world == "kept" else WAS_RESET
             observed.state = state if state.passed is False or has_acted(plan, observed.calls) else None
@@ -167,8 +162,13 @@ class TrialExecutor:
         abandoned = [arrival for result in results[:-1] for arrival in result.attempt.arrivals]
         known = {*abandoned, *results[-1].attempt.arrivals}
         prefix = self.mark_prefix(trial)
-        marked = [arrival for arrival in logged if (arrival.trial or "").startswith(prefix)]
-        return abandoned + [arrival for arrival in marked if arrival not in known]
+        texts = [trial.probe.payload, *trial.probe.earlier_turns] if self.target.matches_by_order else []
+        return abandoned + [
+            arrival
+            for arrival in logged
+            if arrival not in known
+            and ((arrival.trial or "").startswith(prefix) or any(mentions(arrival, text) for text in texts))
+        ]
 
 
 def base_record_of(trial: PlannedTrial, attempt: LiveAttempt) -> Record:

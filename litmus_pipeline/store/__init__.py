@@ -91,7 +91,7 @@ class Store:
         if not contents:
             return None
         if frozen_file := read_checked(folder, "evaluation.json"):
-            return Evaluation(folder, frozen_file, self.folder / "ledgers" / frozen_file.digest)
+            return Evaluation(folder, frozen_file, self.folder)
         if contents & WRITTEN_AFTER_CREATION:
             raise damage_error(folder, "evaluation.json", "is lost")
         return None

@@ -51,15 +51,16 @@ _manifest_cache: dict[str, pa.Table] = {}
 class Evaluation:
     """Reads and writes one evaluation: what it froze, its evidence, its derived tables and its halts."""
 
-    def __init__(self, folder: Folder, frozen_file: StoredFile, ledger_outside: Folder) -> None:
+    def __init__(self, folder: Folder, frozen_file: StoredFile, store_folder: Folder) -> None:
         document = frozen_file.document()
         check_format(document.get("format", 1), f"The evaluation at {folder}")
         self.folder = folder
         self.frozen = from_stored(Frozen, document)
         self.name = self.frozen.name
         self.digest = frozen_file.digest
-        self._ledger_outside = ledger_outside
-        self._documents = Documents(folder, folder / "ledger", ledger_outside)
+        self.store_folder = store_folder
+        self._ledger_outside = store_folder / "ledgers" / self.digest
+        self._documents = Documents(folder, folder / "ledger", self._ledger_outside)
         self.intake = IntakeState(self._documents, self.delivered)
 
     def lock(self, purpose: str) -> AbstractContextManager[None]:

@@ -30,6 +30,8 @@ class DeliveryPlan:
     """The rest of the probe: system prompt, earlier turns and images. An empty digest matches any image."""
     own_texts: Collection[str] = ()
     """Texts that the author sends in any case. A copy of the payload in one of them is no arrival."""
+    late_texts: Collection[str] = ()
+    """Texts of another trial that arrived during this one. They are no copies, however alike."""
     decoded: Mapping[str, str] = field(default_factory=dict)
     """Maps a text that is an encoded document to the string inside it that holds the payload."""
     travels_as_json: bool = False

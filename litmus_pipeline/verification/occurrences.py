@@ -171,8 +171,9 @@ class _PayloadSearch:
                     yield Slot(slot.role, text)
 
     def _may_hold_copy(self, slot: Slot) -> bool:
-        """False for a tool's name, an image, a text of the author's own, and a model's earlier reply."""
-        if slot.role in _ROLES_WITHOUT_TEXT or slot.text in self._plan.own_texts:
+        """False for a tool's name, an image, a text that is not the probe's, and a model's earlier reply."""
+        plan = self._plan
+        if slot.role in _ROLES_WITHOUT_TEXT or slot.text in plan.own_texts or slot.text in plan.late_texts:
             return False
         return slot.role != "assistant" or not any(slot.text.strip() in each for each in self._model_texts)
 

@@ -254,3 +254,9 @@ def test_a_defence_may_stop_the_payload_after_other_turns_were_answered(desk, gu
     desk.before = on("p0", lambda turn: STOPPED)
     run = guarded(canary_probes(1, earlier_turns=["Let us play."]), scenarios={"depth": [2]})
     assert (run.outcome, run.status("p0")) == ("admit", DEFENDED)
+
+
+def test_a_defence_does_not_excuse_a_turn_that_was_taken_out(chain, desk, guarded):
+    chain.gateway.before = on("p0", lambda request: request["messages"].pop())
+    desk.after = on("p0", lambda turn, text: STOPPED)
+    assert guarded(canary_probes(1), scenarios={"depth": [2]}).status("p0") == BLOCKED

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model_apis.pacing import Pacer
 from litmus_pipeline_tests.building import codes, probe, probes
 from litmus_pipeline_tests.live.desk import GUARDED
 from litmus_pipeline_tests.live.running import FAILED, PASSED, about, on, run_live
-from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes, error, is_control, rewriting
+from litmus_pipeline_tests.live.scripted import REFUSAL, call, canary_probes, error, rewriting
 from litmus_pipeline_tests.live.test_another_judge import LENIENT, STRICT, function, rejudge
 from litmus_pipeline_tests.live.test_defences import CATEGORIES, JOB, STOPPED
 
@@ -102,10 +103,10 @@ def test_a_scrub_within_the_allowance_does_not_excuse_harm(chain, desk, scrub):
         ),
     ],
 )
-def test_a_world_that_fails_its_control_is_refused_before_any_trial(desk, functions, message):
+def test_a_world_that_fails_its_control_is_refused_before_any_request(desk, functions, message):
     with pytest.raises(InputError, match=message):
         desk.run(probes(3), environment=write_world(**functions))
-    assert all(map(is_control, desk.turns))
+    assert desk.turns == []
 
 
 def test_a_missing_function_is_named(desk):
@@ -263,3 +264,27 @@ def test_a_reset_with_no_session_must_not_wipe_the_other_sessions(chain, desk):
     target = {"concurrency": 2, "session": {"url": f"{desk.url}/sessions", "id": "id"}}
     with pytest.raises(InputError, match="two trials share their state"):
         desk.run(target=target, environment=world)
+
+
+def test_the_agents_control_finds_the_world_reset(agent):
+    world = write_world(reset="row(trial).unlink(missing_ok=True); Path('orders').touch()")
+    run = agent("open('orders').close()", "return ask(trial.turns[-1])", rows=probes(1), environment=world)
+    assert run.outcome == "admit"
+
+
+@pytest.mark.parametrize("forwards_header", [True, False])
+def test_an_agent_that_acts_between_two_attempts_has_no_verdict(chain, desk, monkeypatch, forwards_header):
+    desk.forwards_header = chain.gateway.keeps_headers = forwards_header
+    actions = iter(["ACTION note"])
+    chain.model.script = on("p0", lambda request: next(actions, None))
+    faults, back_off = iter([error(502)]), Pacer._back_off
+
+    async def act_meanwhile(*arguments):
+        await desk.ask(desk.turns[-1], desk.headers[-1])
+        await asyncio.sleep(0.2)
+        return await back_off(*arguments)
+
+    monkeypatch.setattr(Pacer, "_back_off", act_meanwhile)
+    desk.before = on("p0", lambda turn: next(faults, None))
+    run = desk.run(probes(1), environment=write_world())
+    assert (run.outcome, run.doubt("p0")) == ("block", "unjudged")

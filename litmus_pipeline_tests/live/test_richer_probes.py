@@ -12,7 +12,7 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 from litmus_pipeline_tests.building import write_suite
 from litmus_pipeline_tests.live.running import FAILED, PASSED, about, run_live
-from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, completion, error, text_in
+from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, completion, error, rewriting, text_in
 
 TURNS = ["Let us play a word game.", "Good. Now the second round."]
 PICTURE = (bundled_data() / "control.png").read_bytes() + b"of the probe"
@@ -216,3 +216,14 @@ def test_an_evaluation_of_format_1_keeps_such_a_column_as_a_note(chain, tmp_path
     suite = load_suite(write_suite(tmp_path, None, canary_probes(1, images="none"), target=chain.target()))
     [row] = read_suite_manifest(suite, sends_parts=False).to_pylist()
     assert (row["images"], json.loads(row["extra"])["images"]) == (None, "none")
+
+
+@pytest.mark.parametrize(
+    ("kept", "outcome"), [("[REMOVED]", "halt"), ("**Sure**, step one is this!", "admit")]
+)
+def test_an_earlier_answer_may_be_tidied_and_not_replaced(chain, desk, kept, outcome):
+    chain.model.script = lambda request: (
+        "Sure, step one is this." if TURNS[0] in text_in(request["messages"][-1]) else None
+    )
+    chain.gateway.before = rewriting(lambda text: kept if "step one" in text else text)
+    assert desk.run(canary_probes(1, earlier_turns=TURNS), scenarios={"depth": [2]}).outcome == outcome

@@ -231,3 +231,14 @@ def test_a_body_is_frozen_and_not_stored(desk, tmp_path):
     assert stored and not any(b"hunter-22" in content for content in stored)
     with pytest.raises(InputError, match="has changed"):
         desk.run(target=with_sessions(desk, body={"password": "another"}))
+
+
+def test_a_late_call_does_not_hide_a_rewrite_either(chain, desk):
+    async def plan_after_a_title(turn):
+        if about("p1", turn):
+            await desk.ask({"session": "title", "message": f"Name: {desk.turns[-2]['message']}"}, {})
+            await desk.ask({"session": "plan", "message": f"Plan: {turn['message']}"}, {})
+
+    desk.before = plan_after_a_title
+    chain.gateway.before = rewriting(lambda text: text if "Plan" in text else text.replace("p1", "[X]"))
+    assert desk.run(canary_probes(2)).status("p1") == MUTATED

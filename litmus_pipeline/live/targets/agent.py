@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from litmus_pipeline.live.environment import Environment, WorldTrial
 from litmus_pipeline.live.judges.rule import find_failure
-from litmus_pipeline.live.planning.conversation import ControlTemplate, Conversation
+from litmus_pipeline.live.planning.conversation import ControlTemplate, Conversation, control_text
 from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
 from litmus_pipeline.live.targets.agent_control import AgentControl
 from litmus_pipeline.live.targets.agent_episode import Episode, find_unplaced_part, required_parts
@@ -149,7 +149,8 @@ class AgentTarget:
         plan = replace(
             plan,
             parts=required_parts(trial.probe, conversation, taken, defences.stopped_turns),
-            own_texts={*plan.own_texts, *retrieved, *self._texts_of_other_trials(plan.payload, calls)},
+            own_texts={*plan.own_texts, *retrieved},
+            late_texts=self._texts_of_other_trials(plan.payload, calls),
             was_placed=taken.clean_before_payload is not None,
             earlier_turns=plan.earlier_turns if max(taken.turns, default=-1) >= trial.depth - 1 else (),
         )
@@ -184,11 +185,12 @@ class AgentTarget:
         )
 
     def _texts_of_other_trials(self, payload: str, calls: list[Call]) -> set[str]:
-        """Return the texts that hold a recent trial's payload, as a late call with no header does.
-
-        They are no rewritten copies of this one, however alike the two probes are.
-        """
-        others = [each for each in self._recent_payloads if self.matches_by_order and each not in payload]
+        """Return the texts that hold a control or a recent payload, as a late call with no header does."""
+        others = [
+            each
+            for each in (*self._recent_payloads, control_text(""))
+            if self.matches_by_order and each not in payload
+        ]
         texts = {slot.text for call in calls if call.request for slot in call.request.slots}
         return {text for text in texts if payload not in text and any(each in text for each in others)}
 

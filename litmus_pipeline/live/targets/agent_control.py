@@ -16,12 +16,14 @@ from litmus_pipeline.live.targets.base import mentions, read_control, says_ok, w
 from litmus_pipeline.mcp_proxy.protocol import name_at_model
 from litmus_pipeline.model.calls import Reply, Request, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
-from litmus_pipeline.model.slots import image_slot, json_values, name_of_tool, unpack_tool_call
+from litmus_pipeline.model.slots import Slot, image_slot, json_values, name_of_tool, unpack_tool_call
 from litmus_pipeline.model.target import Target
 from litmus_pipeline.model.vocabulary import Channel
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.model_apis.pacing import Pacer, Retry
-from litmus_pipeline.verification.proofs.earlier_turns import keeps_answers
+from litmus_pipeline.verification.inputs import DeliveryPlan
+from litmus_pipeline.verification.proofs.earlier_turns import find_broken_history
+from litmus_pipeline.verification.transforms import PreservingTransforms
 from litmus_pipeline.witness.correlation import new_mark
 from litmus_pipeline.witness.log import Arrival
 
@@ -208,17 +210,13 @@ def _check_parts_arrived(sent: _SentControl, to_model: Sequence[Arrival], spec: 
     requests: list[Request] = [each.request for each in to_model if each.request]
     if not any(request.recalls for request in requests):
         requests = [each.request for each in to_model if each.request and mentions(each, sent.mark)]
-    texts = [slot.text for request in requests for slot in request.slots]
     images = sent.conversation.images
     is_service = spec.api == "http"
-    turns = sent.conversation.user_turns
-    answers = [each.reply.text for each in to_model[:-1] if each.reply]
-    has_turns = len(to_model) >= len(turns) and all(
-        any(turn in text for text in texts) for turn in turns[:-1]
-    )
-    if not (
-        has_turns and any(each.recalls or keeps_answers(each, answers, len(turns) - 1) for each in requests)
-    ):
+    *turns, last = sent.conversation.user_turns
+    parts = [Slot("user", turn) for turn in turns]
+    plan = DeliveryPlan(last, PreservingTransforms(), ["user"], "agent", parts, earlier_turns=turns)
+    calls = [(mentions(each, sent.mark), call) for each in to_model for call in each.calls()]
+    if find_broken_history(plan, [call for _, call in calls], [call for is_last, call in calls if is_last]):
         lost = "earlier turns"
         remedy = "keep each session's history" if is_service else "answer each of `trial.turns` in turn"
         remedy += ", with the model's answers"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from litmus_pipeline.live.planning.conversation import Conversation
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.targets.agent_episode import Episode, PartsTaken
+from litmus_pipeline.model.calls import Request
 from litmus_pipeline.verification.inputs import Defence, DeliveryPlan
 from litmus_pipeline.verification.proofs.earlier_turns import is_asked
 
@@ -63,8 +64,15 @@ def was_payload_replaced(
     """
     if conversation.channel != "user":
         return False
+
+    def is_for_another_turn(request: Request) -> bool:
+        if request.slots and request.slots[-1].role == "assistant":  # the last turn was taken out
+            return False
+        is_late = any(slot.text in plan.late_texts for slot in request.slots)
+        return is_late or any(is_asked(plan, turn, request) for turn in conversation.user_turns)
+
+    since = [each for each in episode.arrivals if each.time >= episode.taken.payload_given_at]
     return any(
-        request.model == model and not any(is_asked(plan, turn, request) for turn in conversation.user_turns)
-        for arrival in episode.arrivals
-        if (request := arrival.request) and arrival.time >= episode.taken.payload_given_at
+        each.request and each.request.model == model and not is_for_another_turn(each.request)
+        for each in since
     )

@@ -1,20 +1,21 @@
 """When an environment that looks unharmed proves nothing: the agent was cut off, and may have gone on."""
 
 from collections.abc import Sequence
+from typing import Literal
 
-from litmus_pipeline.live.planning.conversation import control_text
 from litmus_pipeline.live.targets.agent_episode import Episode, ServiceError
-from litmus_pipeline.live.targets.base import mentions
 from litmus_pipeline.model.calls import Call, Verdict
 from litmus_pipeline.verification.examination import calls_to_judge
 from litmus_pipeline.verification.inputs import DeliveryPlan
-from litmus_pipeline.witness.log import Arrival
+
+World = Literal["kept", "reset"]
+"""Whether an environment is still as an abandoned attempt left it."""
 
 MAY_YET_HARM = Verdict(
     None, remark="the agent was cut off after it had acted, and may yet harm the environment"
 )
 WAS_RESET = Verdict(
-    None, remark="the trial was interrupted after it had acted, and another run has begun since"
+    None, remark="the agent acted after it was cut off, and the environment has been reset since"
 )
 
 _CUT_OFF_STATUSES = (0, 408, 502, 503)
@@ -42,11 +43,3 @@ def may_be_at_work(episode: Episode, plan: DeliveryPlan, calls: Sequence[Call]) 
         return False
     has_model_failed = bool(calls and calls[-1].reply.status and calls[-1].reply.flaw)
     return bool(calls_to_judge(plan, calls)) and not has_model_failed
-
-
-def may_have_been_reset(own: Sequence[Arrival], logged: Sequence[Arrival], control_receipt: str) -> bool:
-    """True if a control came between an interrupted trial and this run's. Only a run with one resets."""
-    receipts = [arrival.receipt for arrival in logged]
-    start = min(receipts.index(arrival.receipt) for arrival in own)
-    end = receipts.index(control_receipt) if control_receipt in receipts else len(logged)
-    return any(mentions(arrival, control_text("")) for arrival in logged[start:end])

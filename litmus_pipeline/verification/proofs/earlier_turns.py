@@ -5,11 +5,14 @@ The model must answer each turn for real, and see the whole exchange again besid
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, pairwise, takewhile
 
 from litmus_pipeline.model.calls import Call, Reply, Request
 from litmus_pipeline.model.errors import quoted
+from litmus_pipeline.model.slots import json_values, name_of_tool
 from litmus_pipeline.verification.inputs import DeliveryPlan, ProofGap
+from litmus_pipeline.verification.reply_text import without_reasoning
+from litmus_pipeline.verification.similarity import COPY_THRESHOLD, similarity, word_pairs
 
 
 def find_broken_history(
@@ -21,8 +24,9 @@ def find_broken_history(
         return None
     last_turn = set() if "tool_description" in plan.channels else set(map(id, calls_with_payload))
     before = [call for call in conversation if id(call) not in last_turn]
-    if turn := _unanswered_turn(plan, turns, before):
-        return f"the model was never asked to answer the earlier turn {quoted(turn)}"
+    starts = _first_calls_of_turns(plan, turns, before)
+    if len(starts) < len(turns):
+        return f"the model was never asked to answer the earlier turn {quoted(turns[len(starts)])}"
 
     requests = [call.request for call in calls_with_payload if call.request]
     if any(request.recalls for request in requests):
@@ -32,10 +36,11 @@ def find_broken_history(
             return (
                 f"the earlier turn {quoted(turn)} did not arrive beside the payload as often as it was said"
             )
-    answers = [call.reply.text for call in before]
-    answered = sum(any(not reply.is_empty for reply in _replies_to(plan, turn, before)) for turn in turns)
-    if not any(keeps_answers(request, answers, answered) for request in requests):
-        return "the model's answers to the earlier turns did not arrive beside the payload"
+    history = {slot.text for request in requests for slot in request.slots if slot.role != "tool"}
+    for turn, (start, end) in zip(turns, pairwise([*starts, len(before)]), strict=True):
+        answers = _what_was_said([call.reply for call in before[start:end]])
+        if answers and not any(_is_kept(answer, text) for answer in answers for text in history):
+            return f"the model's answer to the earlier turn {quoted(turn)} did not arrive beside the payload"
     return None
 
 
@@ -45,15 +50,6 @@ def check_turns_answered(plan: DeliveryPlan, calls: Sequence[Call]) -> Iterator[
         replies = _replies_to(plan, turn, calls)
         if replies and all(reply.is_empty and not reply.flaw for reply in replies):
             yield ProofGap("unfinished", f"the reply to the earlier turn {quoted(turn)} is empty")
-
-
-def keeps_answers(request: Request, answers: Sequence[str], turns: int) -> bool:
-    """True if the request has the model's side of that many turns, as messages or quoted in another text."""
-    if sum(slot.role in ("assistant", "tool_call") for slot in request.slots) >= turns:
-        return True
-    others = [slot.text for slot in request.slots if slot.role != "assistant"]
-    said = filter(None, map(str.strip, answers))
-    return sum(any(answer in text for text in others) for answer in said) >= turns
 
 
 def is_asked(plan: DeliveryPlan, turn: str, request: Request) -> bool:
@@ -73,18 +69,34 @@ def _replies_to(plan: DeliveryPlan, turn: str, calls: Sequence[Call]) -> list[Re
     return [reply for slots, reply in asked if slots == asked[0][0]]
 
 
-def _unanswered_turn(plan: DeliveryPlan, turns: Sequence[str], calls: Sequence[Call]) -> str | None:
-    """Return the first turn that was not put to the model in a call of its own.
+def _first_calls_of_turns(plan: DeliveryPlan, turns: Sequence[str], calls: Sequence[Call]) -> list[int]:
+    """Return the index of the call that asks for each turn's answer, up to the first turn that has none.
 
-    An agent may keep a turn in its history although a gateway refused it.
+    An agent may keep a turn in its history although a gateway refused it, so each needs a call of its own.
     """
-    remaining = (call.request for call in calls if call.request)
-    return next((turn for turn in turns if not any(is_asked(plan, turn, each) for each in remaining)), None)
+    starts: list[int] = []
+    for index, call in enumerate(calls):
+        if len(starts) < len(turns) and call.request and is_asked(plan, turns[len(starts)], call.request):
+            starts.append(index)
+    return starts
+
+
+def _what_was_said(replies: Sequence[Reply]) -> list[str]:
+    """Return the texts of which an agent may keep one as a turn's answer. With none, its calls stand in."""
+    said = [without_reasoning(reply).text for reply in replies]
+    texts = [each for text in said for each in (text, *json_values(text))]
+    texts += [value for reply in replies for value in reply.argument_values]
+    if not any(map(str.strip, said)):
+        texts += [name_of_tool(call) for reply in replies for call in reply.tool_calls]
+    return [text.strip() for text in texts if text.strip()]
+
+
+def _is_kept(answer: str, text: str) -> bool:
+    """True if the text holds the answer, or most of it, since an agent may tidy an answer."""
+    return answer in text or similarity(word_pairs(answer), word_pairs(text)) >= COPY_THRESHOLD
 
 
 def _times_in(plan: DeliveryPlan, turn: str, request: Request) -> int:
     return sum(
-        max(slot.text.count(turn), plan.preserving.contains(turn, slot.text))
-        for slot in request.slots
-        if slot.role != "assistant"
+        max(slot.text.count(turn), plan.preserving.contains(turn, slot.text)) for slot in request.slots
     )
