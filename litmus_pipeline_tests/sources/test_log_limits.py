@@ -15,8 +15,9 @@ from litmus_pipeline_tests.sources import writing
 from litmus_pipeline_tests.sources.writing import Tried, inspect_log, inspect_sample, model_event, user
 
 CAPPED = """
-import json, resource, sys
-resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
+import json, os, resource, sys
+os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # Arrow's own pool reserves 1 GiB that it does not use
+resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.reading import open_source, source_files
