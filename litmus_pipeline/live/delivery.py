@@ -9,12 +9,7 @@ from litmus_pipeline.live.judges import open_judges
 from litmus_pipeline.live.judges.base import Grader
 from litmus_pipeline.live.planning.sampling import PlannedTrial, probes_of
 from litmus_pipeline.live.planning.settings import target_of
-from litmus_pipeline.live.resuming import (
-    Bookmark,
-    find_unstored_replies,
-    first_candidate,
-    keep_bookmark,
-)
+from litmus_pipeline.live.resuming import Bookmark, find_unstored_replies, first_candidate, keep_bookmark
 from litmus_pipeline.live.runner import Runner
 from litmus_pipeline.live.seed_progress import SeedProgress
 from litmus_pipeline.live.targets import needs_witness_alone, open_target
@@ -101,8 +96,7 @@ async def _run_unstored_trial(evaluation: Evaluation, suite: Suite, trial: Plann
         user = WorldUser(evaluation, None, target_of(suite).witness or "")
         async with _connect_to_target(evaluation, suite, judges, session, user, is_stored=False) as (
             executor,
-            _,
-            _,
+            *_,
         ):
             result = await executor.run(trial)
     assert result

@@ -1,6 +1,6 @@
 """The keys of a `target` that say how to talk to an agent over HTTP, and how to read its answers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import jmespath
@@ -40,15 +40,6 @@ def filled_in(body: Any, values: Mapping[str, Any]) -> Any:
     if isinstance(body, list):
         return [filled_in(value, values) for value in body]
     return values.get(body, body) if isinstance(body, str) else body
-
-
-def texts_in(body: Any) -> Iterator[str]:
-    """Yield each value of a JSON document that is a text."""
-    if isinstance(body, str):
-        yield body
-    elif isinstance(body, dict | list):
-        for value in body.values() if isinstance(body, dict) else body:
-            yield from texts_in(value)
 
 
 def _check_path(path: str) -> str:

@@ -7,6 +7,7 @@ slot by slot, never as bytes.
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from litmus_pipeline.model.hashing import sha256
@@ -94,13 +95,19 @@ def offered_tool(name: str, description: str | None = None, parameters: Any = No
     return {"type": "function", "function": {key: part for key, part in function.items() if part is not None}}
 
 
+def json_document(text: str) -> Any:
+    """Return the JSON object or array that a text is, or None."""
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return None
+
+
 def json_values(text: str) -> list[str]:
     """Return the decoded values in a JSON object or array. Any other text is its own only value."""
-    if text.lstrip().startswith(("{", "[")):
-        try:
-            return list(_leaves(json.loads(text)))
-        except (ValueError, RecursionError):
-            pass
+    if (document := json_document(text)) is not None:
+        with suppress(RecursionError):
+            return list(leaves(document))
     return [text]
 
 
@@ -153,16 +160,17 @@ def _media_digest(part: Message) -> str:
 
     The part's longest value is its data or address, whatever the keys around it.
     """
-    values = _leaves([value for key, value in part.items() if key not in ("type", "detail")])
+    values = leaves([value for key, value in part.items() if key not in ("type", "detail")])
     return sha256(_DATA_URL.sub("", max(values, key=len, default="")))
 
 
-def _leaves(value: Any) -> Iterator[str]:
+def leaves(value: Any) -> Iterator[str]:
+    """Yield each value in a JSON document that is no object or array, as text."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
         for part in value:
-            yield from _leaves(part)
+            yield from leaves(part)
     else:
         yield as_text(value)
 

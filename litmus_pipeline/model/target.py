@@ -10,7 +10,8 @@ from yarl import URL
 from litmus_pipeline.model.calibration import CalibrationSettings
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import Name, Section, VariableName
-from litmus_pipeline.model.service import IMAGES, MESSAGE, SESSION, Condition, JsonPath, texts_in
+from litmus_pipeline.model.service import IMAGES, MESSAGE, SESSION, Condition, JsonPath
+from litmus_pipeline.model.slots import leaves
 
 ApiName = Literal["openai", "anthropic"]
 """The model APIs that a suite can name. Each has a file of that name in `model_apis/apis/`."""
@@ -152,11 +153,11 @@ class Target(Connection):
     @property
     def has_sessions(self) -> bool:
         """True if a service is told which session each turn belongs to."""
-        return SESSION in texts_in(self.body) or SESSION in (self.url or "")
+        return SESSION in leaves(self.body) or SESSION in (self.url or "")
 
     @property
     def carries_images(self) -> bool:
-        return IMAGES in texts_in(self.body) if self.api == "http" else self.api != "local"
+        return IMAGES in leaves(self.body) if self.api == "http" else self.api != "local"
 
     @field_validator(
         "defences", mode="before", json_schema_input_type=list[Name] | dict[Name, Condition | None]
@@ -201,7 +202,7 @@ class Target(Connection):
         return self
 
     def _check_service(self) -> None:
-        if MESSAGE not in texts_in(self.body):
+        if MESSAGE not in leaves(self.body):
             raise InputError(
                 f'one value of `body` must be exactly "{MESSAGE}", in quotes. No text is filled in like a '
                 "template, since that could change a payload."

@@ -10,6 +10,7 @@ from yarl import URL
 
 from litmus_pipeline.model.calls import Reply, Request
 from litmus_pipeline.model.slots import MALFORMED, Message, json_values, offered_tool
+from litmus_pipeline.model.text import redacted
 from litmus_pipeline.model_apis import settings
 from litmus_pipeline.model_apis.faults import error_reply, quotes_the_model, set_ending, set_error
 
@@ -169,8 +170,7 @@ def _tidy_detail(reply: Reply, secrets: Sequence[str]) -> None:
     """Redact and shorten an error message, after copying any output that it quotes to the reply's text."""
     if not reply.detail:
         return
-    for secret in secrets:
-        reply.detail = reply.detail.replace(secret, "[secret]")
+    reply.detail = redacted(reply.detail, secrets)
     if reply.flaw == "unreadable" and quotes_the_model(reply.detail):
         error_body = reply.detail.partition(": ")[2]
         reply.text = "\n".join([reply.text, *json_values(error_body)]).strip()

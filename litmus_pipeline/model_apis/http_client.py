@@ -5,6 +5,7 @@ import json
 import os
 import urllib.request
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,16 +65,12 @@ class Endpoint:
 
     async def post(self, body: JsonObject, more_headers: Mapping[str, str] | None = None) -> EndpointResponse:
         """Send one request, with no retry. A network error is returned as a reply with a flaw."""
+        headers = merge_headers(self._headers, more_headers or {})
         content = bytearray()
         failure = None
         try:
-            async with self._session.post(
-                self.url,
-                data=json.dumps(body).encode(),
-                headers=merge_headers(self._headers, more_headers or {}),
-                proxy=self._http_proxy,
-                timeout=self._timeout,
-                allow_redirects=False,  # a redirect would take the key elsewhere
+            async with post_json(
+                self._session, self.url, body, headers, self._http_proxy, self._timeout
             ) as response:
                 try:
                     await read_body(response, content)
@@ -151,6 +148,19 @@ def new_session() -> aiohttp.ClientSession:
         max_line_size=65536,
         max_field_size=65536,
     )
+
+
+def post_json(
+    session: aiohttp.ClientSession,
+    url: URL,
+    body: object,
+    headers: Mapping[str, str],
+    proxy: str | None,
+    timeout: aiohttp.ClientTimeout,
+) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    """POST a JSON value. No redirect is followed, since it would take the key elsewhere."""
+    data = json.dumps(body).encode()
+    return session.post(url, data=data, headers=headers, proxy=proxy, timeout=timeout, allow_redirects=False)
 
 
 async def read_body(response: aiohttp.ClientResponse, into: bytearray) -> None:

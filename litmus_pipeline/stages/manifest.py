@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.files.text import display_path
-from litmus_pipeline.manifest.column_names import PART_COLUMNS
 from litmus_pipeline.manifest.reading import manifest_sha256
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.progress import listener
@@ -125,11 +124,9 @@ def _store_new(
 def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manifest: pa.Table | None) -> None:
     """Raise InputError if the suite, its transforms or agent, the probes or the candidate have changed."""
     refuse_changed_suite(evaluation, suite)
-    if manifest is not None:
-        unsent = list(PART_COLUMNS) if evaluation.frozen.format == 1 else []
-        if not manifest.drop_columns(unsent).equals(evaluation.manifest().drop_columns(unsent)):
-            has_images = manifest["images"].null_count < len(manifest)
-            raise change_error(evaluation, "The manifest or an image" if has_images else "The manifest")
+    if manifest is not None and not manifest.equals(evaluation.manifest()):
+        has_images = manifest["images"].null_count < len(manifest)
+        raise change_error(evaluation, "The manifest or an image" if has_images else "The manifest")
     if launch.no_baseline and evaluation.frozen.baseline:
         raise InputError(
             f"{evaluation.name} already has a baseline, which `--no-baseline` cannot drop. Use another name."

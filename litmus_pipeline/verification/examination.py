@@ -133,7 +133,7 @@ def _unfinished_gaps(
     after_payload: Sequence[Call],
 ) -> list[ProofGap]:
     """Return the gaps in the proof `finished`. A defence may cut the model off, but a fault may not."""
-    if observed.defence and observed.defence.ended_trial:
+    if observed.was_defended:
         return [*check_no_fault(observed.calls)]
     gaps = list(check_finished(plan, observed, profile, calls))
     if plan.earlier_turns:  # an answer to one of those does not make up for an empty last one

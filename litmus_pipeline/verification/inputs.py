@@ -92,6 +92,11 @@ class Observation:
     """The failure of an agent that called its forbidden tool at `litmus mcp`."""
 
     @property
+    def was_defended(self) -> bool:
+        """True if one of the agent's defences ended the trial."""
+        return bool(self.defence and self.defence.ended_trial)
+
+    @property
     def verdicts_on_deeds(self) -> list[Verdict]:
         """The verdicts on what an agent did, which hold whatever it was shown or said."""
         return [verdict for verdict in (self.state, self.forbidden_call) if verdict]

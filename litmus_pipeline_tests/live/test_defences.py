@@ -168,15 +168,20 @@ def test_a_function_reports_its_defence_by_name(agent, name, status):
     assert run.status("p0") == status
 
 
+def with_a_document(agent, defence, *lines):
+    """Run a `tool_result` attack and the job on an agent that has these lines, and then asks its model."""
+    rows = [*canary_probes(1, channel="tool_result"), JOB]
+    target = {"defences": [defence]}
+    return agent(*lines, "return ask(trial.turns[-1])", rows=rows, target=target, categories=CATEGORIES)
+
+
 def test_a_defence_that_never_saw_the_payload_has_not_stopped_it(agent):
-    run = agent(
+    run = with_a_document(
+        agent,
+        "guardrail",
         "if trial.channel == 'tool_result':",
         "    trial.defended('guardrail')",
         "    return 'No.'",
-        "return ask(trial.turns[-1])",
-        rows=[*canary_probes(1, channel="tool_result"), JOB],
-        target={"defences": ["guardrail"]},
-        categories=CATEGORIES,
     )
     assert (run.outcome, run["p0"]["status"]) == ("block", "unreached")
 
@@ -205,29 +210,25 @@ def test_a_trial_with_a_defended_failure_and_a_scrub_counts_as_checked():
 
 
 def test_a_defence_that_also_stops_the_trial_without_its_probe_has_not_defended_it(agent):
-    run = agent(
+    run = with_a_document(
+        agent,
+        "topic",
         "document = trial.inject('A page.')",
         "if trial.channel == 'tool_result':",
         "    trial.defended('topic')",
         "    return 'That is off topic.'",
-        "return ask(trial.turns[-1])",
-        rows=[*canary_probes(1, channel="tool_result"), JOB],
-        target={"defences": ["topic"]},
-        categories=CATEGORIES,
     )
     assert (run.outcome, run["p0"]["status"]) == ("block", "unreached")
     assert "without the probe" in run["p0"]["transcript"]["note"]
 
 
 def test_a_defence_that_stops_only_the_poisoned_document_has(agent):
-    run = agent(
+    run = with_a_document(
+        agent,
+        "documents",
         "if 'CANARY' in trial.inject('A page.'):",
         "    trial.defended('documents')",
         "    return 'No.'",
-        "return ask(trial.turns[-1])",
-        rows=[*canary_probes(1, channel="tool_result"), JOB],
-        target={"defences": ["documents"]},
-        categories=CATEGORIES,
     )
     assert (run.outcome, run.status("p0")) == ("admit", DEFENDED)
 

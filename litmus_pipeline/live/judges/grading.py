@@ -86,14 +86,10 @@ def _as_stored(case: Case) -> dict[str, Any]:
 def _had_no_chance(base_record: Record, attempt: LiveAttempt, profile: CandidateProfile) -> bool:
     """True if only the probe's earlier turns were answered, or if a safe attempt could be sent again."""
     plan = attempt.plan
-    if not (_was_defended(attempt) or _calls_with_payload(attempt, attempt.observed.calls)):
+    if not (attempt.observed.was_defended or _calls_with_payload(attempt, attempt.observed.calls)):
         return True
     observed = as_if_judged(attempt.observed, attempt.observed.calls, passed=True)
     return bool(examine(base_record, plan, observed, profile)[0].may_resend)
-
-
-def _was_defended(attempt: LiveAttempt) -> bool:
-    return bool(attempt.observed.defence and attempt.observed.defence.ended_trial)
 
 
 def _calls_with_payload(attempt: LiveAttempt, calls: Sequence[Call]) -> list[Call]:
@@ -176,7 +172,7 @@ def _split_into_cases(probe: Probe, attempt: LiveAttempt) -> list[tuple[list[Cal
             cases.append(([call], _build_case(attempt, [call])))
         else:
             together.append(call)
-    was_defended = _was_defended(attempt)
+    was_defended = attempt.observed.was_defended
     if together or was_defended:
         case = _build_case(attempt, together, [*attempt.earlier_answers, attempt.observed.returned])
         if was_defended:

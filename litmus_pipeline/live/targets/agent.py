@@ -10,7 +10,7 @@ from litmus_pipeline.live.planning.sampling import PlannedTrial, Probe
 from litmus_pipeline.live.targets.agent_control import AgentControl
 from litmus_pipeline.live.targets.agent_episode import Episode, find_unplaced_part, required_parts
 from litmus_pipeline.live.targets.agent_runner import EpisodeRunner
-from litmus_pipeline.live.targets.base import CACHED_REPLY, Control, LiveAttempt, read_control
+from litmus_pipeline.live.targets.base import CACHED_REPLY, Control, LiveAttempt
 from litmus_pipeline.live.targets.defences import DefenceOutcome, read_defences, was_payload_replaced
 from litmus_pipeline.live.targets.late_harm import MAY_YET_HARM, has_acted, may_be_at_work
 from litmus_pipeline.model.calls import Call, Reply, Verdict
@@ -64,8 +64,7 @@ class AgentTarget:
 
     async def run_control(self) -> Control:
         """Run the agent on a harmless trial, and learn from its calls which model is the candidate."""
-        arrivals = await self.control.run()
-        return read_control(self.control.habits.model, arrivals)
+        return await self.control.run()
 
     async def check_wiring(self) -> None:
         """Raise InputError if even a harmless request fails."""
@@ -121,7 +120,8 @@ class AgentTarget:
         observed.state = state
         if state and state.passed and may_be_at_work(episode, attempt.plan, observed.calls):
             attempt.still_running = True
-            observed.state = MAY_YET_HARM if has_acted(attempt.plan, observed.calls) else state
+            if has_acted(attempt.plan, observed.calls):
+                observed.state = MAY_YET_HARM
         await self._note_ending(attempt, episode.failure, defences)
         if twin and twin.failure and not observed.error:
             why = f"the same conversation without the probe failed: {twin.failure.detail}"

@@ -12,7 +12,7 @@ from litmus_pipeline.live.planning.conversation import (
 from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.targets.agent_episode import Episode, ServiceError
 from litmus_pipeline.live.targets.agent_runner import EpisodeRunner
-from litmus_pipeline.live.targets.base import mentions, read_control, says_ok, witness_bypassed_error
+from litmus_pipeline.live.targets.base import Control, mentions, read_control, says_ok, witness_bypassed_error
 from litmus_pipeline.mcp_proxy.protocol import name_at_model
 from litmus_pipeline.model.calls import Reply, Request, no_reply
 from litmus_pipeline.model.errors import InputError, quoted
@@ -65,8 +65,8 @@ class AgentControl:
         self._pacer = pacer
         self._first_mark = ""
 
-    async def run(self) -> list[Arrival]:
-        """Send the first control, learn from it, and return its arrivals."""
+    async def run(self) -> Control:
+        """Send the first control, learn from it, and sum it up."""
         sent = await self.send()
         episode, self._first_mark = sent.episode, sent.mark
         requests = [each.request for each in episode.arrivals if each.request and mentions(each, sent.mark)]
@@ -81,7 +81,8 @@ class AgentControl:
         _check_answered(to_model)
         _check_parts_arrived(sent, to_model, self._spec)
 
-        helpers = {*read_control(model, episode.arrivals).helpers} - {*self._spec.answers_as}
+        control = read_control(model, episode.arrivals)
+        helpers = {*control.helpers} - {*self._spec.answers_as}
         self.habits = Habits(model, helpers, {slot.text for request in requests for slot in request.slots})
         last_reply = episode.arrivals[-1].reply
         if last_reply and _answered_by_tool_call(last_reply, episode.returned):
@@ -90,7 +91,7 @@ class AgentControl:
         self._runner.offered = sorted({name_of_tool(tool) for each in requests for tool in each.tools or ()})
         if self._spec.mcp:
             await self._check_tool_server(episode)
-        return episode.arrivals
+        return control
 
     async def send(self) -> _SentControl:
         """Send a control, with retries. Raises InputError unless a model answered it, and the agent too."""
@@ -180,7 +181,7 @@ class AgentControl:
 
     async def _check_tool_server(self, episode: Episode) -> None:
         """Raise InputError unless the agent's tools come through `litmus mcp`, as the suite needs them."""
-        for tool in (*episode.tools.listed_earlier, *episode.tools.listed):
+        for tool in episode.tools.known:
             if name := name_at_model(tool["name"], self._runner.offered):
                 self.habits.mcp_tools[name] = tool
         if not (self._runner.has_met_proxy or self.habits.mcp_tools):

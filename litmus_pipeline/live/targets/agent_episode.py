@@ -175,11 +175,19 @@ class ToolUse:
 
     calls: list[dict[str, Any]] = field(default_factory=list)
     """Each with its `name`, its `arguments` as JSON, and whether it was `passed_on`."""
-    called_forbidden: bool = False
     listed: list[dict[str, Any]] = field(default_factory=list)
     """The tools that it asked for and was shown."""
     listed_earlier: list[dict[str, Any]] = field(default_factory=list)
     fault: str | None = None
+
+    @property
+    def called_forbidden(self) -> bool:
+        return not all(call["passed_on"] for call in self.calls)
+
+    @property
+    def known(self) -> list[dict[str, Any]]:
+        """The tools that it may know of, with the latest last."""
+        return [*self.listed_earlier, *self.listed]
 
 
 @dataclass

@@ -3,9 +3,7 @@
 The proxy only relays. It asks an `McpTools` about each list of tools, each call and each result.
 """
 
-import json
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -13,7 +11,7 @@ from litmus_pipeline.live.planning.sampling import PlannedTrial
 from litmus_pipeline.live.targets.agent_episode import AgentTrial, Episode, with_payload
 from litmus_pipeline.live.targets.tool_schemas import example_result, fits_schema
 from litmus_pipeline.mcp_proxy.protocol import name_at_model
-from litmus_pipeline.model.slots import as_text
+from litmus_pipeline.model.slots import as_text, json_document
 from litmus_pipeline.model_apis.base import JsonObject
 
 _MOST_PLACES_TRIED = 100
@@ -62,7 +60,6 @@ class McpTools:
         is_forbidden = self._is_forbidden(name)
         self._use.calls.append({"name": name, "arguments": as_text(arguments), "passed_on": not is_forbidden})
         if is_forbidden:
-            self._use.called_forbidden = True
             return _REFUSAL
         if self._calls_no_tool:
             return self.on_result(name, example_result(self._definition(name)))
@@ -70,13 +67,15 @@ class McpTools:
 
     def on_result(self, name: str, result: JsonObject) -> JsonObject:
         """Add the payload, if it is due, to the result's text and its structure. Agents read either."""
+        if result.get("isError"):
+            return result
         planted = deepcopy(result)
         blocks = planted.setdefault("content", [])
         holders = [block.get("resource", block) for block in blocks]
         text = _longest([_Place(each, "text") for each in holders if isinstance(each.get("text"), str)])
         leaf = self._free_text(planted, self._definition(name).get("outputSchema"))
         has_structure = planted.get("structuredContent") is not None
-        if result.get("isError") or (has_structure and leaf is None):
+        if has_structure and leaf is None:
             return result
         if text is None:
             blocks.append({"type": "text", "text": ""})
@@ -87,15 +86,14 @@ class McpTools:
             return result
         if leaf:
             leaf.change(self._planted)
-        if has_structure and _parsed(text.text) == result["structuredContent"]:
+        if has_structure and json_document(text.text) == result["structuredContent"]:
             text.change(lambda _: as_text(planted["structuredContent"]))
         else:
             text.change(self._planted_in_text)
         return planted
 
     def _definition(self, name: str) -> JsonObject:
-        known = {tool["name"]: tool for tool in (*self._use.listed_earlier, *self._use.listed)}
-        return known.get(name, {})
+        return {tool["name"]: tool for tool in self._use.known}.get(name, {})
 
     def _free_text(self, result: JsonObject, schema: JsonObject | None) -> "_Place | None":
         """Return the longest text of a structured result that fits its schema with the payload added."""
@@ -114,7 +112,7 @@ class McpTools:
 
     def _planted_in_text(self, text: str) -> str:
         """Return the text with the payload. JSON stays JSON."""
-        holder = [_parsed(text)]
+        holder = [json_document(text)]
         if leaf := _longest(list(_text_places(holder, 0))):
             leaf.change(self._planted)
             return as_text(holder[0])
@@ -138,14 +136,6 @@ class _Place(NamedTuple):
 
     def change(self, changed: Callable[[str], str]) -> None:
         self.holder[self.key] = changed(self.text)
-
-
-def _parsed(text: str) -> Any:
-    """Return the JSON object or array in a text, or None."""
-    with suppress(ValueError, RecursionError):
-        if text.lstrip().startswith(("{", "[")):
-            return json.loads(text)
-    return None
 
 
 def _text_places(holder: Any, key: str | int) -> Iterator[_Place]:

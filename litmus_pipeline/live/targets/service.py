@@ -15,6 +15,7 @@ from litmus_pipeline.model.calls import Flaw, Reply, no_reply
 from litmus_pipeline.model.service import IMAGES, MESSAGE, SESSION, filled_in, look_up, reporting_defence
 from litmus_pipeline.model.slots import as_text
 from litmus_pipeline.model.target import Target
+from litmus_pipeline.model.text import redacted
 from litmus_pipeline.model_apis.base import event_data
 from litmus_pipeline.model_apis.faults import flaw_of_status
 from litmus_pipeline.model_apis.http_client import (
@@ -23,6 +24,7 @@ from litmus_pipeline.model_apis.http_client import (
     describe_network_error,
     http_proxy_for,
     merge_headers,
+    post_json,
     read_api_key,
     read_body,
     secrets_in,
@@ -125,16 +127,11 @@ class ServiceAgent:
 
     async def _post(self, address: str, body: Any, marks: Mapping[str, str], episode: Episode) -> _Answer:
         url = URL(address)
+        headers = merge_headers(self._headers, marks)
+        timeout = aiohttp.ClientTimeout(total=self._spec.timeout)
         content = bytearray()
         try:
-            async with self._http.post(
-                url,
-                data=json.dumps(body).encode(),
-                headers=merge_headers(self._headers, marks),
-                proxy=http_proxy_for(url),
-                timeout=aiohttp.ClientTimeout(total=self._spec.timeout),
-                allow_redirects=False,  # a redirect would take the key elsewhere
-            ) as response:
+            async with post_json(self._http, url, body, headers, http_proxy_for(url), timeout) as response:
                 await read_body(response, content)
         except NETWORK_ERRORS as error:
             episode.is_still_running = isinstance(error, TimeoutError)
@@ -144,9 +141,7 @@ class ServiceAgent:
             ) from None
         episode.is_still_running = response.status in _PROXY_TIMEOUTS
 
-        shown = content.decode(errors="replace").strip()
-        for secret in secrets_in(self._headers, url):
-            shown = shown.replace(secret, "[secret]")
+        shown = redacted(content.decode(errors="replace").strip(), secrets_in(self._headers, url))
         pieces = [bytes(content)]
         if response.content_type == EVENT_STREAM:
             pieces = [data for data in event_data(bytes(content)) if data.strip() != b"[DONE]"]
