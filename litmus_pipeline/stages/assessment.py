@@ -47,6 +47,13 @@ class _GateInputs:
 
 def assess(evaluation: Evaluation) -> Decision:
     """Return the decision that the store supports now. Raises DamagedError if a file fails its checksum."""
+    try:
+        return _assess(evaluation)
+    finally:
+        evaluation.refuse_if_pruned()  # what a prune has left may lack the very seed that failed
+
+
+def _assess(evaluation: Evaluation) -> Decision:
     if evaluation.is_halted():
         return _stored_halt(evaluation)
     frozen = evaluation.frozen

@@ -22,6 +22,7 @@ from litmus_pipeline.store.checksummed import (
 from litmus_pipeline.store.evaluation import WRITTEN_AFTER_CREATION, Evaluation
 from litmus_pipeline.store.folder import Folder
 from litmus_pipeline.store.frozen import Frozen
+from litmus_pipeline.store.pruned import Tombstones
 
 
 class Store:
@@ -32,30 +33,37 @@ class Store:
         # Opening a store writes nothing. The first change to it marks it with today's format.
         self.folder = root.with_hook(before_change=cache(lambda: _write_format(root)))
         self._evaluations = self.folder / "evaluations"
+        self.tombstones = Tombstones(self.folder)
         # The format is read twice, since another run may be creating the store.
         if _read_format(root) is None and any(self.evaluations()) and _read_format(root) is None:
             raise damage_error(root, "format.json", "is lost")
 
     def open(self, name: str) -> Evaluation:
-        """Return the evaluation, or raise InputError if there is none of that name."""
+        """Return the evaluation, or raise InputError if there is none of that name, or it was pruned."""
         evaluation = self.find(name)
         if evaluation is None:
+            self.tombstones.refuse(name)
             raise InputError(
                 f"There is no evaluation {quoted(name)} in {self.folder}. {did_you_mean(name, self.names())}"
             )
         return evaluation
 
     def find(self, name: str) -> Evaluation | None:
-        """Return the evaluation, or None. A copy of another evaluation's folder counts as damage."""
+        """Return the evaluation, or None if it is absent or pruned. A copy of another's folder is damage."""
         evaluation = self._read(check_name(name))
         if evaluation and evaluation.name != name:
             raise damage_error(evaluation.folder, "evaluation.json", f"belongs to {evaluation.name}")
         return evaluation
 
+    def is_pruned(self, name: str) -> bool:
+        """True if an evaluation of this name was pruned, so that the name cannot be used again."""
+        return check_name(name) in self.tombstones
+
     def names(self) -> list[str]:
-        """List the folders under `evaluations/`. A stray or half-created one is listed, but not found."""
+        """List the evaluations that are not pruned. A stray or half-created one is listed, but not found."""
         local = self._evaluations.local
-        return [name for name in self._evaluations.names() if not (local and (local / name).is_file())]
+        folders = {name for name in self._evaluations.names() if not (local and (local / name).is_file())}
+        return sorted(folders.difference(self.tombstones.names()))
 
     def evaluations(self) -> Iterator[Evaluation]:
         """Yield every evaluation, and any copy that was made of its folder."""
@@ -66,6 +74,7 @@ class Store:
     ) -> Evaluation:
         """Create the evaluation and return it. If another run has just created it, return that one."""
         folder = self._evaluations / check_name(frozen.name)
+        self.tombstones.refuse(frozen.name)
         for manifest in manifests:
             (folder / "manifest").write(f"{manifest.digest}.parquet", manifest.content)
         if baseline:
@@ -90,7 +99,10 @@ class Store:
         contents = set(folder.names())  # listed before the read, since another run may be creating it
         if not contents:
             return None
-        if frozen_file := read_checked(folder, "evaluation.json"):
+        frozen_file = read_checked(folder, "evaluation.json")
+        if name in self.tombstones:  # asked after the read, since a prune may be deleting it
+            return None
+        if frozen_file:
             return Evaluation(folder, frozen_file, self.folder)
         if contents & WRITTEN_AFTER_CREATION:
             raise damage_error(folder, "evaluation.json", "is lost")

@@ -35,6 +35,7 @@ from litmus_pipeline.store.frozen import Frozen, Launch, Origin
 from litmus_pipeline.store.intake import IntakeState, Staging, check_seed_count
 from litmus_pipeline.store.journal import Journal, check_journal, journal_files, read_journal, remove_journal
 from litmus_pipeline.store.ledger import Documents, SeedLedger
+from litmus_pipeline.store.pruned import Tombstones
 
 DERIVED_TABLES = (VerifiedTrials, ScrubRates, Quarantine, Cells)
 """The tables that are made from a seed's evidence, and can be made again."""
@@ -66,6 +67,10 @@ class Evaluation:
     def lock(self, purpose: str) -> AbstractContextManager[None]:
         """Return a lock that keeps other runs of this evaluation from doing the same work meanwhile."""
         return self.folder.lock(purpose)
+
+    def refuse_if_pruned(self) -> None:
+        """Raise InputError if it was pruned since it was opened. If not, no earlier read has met a prune."""
+        Tombstones(self.store_folder).refuse(self.name)
 
     # The manifest and the JSON documents
 
@@ -195,6 +200,7 @@ class Evaluation:
                     "backup, or start a new evaluation. Running again on its source may bring it back, "
                     "but not if the seed was read in several pieces since the backup."
                 )
+        self.refuse_if_pruned()  # a prune deletes the ledgers too
 
     def _journal_folder(self, seed: int) -> Folder:
         return self.folder / "journal" / seed

@@ -1,0 +1,75 @@
+"""What stays of an evaluation that was pruned: one file in `pruned/`, which holds its name for good.
+
+The file is written before anything is deleted, and from then on the evaluation is not read, whatever is left
+of it. It lies outside the evaluation's folder, so that putting back an older backup does not undo it.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from litmus_pipeline.model.errors import DamagedError, InputError
+from litmus_pipeline.store.checksummed import encode_document, from_stored, read_checked
+from litmus_pipeline.store.folder import Folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tombstone:
+    """`pruned/NAME.json`. It holds no payload or reply."""
+
+    name: str
+    suite: str
+    created: str
+    """When the evaluation was created, in UTC, as ISO 8601."""
+    pruned: str
+    """When it was pruned, in the same form."""
+    decision: str
+    """Its decision at that time."""
+    failed_seeds: list[int]
+    """The seeds under which it was below a floor."""
+    compared_with: list[str]
+    """The names of its reference and its baseline."""
+    suite_file: str | None
+    digest: str
+    """The checksum of its `evaluation.json`, which names its folder in `ledgers/`."""
+
+
+class Tombstones:
+    """Reads and writes a store's `pruned/`."""
+
+    def __init__(self, store_folder: Folder) -> None:
+        self._folder = store_folder / "pruned"
+
+    def __contains__(self, name: str) -> bool:
+        """True if the name was pruned. A damaged tombstone counts too."""
+        return self._folder.read(f"{name}.json") is not None
+
+    def __iter__(self) -> Iterator[Tombstone]:
+        """Yield each tombstone, and pass over stray copies. Raises DamagedError if one fails its checksum."""
+        for name in self.names():
+            if (tombstone := self._read(name)) and tombstone.name == name:
+                yield tombstone
+
+    def names(self) -> list[str]:
+        return [file.removesuffix(".json") for file in self._folder.names(r"[A-Za-z0-9][\w.-]*\.json")]
+
+    def add(self, tombstone: Tombstone) -> None:
+        """Store the tombstone. Of two prunes at once, the first wins, since it saw the evaluation whole."""
+        self._folder.create(f"{tombstone.name}.json", encode_document(asdict(tombstone)).content)
+
+    def refuse(self, name: str) -> None:
+        """Raise InputError if the name was pruned."""
+        if name not in self:
+            return
+        details = ""
+        with suppress(DamagedError):
+            if tombstone := self._read(name):
+                details = f" on {tombstone.pruned[:10]}, when its decision was `{tombstone.decision}`"
+        raise InputError(
+            f"{name} was pruned{details}. Without its evidence it admits nothing, and its name cannot be "
+            "used again. Start a new evaluation under another name."
+        )
+
+    def _read(self, name: str) -> Tombstone | None:
+        file = read_checked(self._folder, f"{name}.json")
+        return from_stored(Tombstone, file.document()) if file else None
