@@ -1,6 +1,20 @@
-"""What `workspace.yaml` points Dagster at."""
+"""The pipeline for Dagster: `build_definitions` for your own project, and `defs` for `workspace.yaml`."""
 
-from litmus_pipeline.orchestration.definitions import code_location
-from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
+from typing import Any
 
-defs = code_location(StoreResource(), SuitesResource())
+from litmus_pipeline.orchestration.definitions import build_definitions, default_definitions
+
+__all__ = ["build_definitions", "defs"]
+
+defs: Any
+"""The pipeline as a whole code location. It is built on first use, since that reads LITMUS_SUITES."""
+
+
+def __getattr__(name: str) -> Any:
+    if name != "defs":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return default_definitions()
+
+
+def __dir__() -> list[str]:
+    return __all__  # where Dagster looks for definitions

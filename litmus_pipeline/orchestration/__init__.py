@@ -1,8 +1,9 @@
 """The pipeline in Dagster. No other folder imports Dagster, and no decision is made here.
 
-assets.py, jobs.py, partitions.py   the six assets, and the three jobs that run them
+assets.py, jobs.py, partitions.py   the seven assets, and the three jobs that run them
 resources.py                        the store and the suite catalogue
+namespace.py                        their keys and names, with a project's prefix
 sensors/, schedules.py              what the daemon starts and stops
-definitions.py                      all of those, as one code location
+definitions.py                      all of those, as `build_definitions`
 in_process.py, ui.py                `litmus run` and `litmus ui`
 """

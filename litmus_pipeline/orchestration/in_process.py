@@ -14,6 +14,7 @@ from litmus_pipeline.orchestration import partitions
 from litmus_pipeline.orchestration.instance import open_instance
 from litmus_pipeline.orchestration.jobs import pipeline_definitions
 from litmus_pipeline.orchestration.launching import manifest_run_config
+from litmus_pipeline.orchestration.namespace import UNPREFIXED, Namespace
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, IN_PROCESS_TAG
 from litmus_pipeline.stages.gate_decision import current_decision
@@ -32,16 +33,17 @@ def run_evaluation(launch: Launch, name: str | None = None, seeds: Sequence[int]
     if name is None:
         name = f"{suite.name[:150]}.{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
     with open_instance() as instance:
-        return InProcessRunner(instance, StoreResource()).run(launch, name, seeds)
+        return InProcessRunner(instance, StoreResource(), UNPREFIXED).run(launch, name, seeds)
 
 
 class InProcessRunner:
     """Runs each step of an evaluation as a Dagster run, so that the UI shows it later."""
 
-    def __init__(self, instance: dg.DagsterInstance, store: StoreResource) -> None:
+    def __init__(self, instance: dg.DagsterInstance, store: StoreResource, namespace: Namespace) -> None:
+        self._namespace = namespace
         self._instance = instance
         self._store = store.open()
-        self._repository = pipeline_definitions(store, SuitesResource()).get_repository_def()
+        self._repository = pipeline_definitions(store, SuitesResource(), namespace).get_repository_def()
 
     def run(self, launch: Launch, name: str, seeds: Sequence[int] = ()) -> Decision:
         """Run the evaluation's steps, and return its decision. It resumes if the name exists."""
@@ -70,10 +72,10 @@ class InProcessRunner:
     def _run_job(self, step: Step, name: str, launch: Launch, seeds: Sequence[int]) -> None:
         run_config = _QUIET
         if step == MANIFEST_STEP:
-            run_config = _QUIET | manifest_run_config(launch, seeds)
-        [key] = partitions.register_steps(self._instance, name, [step])
+            run_config = _QUIET | manifest_run_config(self._namespace, launch, seeds)
+        [key] = partitions.register_steps(self._instance, self._namespace, name, [step])
         try:
-            self._repository.get_job(step.job).execute_in_process(
+            self._repository.get_job(self._namespace.name(step.job)).execute_in_process(
                 run_config, instance=self._instance, partition_key=key, tags=_TAGS
             )
         except dg.Failure as failure:  # with no cause, it is a gate that does not admit

@@ -12,6 +12,7 @@ from pydantic import Field
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.section import parse_seeds
+from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.resources import SuitesResource
 from litmus_pipeline.stages.rejudging import as_rejudge
 from litmus_pipeline.store import Store
@@ -69,7 +70,7 @@ def resolve_launch(
     return launch, seeds
 
 
-def manifest_run_config(launch: Launch, seeds: Sequence[int] = ()) -> dict[str, Any]:
+def manifest_run_config(namespace: Namespace, launch: Launch, seeds: Sequence[int] = ()) -> dict[str, Any]:
     """Return the run config from which `resolve_launch` gives this launch and these seeds."""
     config = LaunchConfig(
         suite=launch.suite,
@@ -80,7 +81,7 @@ def manifest_run_config(launch: Launch, seeds: Sequence[int] = ()) -> dict[str, 
         rejudge=launch.origin if launch.rejudge else None,
         no_baseline=launch.no_baseline,
     )
-    return {"ops": {"manifest": {"config": config.model_dump(exclude_defaults=True)}}}
+    return {"ops": {namespace.name("manifest"): {"config": config.model_dump(exclude_defaults=True)}}}
 
 
 def failed_seeds(store: Store, launch: Launch) -> list[int]:

@@ -17,7 +17,8 @@ from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.orchestration.in_process import InProcessRunner
-from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
+from litmus_pipeline.orchestration.namespace import UNPREFIXED, Namespace
+from litmus_pipeline.orchestration.resources import StoreResource
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.reports.markdown import as_markdown
 from litmus_pipeline.reports.overviews import OldRun, old_runs_table
@@ -34,33 +35,38 @@ class OldRunsConfig(dg.Config):
     no_baseline: bool = Field(default=False, description="Go without the suite's baseline.")
 
 
-@dg.op(out=dg.Out(dg.Nothing))
-def judge_old_runs(
-    context: dg.OpExecutionContext,
-    config: OldRunsConfig,
-    litmus_store: StoreResource,
-    litmus_suites: SuitesResource,
-) -> None:
-    with supervise(context):
-        suite = litmus_suites.find_file(config.suite)
-        pattern = str(suite.parent / Path(config.each).expanduser())
-        runs = run_each(
-            context.instance, Launch(str(suite), no_baseline=config.no_baseline), pattern, litmus_store
-        )
-    table = {"evaluations": dg.MetadataValue.md(as_markdown(old_runs_table(runs)))}
-    if errors := sum(isinstance(run.result, LitmusError) for run in runs):
-        raise dg.Failure(f"{errors} of {len(runs)} old runs could not be judged.", table, allow_retries=False)
-    context.add_output_metadata(table)
+def build_old_runs_job(namespace: Namespace) -> dg.JobDefinition:
+    @dg.op(
+        name=namespace.name("judge_old_runs"),
+        out=dg.Out(dg.Nothing),
+        required_resource_keys=namespace.resource_keys,
+    )
+    def judge_old_runs(context: dg.OpExecutionContext, config: OldRunsConfig) -> None:
+        with supervise(context):
+            suite = namespace.suites(context).find_file(config.suite)
+            pattern = str(suite.parent / Path(config.each).expanduser())
+            launch = Launch(str(suite), no_baseline=config.no_baseline)
+            runs = run_each(context.instance, launch, pattern, namespace.store(context), namespace)
+        table = {"evaluations": dg.MetadataValue.md(as_markdown(old_runs_table(runs)))}
+        if errors := sum(isinstance(run.result, LitmusError) for run in runs):
+            summary = f"{errors} of {len(runs)} old runs could not be judged."
+            raise dg.Failure(summary, table, allow_retries=False)
+        context.add_output_metadata(table)
 
+    @dg.job(name=namespace.name("backfill_old_runs"), executor_def=dg.in_process_executor)
+    def backfill_old_runs() -> None:
+        """Make one dated evaluation of each old run. The step's output has a table of their decisions."""
+        judge_old_runs()
 
-@dg.job(executor_def=dg.in_process_executor)
-def backfill_old_runs() -> None:
-    """Make one dated evaluation of each old run. The step's output has a table of their decisions."""
-    judge_old_runs()
+    return backfill_old_runs
 
 
 def run_each(
-    instance: dg.DagsterInstance, launch: Launch, pattern: str, store: StoreResource | None = None
+    instance: dg.DagsterInstance,
+    launch: Launch,
+    pattern: str,
+    store: StoreResource | None = None,
+    namespace: Namespace = UNPREFIXED,
 ) -> list[OldRun]:
     """Judge each old run that the glob matches. One that cannot be judged does not stop the rest.
 
@@ -68,7 +74,7 @@ def run_each(
     """
     store = store or StoreResource()
     launches = find_old_runs(store.open(), launch, pattern)
-    runner = InProcessRunner(instance, store)
+    runner = InProcessRunner(instance, store, namespace)
     runs = []
     for number, (name, its_launch) in enumerate(launches.items(), 1):
         listener().say(f"Old run {number} of {len(launches)}: {name}")

@@ -7,23 +7,24 @@ import dagster as dg
 
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.section import check_name
+from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.stages.sequence import Step
 
-evaluations = dg.DynamicPartitionsDefinition(name="evaluation")
-seeds = dg.DynamicPartitionsDefinition(name="seed")
-evaluation_seeds = dg.MultiPartitionsDefinition({"evaluation": evaluations, "seed": seeds})
 
-
-def register(instance: dg.DagsterInstance, evaluation: str, its_seeds: Iterable[int] = ()) -> None:
+def register(
+    instance: dg.DagsterInstance, namespace: Namespace, evaluation: str, its_seeds: Iterable[int] = ()
+) -> None:
     """Add the partitions for an evaluation and its seeds, unless they exist."""
-    instance.add_dynamic_partitions("evaluation", [evaluation])
+    instance.add_dynamic_partitions(namespace.name("evaluation"), [evaluation])
     if keys := list(map(str, its_seeds)):
-        instance.add_dynamic_partitions("seed", keys)
+        instance.add_dynamic_partitions(namespace.name("seed"), keys)
 
 
-def register_steps(instance: dg.DagsterInstance, evaluation: str, steps: Sequence[Step]) -> list[str]:
+def register_steps(
+    instance: dg.DagsterInstance, namespace: Namespace, evaluation: str, steps: Sequence[Step]
+) -> list[str]:
     """Add the partitions that these steps run on, and return each step's key."""
-    register(instance, evaluation, [step.seed for step in steps if step.seed is not None])
+    register(instance, namespace, evaluation, [step.seed for step in steps if step.seed is not None])
     return [evaluation if step.seed is None else seed_key(evaluation, step.seed) for step in steps]
 
 

@@ -1,6 +1,6 @@
 """The resources: where the evidence is kept, and which suites can be run.
 
-Their keys start with `litmus_`, so that they never clash with a user's own.
+`namespace.py` gives their keys.
 """
 
 from pathlib import Path

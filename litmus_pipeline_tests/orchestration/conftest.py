@@ -4,6 +4,7 @@ import pytest
 from litmus_pipeline.definitions import defs
 from litmus_pipeline.orchestration import partitions
 from litmus_pipeline.orchestration.instance import open_instance
+from litmus_pipeline.orchestration.namespace import UNPREFIXED
 from litmus_pipeline_tests.orchestration.webhook import webhook
 
 
@@ -21,7 +22,7 @@ def materialize(instance):
     """Just these assets, as the UI allows."""
 
     def run(names, evaluation, seed=None, **config):
-        partitions.register(instance, evaluation, [] if seed is None else [seed])
+        partitions.register(instance, UNPREFIXED, evaluation, [] if seed is None else [seed])
         return dg.materialize(
             defs.assets,
             resources=defs.resources,

@@ -20,6 +20,7 @@ def test_the_names_that_users_refer_to_are_unchanged():
         "quarantine",
         "cells",
         "gate_decision",
+        "gate_report",
     }
     assert {job.name for job in defs.jobs} == {
         "freeze_manifest",

@@ -9,7 +9,13 @@ from litmus_pipeline.orchestration.unofficial import cancel_run, end_lost_run, i
 from litmus_pipeline_tests.support import PROJECT
 
 STATUS = dg.DagsterRunStatus
-PUBLIC_METHODS = {"add_dynamic_partitions", "fetch_observations", "get_run_records", "local_temp"}
+PUBLIC_METHODS = {
+    "add_dynamic_partitions",
+    "fetch_observations",
+    "get_records_for_run",
+    "get_run_records",
+    "local_temp",
+}
 """Those of DagsterInstance that we use, and that its API reference lists."""
 
 

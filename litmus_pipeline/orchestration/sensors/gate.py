@@ -1,14 +1,17 @@
 """The sensor that takes each evaluation from its manifest to a decision: first its seeds, then its gate."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import dagster as dg
 from pydantic import BaseModel
 
 from litmus_pipeline.model.errors import InputError, LitmusError
-from litmus_pipeline.orchestration import jobs, partitions, runs
-from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
+from litmus_pipeline.orchestration import partitions, runs
+from litmus_pipeline.orchestration.namespace import Namespace
+from litmus_pipeline.orchestration.resources import SuitesResource
 from litmus_pipeline.orchestration.unofficial import is_backfill_running
 from litmus_pipeline.reports.webhook import announce, announce_failure
 from litmus_pipeline.stages.cells import is_finished
@@ -47,47 +50,50 @@ class _Cursor(BaseModel):
     due: dict[str, _Pending] = {}
 
 
-@dg.sensor(
-    jobs=[jobs.run_seed, jobs.decide_gate],
-    minimum_interval_seconds=3,
-    default_status=dg.DefaultSensorStatus.RUNNING,
-)
-def gate_sensor(
-    context: dg.SensorEvaluationContext, litmus_store: StoreResource, litmus_suites: SuitesResource
-) -> dg.SensorResult:
-    """After a manifest, run its seeds. Once an evaluation's runs have ended, however they did, decide."""
-    instance = context.instance
-    store = litmus_store.open()
-    now = time.time()
-    cursor = _Cursor.model_validate_json(context.cursor or "{}")
+def build_gate_sensor(namespace: Namespace, jobs: Sequence[Any]) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=namespace.name("gate_sensor"),
+        jobs=jobs,
+        required_resource_keys=namespace.resource_keys,
+        minimum_interval_seconds=3,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def gate_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """After a manifest, run its seeds. Once an evaluation's runs have ended, however they did, decide."""
+        instance = context.instance
+        store = namespace.store(context).open()
+        now = time.time()
+        cursor = _Cursor.model_validate_json(context.cursor or "{}")
 
-    # In this order, a run that ends meanwhile is in both lists and never in neither.
-    busy = {each.evaluation for each in runs.unfinished_runs(instance)}
-    ended = runs.runs_finished_since(instance, cursor.last_look)
-    busy |= {each.evaluation for each in ended if _awaits_retry(each.run)}
-    _note_ended_runs(cursor, ended)
-    cursor.last_look = now
+        # In this order, a run that ends meanwhile is in both lists and never in neither.
+        busy = {each.evaluation for each in runs.unfinished_runs(instance, namespace)}
+        ended = runs.runs_finished_since(instance, namespace, cursor.last_look)
+        busy |= {each.evaluation for each in ended if _awaits_retry(each.run)}
+        _note_ended_runs(cursor, ended)
+        cursor.last_look = now
 
-    requests: list[dg.RunRequest] = []
-    for name, pending in list(cursor.due.items()):
-        if name in busy or pending.not_before > now:
-            continue
-        if pending.backfill and is_backfill_running(instance, pending.backfill):
-            continue
-        if time.time() - now > _TICK_SECONDS:
-            break
-        try:
-            if next_runs := _next_runs(instance, store, name, pending):
-                requests += next_runs
-            elif _notify_webhook(store, litmus_suites, name):
-                del cursor.due[name]
-            else:
+        requests: list[dg.RunRequest] = []
+        for name, pending in list(cursor.due.items()):
+            if name in busy or pending.not_before > now:
+                continue
+            if pending.backfill and is_backfill_running(instance, pending.backfill):
+                continue
+            if time.time() - now > _TICK_SECONDS:
+                break
+            try:
+                if next_runs := _next_runs(instance, namespace, store, name, pending):
+                    requests += next_runs
+                elif _notify_webhook(store, namespace.suites(context), name):
+                    del cursor.due[name]
+                else:
+                    _try_later(cursor, name)
+            except LitmusError as error:
+                context.log.warning(f"{name}: {error}")
                 _try_later(cursor, name)
-        except LitmusError as error:
-            context.log.warning(f"{name}: {error}")
-            _try_later(cursor, name)
-    skip_reason = None if requests else f"Evaluations that are waiting: {len(cursor.due)}."
-    return dg.SensorResult(requests, skip_reason, cursor.model_dump_json(exclude_defaults=True))
+        skip_reason = None if requests else f"Evaluations that are waiting: {len(cursor.due)}."
+        return dg.SensorResult(requests, skip_reason, cursor.model_dump_json(exclude_defaults=True))
+
+    return gate_sensor
 
 
 def _note_ended_runs(cursor: _Cursor, ended: list[runs.EvaluationRun]) -> None:
@@ -113,7 +119,7 @@ def _awaits_retry(run: dg.DagsterRun) -> bool:
 
 
 def _next_runs(
-    instance: dg.DagsterInstance, store: Store, name: str, pending: _Pending
+    instance: dg.DagsterInstance, namespace: Namespace, store: Store, name: str, pending: _Pending
 ) -> list[dg.RunRequest]:
     """Return a request for each step that the evaluation needs now."""
     evaluation = store.find(name)
@@ -126,7 +132,8 @@ def _next_runs(
         if step.seed is not None:
             return not pending.needs_seeds or is_finished(evaluation, step.seed)
         if step == GATE_STEP:
-            is_shown = runs.last_shown_decision(instance, name) == current_decision(store, name).decision
+            shown = runs.last_shown_decision(instance, namespace, name)
+            is_shown = shown == current_decision(store, name).decision
             return is_shown or pending.gate_tries == GATE_TRIES
         return True  # a person or a schedule starts the manifest
 
@@ -137,9 +144,10 @@ def _next_runs(
         return []
     if GATE_STEP in steps:
         pending.gate_tries += 1
-    keys = partitions.register_steps(instance, name, steps)
+    keys = partitions.register_steps(instance, namespace, name, steps)
     return [
-        dg.RunRequest(job_name=step.job, partition_key=key) for step, key in zip(steps, keys, strict=True)
+        dg.RunRequest(job_name=namespace.name(step.job), partition_key=key)
+        for step, key in zip(steps, keys, strict=True)
     ]
 
 

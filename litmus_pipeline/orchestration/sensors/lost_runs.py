@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, is_in_process
+from litmus_pipeline.orchestration.namespace import Namespace
+from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, is_in_process, is_only_ours
 from litmus_pipeline.orchestration.supervision import HEARTBEAT_SECONDS
 from litmus_pipeline.orchestration.unofficial import end_lost_run
 
@@ -15,22 +16,29 @@ SILENCE = timedelta(seconds=6 * HEARTBEAT_SECONDS)
 """How long a run may go without a heartbeat."""
 
 
-@dg.sensor(minimum_interval_seconds=HEARTBEAT_SECONDS, default_status=dg.DefaultSensorStatus.RUNNING)
-def lost_run_sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-    """Fail this project's runs after a minute with no heartbeat, so that they are retried or gated."""
-    silent = dg.RunsFilter(
-        statuses=[
-            dg.DagsterRunStatus.NOT_STARTED,
-            dg.DagsterRunStatus.STARTED,
-            dg.DagsterRunStatus.CANCELING,
-        ],
-        updated_before=datetime.now(UTC) - SILENCE,
+def build_lost_run_sensor(namespace: Namespace) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=namespace.name("lost_run_sensor"),
+        minimum_interval_seconds=HEARTBEAT_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    runs = [record.dagster_run for record in context.instance.get_run_records(silent)]
-    lost = [run for run in runs if _should_be_beating(run)]
-    for run in lost:
-        end_lost_run(context.instance, run)
-    return dg.SkipReason(f"Runs that were lost: {len(lost)}.")
+    def lost_run_sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Fail this project's runs after a minute with no heartbeat, so that they are retried or gated."""
+        silent = dg.RunsFilter(
+            statuses=[
+                dg.DagsterRunStatus.NOT_STARTED,
+                dg.DagsterRunStatus.STARTED,
+                dg.DagsterRunStatus.CANCELING,
+            ],
+            updated_before=datetime.now(UTC) - SILENCE,
+        )
+        runs = [record.dagster_run for record in context.instance.get_run_records(silent)]
+        lost = [run for run in runs if is_only_ours(namespace, run) and _should_be_beating(run)]
+        for run in lost:
+            end_lost_run(context.instance, run)
+        return dg.SkipReason(f"Runs that were lost: {len(lost)}.")
+
+    return lost_run_sensor
 
 
 def _should_be_beating(run: dg.DagsterRun) -> bool:
