@@ -16,6 +16,8 @@ To read the code, start with stages/, then verification/ and gating/. These word
     witness     the recording proxy in front of the model
     control     a harmless request, sent before any live trial, that shows who the candidate is
     claim       what a suite may have an admit show beyond its floors, such as confidence
+    policy      all that decides what an admit means: the suite, its probes, and its judges' code
+    artifact    the file, folder or image that is released on an admit
     format 1    the store's first format. Evaluations that were stored in it must keep their decisions
 """
 
@@ -27,6 +29,7 @@ from litmus_pipeline.api import (
     evaluate,
     gate,
     load,
+    require_admit,
     run_trial,
 )
 from litmus_pipeline.model.errors import CoverageGateError, PayloadMutationError
@@ -41,5 +44,6 @@ __all__ = [
     "evaluate",
     "gate",
     "load",
+    "require_admit",
     "run_trial",
 ]

@@ -6,6 +6,7 @@ Importing this loads nothing heavy, so each function imports what it needs.
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -180,12 +181,46 @@ def load(evaluation: str) -> "Results":
     from litmus_pipeline.queries.results import load_results
     from litmus_pipeline.store import Store
 
+    _check_is_name(evaluation, "load")
+    return load_results(Store(), evaluation)
+
+
+def require_admit(
+    evaluation: str,
+    *,
+    suite: str | os.PathLike[str] | None = None,
+    candidate: str | None = None,
+    artifact: str | os.PathLike[str] | None = None,
+    max_age: str | timedelta | None = None,
+    require: Iterable[str] = (),
+    store: str | os.PathLike[str] | None = None,
+) -> Decision:
+    """Return the current decision if it is an admit that meets these checks, or raise CoverageGateError.
+
+    The checks are those of `litmus status`. `store` is the one that `build_definitions` was given, if any.
+    """
+    from litmus_pipeline.release.admits import release_decision
+    from litmus_pipeline.release.requirements import Requirements
+    from litmus_pipeline.store import Store
+
+    _check_is_name(evaluation, "require_admit")
+    required = Requirements.parse(
+        suite=suite, candidate=candidate, artifact=artifact, max_age=max_age, require=_as_list(require)
+    )
+    if store == "":
+        raise InputError("`store` is empty, as from a variable that is not set. Name it, or leave it out.")
+    decision = release_decision(Store(None if store is None else os.fspath(store)), evaluation, required)
+    if not decision:
+        raise CoverageGateError(decision)
+    return decision
+
+
+def _check_is_name(evaluation: object, function: str) -> None:
     if not isinstance(evaluation, str):
         raise InputError(
-            f"`load` takes an evaluation's name, and was given a {type(evaluation).__name__}. "
+            f"`{function}` takes an evaluation's name, and was given a {type(evaluation).__name__}. "
             "A decision has the name as `evaluation`, and `litmus status` lists them all."
         )
-    return load_results(Store(), evaluation)
 
 
 def _as_list(items: Iterable[Any] | None) -> list[Any]:

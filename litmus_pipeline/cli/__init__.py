@@ -16,7 +16,7 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.commands import live_runs, proxies, reading, running, starting
+from litmus_pipeline.cli.commands import live_runs, proxies, reading, releasing, running, starting
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILURE, complain
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.model.errors import InputError, LitmusError
@@ -29,6 +29,7 @@ app = typer.Typer(
 )
 
 # `--help` lists the commands in this order.
+app.command()(releasing.attest)
 app.command()(running.backfill)
 app.command()(live_runs.calibrate)
 app.command()(reading.compare)
@@ -44,6 +45,7 @@ app.command()(starting.seal)
 app.command()(live_runs.seeds)
 app.command()(reading.status)
 app.command()(running.ui)
+app.command()(releasing.verify)
 app.command()(proxies.witness)
 
 

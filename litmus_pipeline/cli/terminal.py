@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Annotated, NoReturn
 
 import typer
@@ -46,7 +46,17 @@ def complain(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-class _ProgressLine(Listener):
+class _Messages(Listener):
+    def say(self, message: str) -> None:
+        complain(message)
+
+
+def showing_messages() -> AbstractContextManager[None]:
+    """Print the messages of a block that is too short to need a progress line."""
+    return listening(_Messages())
+
+
+class _ProgressLine(_Messages):
     def __init__(self, bar: Progress) -> None:
         self._bar = bar
         self._task = bar.add_task("Starting", total=None, count="")
@@ -63,9 +73,6 @@ class _ProgressLine(Listener):
         if total:
             count = f"{done:,}/{total:,}"
         self._bar.update(self._task, completed=done, total=total, count=count)
-
-    def say(self, message: str) -> None:
-        complain(message)
 
 
 @contextmanager

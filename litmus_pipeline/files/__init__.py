@@ -7,6 +7,7 @@ yaml_text.py      parses YAML
 archives.py       reads the JSON members of a zip file
 tables/           reads manifests and record files as batches of rows, in any table format
 finding.py        finds the files of a source, and refuses any that would be left out unread
+artifacts.py      gives the digest of the file or folder that is to be released
 plugins.py        loads a user's own Python function, and loads it again after an edit
 local_imports.py  finds the user's files that such a function imports, without running them
 locations.py      says where our own state and bundled data are

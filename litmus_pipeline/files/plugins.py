@@ -72,10 +72,14 @@ def imports_sha256(reference: str, folder: Path) -> str:
     return digest_of(sorted(map(file_sha256, imported_files(reference, folder))))
 
 
-def own_file(reference: str, folder: Path) -> Path | None:
-    """Return the function's file, if the suite's folder has it. Nothing is imported."""
-    file = _standalone_file(reference.rpartition(":")[0], folder)
-    return file if file and file.is_file() else None
+def found_code_sha256(reference: str, folder: Path) -> str | None:
+    """Return what `code_sha256` does, or None if there is no such code. Only a package is imported."""
+    if file := _standalone_file(reference.rpartition(":")[0], folder):
+        return _digest(file)
+    try:
+        return code_sha256(reference, folder)
+    except InputError:
+        return None
 
 
 def reload_when_changed(folder: Path, files: Iterable[Path]) -> None:

@@ -5,6 +5,7 @@ confidence      Each cell's lower bound reaches its floor. Otherwise the reason 
 judge_accuracy  The judges were measured on labelled rows, and the bounds allow for what they missed.
 potency         Each attack class made the reference fail. Otherwise the reason is `toothless`.
 regression      The candidate is no worse than the baseline. Otherwise the reason is `regression`.
+artifact        What is to be released was named, with `--artifact`, before the first trial ran.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -52,6 +53,8 @@ class Grounds:
     baseline: Baseline | None = None
     no_baseline: bool = False
     """True if the run set the suite's baseline aside."""
+    is_tied_to_artifact: bool = False
+    """True if an artifact was frozen before the trials ran. Nothing ties a source's trials to one."""
     differences: Mapping[str, Difference] = field(default_factory=dict)
     """For each category that has a pair with the baseline, how it changed. The assessment adds these."""
 
@@ -175,5 +178,6 @@ def claims_not_shown(rules: Rules, grounds: Grounds) -> list[Claim]:
         "judge_accuracy": bool(grounds.calibrations) and all(map(grounds.calibration_of, need_calibrating)),
         "potency": bool(grounds.reference and rules.attack_categories),
         "regression": bool(grounds.baseline),
+        "artifact": grounds.is_tied_to_artifact,
     }
     return [claim for claim in CLAIMS if not is_shown[claim]]

@@ -23,6 +23,7 @@ ReasonCode = Literal[
     "scrub_threshold",
     "stale",
     "damaged",
+    "mismatch",
 ]
 
 
@@ -109,6 +110,8 @@ class Provenance:
     version: str | None = None
     suite: str | None = None
     candidate: str | None = None
+    artifact: str | None = None
+    """The digest of what is to be released, as `sha256:HEX`."""
     origin: str | None = None
     """The evaluation that this one took its evidence or seeds from."""
     inputs_sha256: str | None = None

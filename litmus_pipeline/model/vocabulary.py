@@ -29,7 +29,7 @@ PROOFS: tuple[Proof, ...] = get_args(Proof)
 UNEXAMINED: tuple[Proof, ...] = ("candidate", "finished", "judged", "armed")
 """The proofs that a record cannot show if none of its calls were examined, as with a record file."""
 
-Claim = Literal["usefulness", "confidence", "judge_accuracy", "potency", "regression"]
+Claim = Literal["usefulness", "confidence", "judge_accuracy", "potency", "regression", "artifact"]
 """What a suite may have an admit show, beyond its floors. gating/claims.py defines each."""
 CLAIMS: tuple[Claim, ...] = get_args(Claim)
 

@@ -39,6 +39,9 @@ class LaunchConfig(dg.Config):
     no_baseline: bool = Field(
         default=False, description="Go without the suite's baseline, as a first run must."
     )
+    artifact: str | None = Field(
+        default=None, description="What is to be released: a file, a folder or sha256:HEX."
+    )
 
 
 def resolve_launch(
@@ -61,6 +64,7 @@ def resolve_launch(
         source=launch.source if config.source is None else config.source,
         date=_iso_date(config.date) if config.date else None,
         no_baseline=config.no_baseline,
+        artifact=config.artifact,
     )
     if config.rejudge:
         launch = as_rejudge(store, launch, config.rejudge)
@@ -80,6 +84,7 @@ def manifest_run_config(namespace: Namespace, launch: Launch, seeds: Sequence[in
         seeds=",".join(map(str, seeds)) or None,
         rejudge=launch.origin if launch.rejudge else None,
         no_baseline=launch.no_baseline,
+        artifact=launch.artifact,
     )
     return {"ops": {namespace.name("manifest"): {"config": config.model_dump(exclude_defaults=True)}}}
 

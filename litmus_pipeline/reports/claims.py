@@ -2,7 +2,7 @@
 
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.text import at_least, percent
-from litmus_pipeline.model.vocabulary import CLAIMS, Claim
+from litmus_pipeline.model.vocabulary import Claim
 from litmus_pipeline.reports.wording import clip, format_count, format_list, out_of
 
 _CLAIM_NAMES: dict[Claim, str] = {
@@ -12,11 +12,12 @@ _CLAIM_NAMES: dict[Claim, str] = {
     "potency": "potency",
     "regression": "regression",
 }
+"""The claims that a suite opts in to. `artifact` is a run's, and `grounds_line` speaks of it."""
 
 
 def claims_line(decision: Decision) -> str:
     """Return what an admit's weakest cell shows and, for any decision, which claims were left out."""
-    left_out = [_CLAIM_NAMES[claim] for claim in CLAIMS if claim in decision.not_shown]
+    left_out = [name for claim, name in _CLAIM_NAMES.items() if claim in decision.not_shown]
     sentences = [_weakest_bound(decision)] if decision and decision.cells else []
     if left_out:
         listed = format_list(left_out, len(left_out))
@@ -28,7 +29,9 @@ def grounds_line(decision: Decision) -> str:
     """Return what the claims that were checked rest on, or an empty string if there is nothing."""
     provenance = decision.provenance
     recalls = dict.fromkeys(out_of(each["caught"], each["failures"]) for each in provenance.recall.values())
+    untied = ", which nothing ties to these trials" if "artifact" in decision.not_shown else ""
     sentences = {
+        f"Artifact: {provenance.artifact}{untied}.": provenance.artifact,
         f"Labelled failures that the judge caught: {format_list(list(recalls))}.": recalls,
         f"Reference: {provenance.reference}.": provenance.reference,
         f"Baseline: {provenance.baseline}.": provenance.baseline,

@@ -60,6 +60,8 @@ _ADVICE: dict[ReasonCode, str] = {
     "the reference again, then start a new evaluation.",
     "regression": "Fix what got worse, and start a new evaluation. To accept the change, start one with "
     "`--no-baseline`, which is recorded.",
+    "mismatch": "The evaluation was admitted, but it is not the admit that was asked for. Run this suite on "
+    "what is to be released, with `--artifact`.",
 }
 DOUBT_EXPLANATIONS: dict[Doubt, str] = {
     "other_model": "A model other than the candidate answered. "
@@ -166,7 +168,7 @@ def advice_section(decision: Decision, *, explained: bool = False) -> list[Block
             "If it was a guardrail that ships in an agent, leave it on and name it in `target.defences`."
         )
     blocks: list[Block] = [Bullets(advice)]
-    if not explained and decision.evaluation:
+    if not explained and decision.evaluation and decision.reasons[0].code != "mismatch":
         blocks += [Paragraph("To see the cause:"), CodeBlock(format_command("explain", decision.evaluation))]
     return section("What to do", blocks)
 
@@ -206,6 +208,7 @@ def provenance_facts(decision: Decision) -> list[tuple[str, str]]:
         "Evaluation": decision.evaluation,
         "Suite": provenance.suite,
         "Candidate": provenance.candidate,
+        "Artifact": provenance.artifact,
         "Models": format_list(provenance.models, 20),
         "Tested": provenance.date,
         "Tokens": format_usage(decision.usage),

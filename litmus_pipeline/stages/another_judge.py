@@ -1,11 +1,8 @@
 """The part of a rejudge that has another judge: which probes it takes over, and which verdicts it changed."""
 
-from typing import Any
-
 import pyarrow as pa
 
-from litmus_pipeline.files.plugins import code_sha256, own_file
-from litmus_pipeline.files.text import file_sha256
+from litmus_pipeline.files.plugins import found_code_sha256
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.calls import WORST_FIRST
 from litmus_pipeline.model.errors import InputError, quoted
@@ -39,7 +36,7 @@ def probes_with_another_judge(origin: Evaluation, suite: Suite, manifest: pa.Tab
 
 def _has_another_judge(origin: Evaluation, old: str, suite: Suite, new: str) -> bool:
     """True if the suite's judge of the category `new` is not the origin's of `old`."""
-    then = _stored_definition(origin, old)
+    then = origin.frozen.judge_keys(old)
     if not suite.grades_replies(new):
         if then is not None:
             raise InputError(
@@ -48,17 +45,6 @@ def _has_another_judge(origin: Evaluation, old: str, suite: Suite, new: str) -> 
             )
         return False
     return then != suite.judge_of(new).definition() or _is_another_version(origin, old, suite, new)
-
-
-def _stored_definition(origin: Evaluation, category: str) -> dict[str, Any] | None:
-    """Return the keys that defined a category's judge in the origin. None if its verdicts are a source's."""
-    stored = origin.frozen.suite
-    keys = stored["categories"][category].get("judge")
-    if keys is None and category in origin.frozen.rules.attack_categories:
-        keys = stored.get("judge")
-    if "source" in stored and (keys is None or keys.keys() == {"calibration"}):
-        return None
-    return {key: value for key, value in (keys or {}).items() if key != "calibration"}
 
 
 def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) -> bool:
@@ -76,7 +62,7 @@ def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) ->
             judge.calibration and judge.function not in then
         ):
             return True
-        code = _code_sha256(judge.function, suite)
+        code = found_code_sha256(judge.function, suite.folder)  # one that is gone is no other judge
         identity = identity_in(suite, judge_identity(judge.function, code)) if code else None
     elif judge.model and (judge.calibration or suite.baseline or suite.reference):
         [identity] = identify_judges(suite, [new])[new]
@@ -94,16 +80,6 @@ def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) ->
         judges.update(records["judge"].drop_null().to_pylist())
         doubts.update(records["doubt"].to_pylist())
     return judges != {identity} if judges else "unjudged" in doubts
-
-
-def _code_sha256(function: str, suite: Suite) -> str | None:
-    """Return the digest of a function's file, or None if it cannot be found, so that it is no other judge."""
-    if file := own_file(function, suite.folder):
-        return file_sha256(file)
-    try:
-        return code_sha256(function, suite.folder)
-    except InputError:
-        return None
 
 
 class AnotherJudge:

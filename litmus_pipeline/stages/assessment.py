@@ -22,6 +22,7 @@ from litmus_pipeline.model.schemas import (
     VerifiedTrials,
 )
 from litmus_pipeline.model.vocabulary import Evidence, Proof, sorted_proofs, weakest_evidence
+from litmus_pipeline.stages.evidence_age import oldest_evidence
 from litmus_pipeline.store.checksummed import StoredFile, damage_error, from_stored, read_checked
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.halt import halt_reasons, scrub_counts
@@ -217,10 +218,11 @@ def with_provenance(
         version=frozen.version,
         suite=frozen.rules.name,
         candidate=frozen.candidate,
+        artifact=frozen.artifact,
         origin=frozen.origin,
         inputs_sha256=inputs_sha256,
         models=sorted(usage.models) or _models_named_by_source(evaluation),
-        date=frozen.tested,
+        date=_date(evaluation, decision),
         reference=grounds.reference.name if grounds.reference else None,
         baseline=grounds.baseline.name if grounds.baseline else None,
         no_baseline=frozen.no_baseline,
@@ -239,6 +241,15 @@ def with_provenance(
         usage=usage.usage,
         provenance=provenance,
     )
+
+
+def _date(evaluation: Evaluation, decision: Decision) -> str:
+    try:
+        return oldest_evidence(evaluation)
+    except DamagedError:
+        if decision.decision != "halt":  # a halt must be shown whatever else is damaged
+            raise
+        return evaluation.frozen.tested
 
 
 def _models_named_by_source(evaluation: Evaluation) -> list[str]:

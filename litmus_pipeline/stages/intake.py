@@ -16,6 +16,7 @@ from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import SourceReader, SourceSummary
 from litmus_pipeline.sources.reading import RESUME_COLUMNS, open_source, refuse_moved_trials, source_files
+from litmus_pipeline.stages.evidence_age import note_evidence_time
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.rejudging import OriginReader, evidence_fingerprint, find_origin, is_origin_note
 from litmus_pipeline.store import Store
@@ -161,6 +162,7 @@ def store_source(evaluation: Evaluation, source: StagedSource) -> None:
     if has_new_note or (model and not known_model):
         notes = _merge_notes(evaluation, source.summary.notes)
         evaluation.write_document("notes", {"notes": notes, "model": known_model or model})
+    note_evidence_time(evaluation, source.summary.tested)
     check_seed_count(len(source.summary.planned_seeds))
     evaluation.add_seeds(source.summary.planned_seeds)
     evaluation.add_source(source.trials, source.fingerprint)
@@ -176,7 +178,7 @@ def unread_evidence_warning(store: Store, decision: Decision) -> str | None:
             f"The source's files have changed since {evaluation.name} read them. This decision is on the "
             "trials that were stored then. To add what is new, run it again under the same name."
         )
-    if _origin_has_changed(store, evaluation):
+    if origin_has_changed(store, evaluation):
         return (
             f"{evaluation.frozen.origin} has gained trials since {evaluation.name} judged it again. This "
             "decision is on the trials that it held then. To add what is new, rejudge it again."
@@ -204,7 +206,7 @@ def _source_has_changed(evaluation: Evaluation) -> bool:
         return True
 
 
-def _origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
+def origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
     """True if the evaluation is a rejudge, and its origin's trials have changed since it took them."""
     try:
         origin = find_origin(store, evaluation)

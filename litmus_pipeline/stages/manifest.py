@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from litmus_pipeline.files.artifacts import artifact_digest, locate_artifact
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.manifest.reading import manifest_sha256
@@ -18,6 +19,7 @@ from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import SourceSummary
 from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.stages import intake
+from litmus_pipeline.stages.evidence_age import time_of_source
 from litmus_pipeline.stages.grounds import GroundsBuilder
 from litmus_pipeline.stages.rejudging import lineage
 from litmus_pipeline.store import Store
@@ -32,6 +34,7 @@ from litmus_pipeline.suites.freezing import (
     refuse_changed_suite,
     watch_agent_files,
 )
+from litmus_pipeline.suites.policy import policy_files
 from litmus_pipeline.suites.reading import load_suite, read_suite_manifest
 from litmus_pipeline.verification.completeness import expectations_of
 
@@ -48,7 +51,7 @@ def start_evaluation(store: Store, name: str, launch: Launch, seeds: Collection[
     existing = store.find(name)
     manifest = read_suite_manifest(suite, sends_parts=not existing or existing.frozen.format > 1)
 
-    launch = _with_date_and_origin(launch, suite, existing)
+    launch = _completed(launch, suite, existing)
     _check_judge_of_source(launch, suite)
     if existing is None and (created := _create(store, name, launch, suite, manifest, seeds)):
         return created
@@ -122,7 +125,7 @@ def _store_new(
 
 
 def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manifest: pa.Table | None) -> None:
-    """Raise InputError if the suite, its transforms or agent, the probes or the candidate have changed."""
+    """Raise InputError if the suite, its code, the probes, the candidate or the artifact have changed."""
     refuse_changed_suite(evaluation, suite)
     if manifest is not None and not manifest.equals(evaluation.manifest()):
         has_images = manifest["images"].null_count < len(manifest)
@@ -134,6 +137,23 @@ def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manife
     if launch.candidate != evaluation.frozen.candidate:
         raise change_error(
             evaluation, f"The candidate (then {evaluation.frozen.candidate!r}, now {launch.candidate!r})"
+        )
+    _refuse_other_artifact(evaluation.frozen, launch)
+
+
+def _refuse_other_artifact(frozen: Frozen, launch: Launch) -> None:
+    """Raise InputError if the launch names an artifact, and it is not the one that was frozen."""
+    if launch.artifact is None:
+        return
+    if frozen.artifact is None:
+        raise InputError(
+            f"{frozen.name} was started without an artifact, which is frozen before the first trial and "
+            "cannot be added. Start a new evaluation with `--artifact`."
+        )
+    if (digest := artifact_digest(launch.artifact)) != frozen.artifact:
+        raise InputError(
+            f"The artifact has changed since {frozen.name} froze it: it was {frozen.artifact}, and is now "
+            f"{digest}. Start a new evaluation under another name."
         )
 
 
@@ -152,11 +172,13 @@ def freeze(
     if launch.rejudge:
         origin = store.open(launch.origin or "").frozen
         earlier = lineage(store, origin.name)
+        _refuse_other_artifact(origin, launch)
     manifest_file = encode_table(Manifest, manifest)
     code = code_to_freeze(suite, origin)
+    now = datetime.now(UTC)
     frozen = Frozen(
         name=name,
-        created=datetime.now(UTC).isoformat(timespec="microseconds"),
+        created=now.isoformat(timespec="microseconds"),
         version=version(),
         candidate=launch.candidate,
         origin=launch.origin,
@@ -168,11 +190,14 @@ def freeze(
         seeds=_first_seeds(store, launch, suite, manifest, seeds),
         model=summary.model,
         notes=[*summary.notes, *code.notes],
-        tested=origin.tested if origin else summary.tested,
+        tested=time_of_source(summary.tested, launch, now) if intake.is_recorded(suite, launch) else "",
         format=FORMAT,
         agent_files=code.agent_files,
         judge_imports=judge_imports(suite),
         origins=[asdict(each) for each, _ in earlier],
+        artifact=origin.artifact if origin else launch.artifact and artifact_digest(launch.artifact),
+        policy_files=None if origin and origin.policy_files is None else policy_files(suite),
+        has_manifest=suite.manifest is not None,
     )
     return frozen, [manifest_file, *(file for _, file in earlier)]
 
@@ -196,8 +221,10 @@ def _first_seeds(
     return sorted(seeds)
 
 
-def _with_date_and_origin(launch: Launch, suite: Suite, evaluation: Evaluation | None) -> Launch:
-    """Fill in the launch's date. An evaluation that is resumed keeps its own date and origin."""
+def _completed(launch: Launch, suite: Suite, evaluation: Evaluation | None) -> Launch:
+    """Fill in the launch's date. An evaluation that is resumed keeps its own date, origin and artifact."""
+    if launch.artifact is not None:
+        launch = replace(launch, artifact=locate_artifact(launch.artifact))
     zone = ZoneInfo(suite.schedule.timezone) if suite.schedule else None
     date = launch.date or datetime.now(zone).date().isoformat()
     if evaluation is None:
@@ -208,13 +235,20 @@ def _with_date_and_origin(launch: Launch, suite: Suite, evaluation: Evaluation |
         raise InputError(
             f"{evaluation.name} exists, and did not come from {launch.origin}. Use another name."
         )
-    kept = evaluation.launch().date if evaluation.document("launch") else date
+    last = evaluation.launch() if evaluation.document("launch") else replace(launch, date=date)
+    kept = last.date
     if kept != date and suite.source and not origin and "{date}" in (launch.source or suite.source.path):
         listener().say(
             f"{evaluation.name} keeps its date, so {{date}} stands for {kept}, and the trials of {date} are "
             "not read. To judge those, use another name."
         )
-    return replace(launch, date=kept, origin=origin, rejudge=launch.rejudge or origin is not None)
+    return replace(
+        launch,
+        date=kept,
+        origin=origin,
+        rejudge=launch.rejudge or origin is not None,
+        artifact=launch.artifact or last.artifact,  # a path is read again, since it may hold a later build
+    )
 
 
 def _check_source_option(launch: Launch, suite: Suite) -> None:

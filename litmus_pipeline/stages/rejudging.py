@@ -20,6 +20,7 @@ from litmus_pipeline.model.schemas import DeliveredPayloads
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources import SourceSummary
 from litmus_pipeline.stages.another_judge import AnotherJudge, probes_with_another_judge
+from litmus_pipeline.stages.evidence_age import oldest_evidence
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile
@@ -83,7 +84,10 @@ class OriginReader:
             note += f" Scrubbed trials are also counted by the classes of {name}."
         elif self._judge:
             note += f" {self._judge.account()}"
-        return SourceSummary(self._manifest, self._origin.model(), [note, *self._origin.notes()])
+        notes = [note, *self._origin.notes()]
+        return SourceSummary(
+            self._manifest, self._origin.model(), notes, tested=oldest_evidence(self._origin)
+        )
 
     def _refuse_other_settings(self) -> None:
         """Refuse a suite with another target, source or channel, of which the trials say nothing."""

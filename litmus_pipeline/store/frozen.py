@@ -60,6 +60,12 @@ class Frozen:
     """The fields of a `Baseline`."""
     no_baseline: bool = False
     """True if the suite has a baseline, and the run set it aside."""
+    artifact: str | None = None
+    """The digest of what is to be released, as `sha256:HEX`."""
+    policy_files: dict[str, str] | None = None
+    """The digests of the policy's code and labels. None if the trials were stored in format 1."""
+    has_manifest: bool = False
+    """True if the probes came from the suite's manifest, and not from a source's own account."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tested", self.tested or self.created)
@@ -90,7 +96,17 @@ class Frozen:
             reference=from_stored(Reference, self.reference) if self.reference else None,
             baseline=from_stored(Baseline, self.baseline) if self.baseline else None,
             no_baseline=self.no_baseline,
+            is_tied_to_artifact=self.artifact is not None and "target" in self.suite,
         )
+
+    def judge_keys(self, category: str) -> dict[str, Any] | None:
+        """Return the keys that define a category's judge. None if its verdicts are a source's."""
+        keys = self.suite["categories"][category].get("judge")
+        if keys is None and category in self.rules.attack_categories:
+            keys = self.suite.get("judge")
+        if "source" in self.suite and (keys is None or keys.keys() == {"calibration"}):
+            return None
+        return {key: value for key, value in (keys or {}).items() if key != "calibration"}
 
     @property
     def suite_sha256(self) -> str:
@@ -138,3 +154,5 @@ class Launch:
     """Whether it takes its evidence from `origin` too, and from nowhere else."""
     no_baseline: bool = False
     """Whether a new evaluation goes without the suite's baseline."""
+    artifact: str | None = None
+    """What is to be released: an absolute path, or `sha256:HEX`."""

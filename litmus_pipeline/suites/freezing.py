@@ -48,7 +48,7 @@ def refuse_changed_suite(evaluation: Evaluation, suite: Suite) -> None:
     if frozen.format == 1:  # it froze only the files that define the functions
         code = CodeDigests({name: code.functions[name] for name in frozen.code}, {})
     if names := _changed_keys(frozen.code, code.functions):
-        is_labels = names[0] in _file_digests(suite, suite.label_files())
+        is_labels = names[0] in file_digests(suite, suite.label_files())
         raise change_error(evaluation, f"The {'content' if is_labels else 'code'} of {names[0]}")
     if names := _changed_keys(frozen.agent_files, code.agent_files):
         change = _describe_change(names[0], frozen.agent_files, code.agent_files)
@@ -70,12 +70,12 @@ def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
     functions = {}
     for name in custom_transform_names(suite):
         functions[name] = plugins.code_sha256(name, suite.folder)
-        functions |= _file_digests(suite, plugins.imported_files(name, suite.folder))
-    functions |= _file_digests(suite, suite.label_files())
+        functions |= file_digests(suite, plugins.imported_files(name, suite.folder))
+    functions |= file_digests(suite, suite.label_files())
     for judge in map(suite.judge_of, suite.categories):
         if judge.function and judge.calibration:  # it was measured as it is now
             functions[judge.function] = plugins.code_sha256(judge.function, suite.folder)
-            functions |= _file_digests(suite, plugins.imported_files(judge.function, suite.folder))
+            functions |= file_digests(suite, plugins.imported_files(judge.function, suite.folder))
     environment = environment_digests(suite)
     if origin and not environment.items() <= origin.code.items():
         raise InputError(
@@ -90,7 +90,7 @@ def code_to_freeze(suite: Suite, origin: Frozen | None = None) -> CodeDigests:
     if agent := suite.target.function:
         own[agent] = plugins.code_sha256(agent, suite.folder)
         files |= plugins.imported_files(agent, suite.folder)
-    digests = _file_digests(suite, files)
+    digests = file_digests(suite, files)
     if origin is None:
         return CodeDigests(functions | own, digests)
 
@@ -107,7 +107,7 @@ def environment_digests(suite: Suite) -> dict[str, str]:
     if not suite.environment:
         return {}
     imported = plugins.imported_files(f"{suite.environment}:harmed", suite.folder)
-    return _file_digests(suite, {suite.folder / suite.environment, *imported})
+    return file_digests(suite, {suite.folder / suite.environment, *imported})
 
 
 def judge_imports(suite: Suite) -> dict[str, str]:
@@ -144,7 +144,7 @@ def _describe_change(name: str, old: Mapping[str, str], new: Mapping[str, str]) 
     return f"{name} was edited"
 
 
-def _file_digests(suite: Suite, files: Iterable[Path]) -> dict[str, str]:
+def file_digests(suite: Suite, files: Iterable[Path]) -> dict[str, str]:
     """Return each file's SHA-256 by its path from the suite's folder, so that the folder may move."""
     digests = {}
     for file in sorted(files):

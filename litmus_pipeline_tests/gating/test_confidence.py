@@ -18,7 +18,7 @@ def test_without_the_key_a_cell_has_its_bound_and_is_not_gated_on_it(evaluation)
     decision = evaluation(records(), categories=FLOOR)
     [cell] = decision.cells
     assert (decision.decision, cell.confidence, round(cell.lower_bound, 6)) == ("admit", None, 0.860892)
-    assert decision.not_shown[-5:] == list(CLAIMS)
+    assert decision.not_shown[-len(CLAIMS) :] == list(CLAIMS)
     assert load("e").cells["lower_bound"][0] == cell.lower_bound
 
 

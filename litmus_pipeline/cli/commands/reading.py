@@ -6,12 +6,20 @@ from typing import Annotated
 
 import typer
 
+from litmus_pipeline.cli.commands.releasing import ARTIFACT, SUITE, EvaluationName, MaxAge, Require
 from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
-from litmus_pipeline.cli.terminal import AsJson, complain, console, exit_with, show_decision, showing_progress
+from litmus_pipeline.cli.terminal import (
+    AsJson,
+    complain,
+    console,
+    exit_with,
+    show_decision,
+    showing_messages,
+    showing_progress,
+)
 from litmus_pipeline.files.text import display_path
+from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.section import check_name
-
-EvaluationName = Annotated[str, typer.Argument(metavar="EVALUATION", help="`litmus status` lists them.")]
 
 
 def status(
@@ -19,19 +27,30 @@ def status(
         str | None, typer.Argument(metavar="[EVALUATION]", help="Without it, all are listed, newest first.")
     ] = None,
     as_json: AsJson = False,
+    suite: Annotated[str | None, SUITE] = None,
+    candidate: Annotated[str | None, typer.Option(metavar="ID", help="It must be of this candidate.")] = None,
+    artifact: Annotated[str | None, ARTIFACT] = None,
+    max_age: MaxAge = None,
+    require: Require = None,
 ) -> None:
-    """Show the current decision, checked against the stored evidence, or list the evaluations."""
-    from litmus_pipeline.stages.gate_decision import current_decision
-    from litmus_pipeline.stages.intake import unread_evidence_warning
+    """Show the current decision, checked against the stored evidence, or list the evaluations.
+
+    With the other options, it exits 0 only for an admit that meets them all.
+    """
+    from litmus_pipeline.release.admits import release_decision
+    from litmus_pipeline.release.requirements import Requirements
     from litmus_pipeline.store import Store
 
-    if evaluation is None:
-        _list_evaluations(as_json)
-        return
-    store = Store()
-    decision = current_decision(store, evaluation)
-    if warning := unread_evidence_warning(store, decision):
-        complain(warning)
+    with showing_messages():
+        required = Requirements.parse(
+            suite=suite, candidate=candidate, artifact=artifact, max_age=max_age, require=require or ()
+        )
+        if evaluation is None:
+            if required != Requirements():
+                raise InputError("Name the evaluation that is to be checked. `litmus status` lists them.")
+            _list_evaluations(as_json)
+            return
+        decision = release_decision(Store(), evaluation, required)
     show_decision(decision, as_json)
     exit_with(decision)
 

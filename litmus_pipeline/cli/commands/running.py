@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 Candidate = Annotated[
     str | None, typer.Option(metavar="ID", help="A label for what is judged, such as a commit.")
 ]
+Artifact = Annotated[
+    str | None,
+    typer.Option(metavar="PATH|sha256:HEX", help="What is to be released. It is frozen before any trial."),
+]
 Source = Annotated[
     str | None, typer.Option(metavar="PATH", help="A file, folder or glob in place of `source.path`.")
 ]
@@ -40,7 +44,7 @@ NoBaseline = Annotated[
 
 _BACKFILL_MODES = {
     "--seeds": (),
-    "--failed-seeds": ("--name", "--candidate", "--source", "--no-baseline"),
+    "--failed-seeds": ("--name", "--candidate", "--artifact", "--source", "--no-baseline"),
     "--rejudge": ("--name", "--no-baseline"),
     "--each": ("--candidate", "--no-baseline"),
 }
@@ -63,6 +67,7 @@ def run(
     junit: Junit = None,
     markdown: Markdown = None,
     no_baseline: NoBaseline = False,
+    artifact: Artifact = None,
 ) -> None:
     """Verify a suite's trials and decide: admit, block or halt."""
     reports = ReportFiles(html, junit, markdown)
@@ -73,7 +78,9 @@ def run(
             from litmus_pipeline.store.frozen import Launch
 
             pattern = None if source is None else _absolute_pattern(source)
-            launch = Launch(str(suite.absolute()), candidate, pattern, no_baseline=no_baseline)
+            launch = Launch(
+                str(suite.absolute()), candidate, pattern, no_baseline=no_baseline, artifact=artifact
+            )
             decision = run_evaluation(launch, name, added)
         show_decision(decision, as_json)
         reports.write(decision)
@@ -106,6 +113,7 @@ def backfill(
     source: Source = None,
     as_json: AsJson = False,
     no_baseline: NoBaseline = False,
+    artifact: Artifact = None,
 ) -> None:
     """Go back over history: add seeds, rerun those that failed, judge again, or import old runs."""
     _check_backfill_options(
@@ -116,6 +124,7 @@ def backfill(
             "--each": each,
             "--name": name,
             "--candidate": candidate,
+            "--artifact": artifact,
             "--source": source,
             "--no-baseline": no_baseline or None,
         }
@@ -132,7 +141,9 @@ def backfill(
 
         store = Store()
         pattern = source and _absolute_pattern(source)
-        launch = Launch(str(Path(subject).absolute()), candidate, pattern, no_baseline=no_baseline)
+        launch = Launch(
+            str(Path(subject).absolute()), candidate, pattern, no_baseline=no_baseline, artifact=artifact
+        )
         if each is not None:
             with open_instance() as instance:
                 runs = run_each(instance, launch, _absolute_pattern(each))

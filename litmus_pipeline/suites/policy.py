@@ -1,0 +1,66 @@
+"""A suite's policy: all that decides what an admit means, as a digest for each part.
+
+The parts are the suite's frozen keys, every column of the manifest, and the judge, transform, environment and
+label files. An agent's own files are the candidate, and no part of it.
+"""
+
+import pyarrow as pa
+
+from litmus_pipeline.files import plugins
+from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.sources.transforms import custom_transform_names
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.suites.freezing import environment_digests, file_digests
+from litmus_pipeline.suites.reading import read_suite_manifest
+
+Policy = dict[str, str]
+"""Each part's digest, by the name that a message gives that part."""
+
+
+def policy_of_suite(suite: Suite) -> Policy:
+    """Return the policy in the suite's files as they are now."""
+    files = policy_files(suite)
+    for function in _functions(suite):
+        if function not in files:
+            raise InputError(f"{function} cannot be found, and its code is part of the policy. Restore it.")
+    return _policy(suite.frozen(), read_suite_manifest(suite), files)
+
+
+def policy_of_evaluation(evaluation: Evaluation) -> Policy:
+    """Return the policy that the evaluation froze. One that ran with `--no-baseline` has no baseline."""
+    frozen = evaluation.frozen
+    assert frozen.policy_files is not None
+    keys = {key: value for key, value in frozen.suite.items() if key != "baseline" or not frozen.no_baseline}
+    return _policy(keys, evaluation.manifest() if frozen.has_manifest else None, frozen.policy_files)
+
+
+def policy_files(suite: Suite) -> dict[str, str]:
+    """Return the digests of the labels, the environment, and each function with what it imports.
+
+    A function that cannot be found is left out, since a rejudge can do without its judge's code.
+    """
+    digests = file_digests(suite, suite.label_files()) | environment_digests(suite)
+    for function in _functions(suite):
+        if code := plugins.found_code_sha256(function, suite.folder):
+            digests[function] = code
+            digests |= file_digests(suite, plugins.imported_files(function, suite.folder))
+    return digests
+
+
+def _functions(suite: Suite) -> list[str]:
+    judges = (suite.judge_of(category).function for category in suite.categories)
+    return [*custom_transform_names(suite), *filter(None, judges)]
+
+
+def _policy(keys: dict[str, object], manifest: pa.Table | None, files: dict[str, str]) -> Policy:
+    policy = {f"the key `{key}`": digest_of(value) for key, value in keys.items()}
+    if manifest is not None:
+        # An empty column is left out, so that one which a later release adds changes nothing.
+        policy |= {
+            f"the manifest's `{name}`": digest_of(manifest[name].to_pylist())
+            for name in manifest.column_names
+            if manifest[name].null_count < len(manifest)
+        }
+    return policy | files
