@@ -12,6 +12,7 @@ from pydantic import Field
 
 from litmus_pipeline.files.finding import natural_order
 from litmus_pipeline.files.text import display_path
+from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import DamagedError, InputError, LitmusError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
@@ -22,6 +23,8 @@ from litmus_pipeline.orchestration.resources import StoreResource
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.reports.markdown import as_markdown
 from litmus_pipeline.reports.overviews import OldRun, old_runs_table
+from litmus_pipeline.reports.webhook import announce_old_runs, holding_announcements
+from litmus_pipeline.stages.nights import find_same_run, night_name, reads_same_files
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.suites.reading import load_suite
@@ -71,18 +74,35 @@ def run_each(
     """Judge each old run that the glob matches. One that cannot be judged does not stop the rest.
 
     All run in this process, since judging a recorded run takes less time than starting another.
+    The webhook gets one summary, since an old night is no news.
     """
     store = store or StoreResource()
-    launches = find_old_runs(store.open(), launch, pattern)
+    opened = store.open()
+    suite = load_suite(Path(launch.suite))
+    launches = find_old_runs(opened, launch, pattern)
     runner = InProcessRunner(instance, store, namespace)
     runs = []
-    for number, (name, its_launch) in enumerate(launches.items(), 1):
-        listener().say(f"Old run {number} of {len(launches)}: {name}")
-        try:
-            runs.append(OldRun(name, its_launch, runner.run(its_launch, name)))
-        except LitmusError as error:
-            runs.append(OldRun(name, its_launch, error))
+    with holding_announcements():
+        for number, (name, its_launch) in enumerate(launches.items(), 1):
+            listener().say(f"Old run {number} of {len(launches)}: {name}")
+            runs.append(OldRun(name, its_launch, _judge(runner, opened, name, its_launch)))
+    announce_old_runs(opened, suite, runs)
     return runs
+
+
+def _judge(runner: InProcessRunner, store: Store, name: str, launch: Launch) -> Decision | LitmusError | None:
+    """Run or resume the evaluation, and return its decision or error. None if it was pruned."""
+    try:
+        if store.is_pruned(name):
+            listener().say(f"{name} was pruned, and is not judged again.")
+            return None
+        evaluation = store.find(name)
+        if evaluation and evaluation.document("launch"):  # a night keeps the path and the baseline it had
+            no_baseline = launch.no_baseline and not evaluation.frozen.baseline
+            launch = replace(launch, source=evaluation.launch().source, no_baseline=no_baseline)
+        return runner.run(launch, name)
+    except LitmusError as error:
+        return error
 
 
 def find_old_runs(store: Store, launch: Launch, pattern: str) -> dict[str, Launch]:
@@ -91,13 +111,27 @@ def find_old_runs(store: Store, launch: Launch, pattern: str) -> dict[str, Launc
     if not suite.source:
         raise InputError(f"{display_path(suite.file)} has a `target`. Old runs need a suite with a `source`.")
     days = {path: _date_of(path, pattern) for path in _matches(suite, pattern)}
+    stored = store.names()
     launches: dict[str, Launch] = {}
     for path in sorted(days, key=lambda path: (days[path], natural_order(path))):
-        name = _evaluation_name(suite, days[path], _varying_part(path, pattern))
-        if name in launches or _has_another_source(store, name, path):  # two runs must never share one
-            name += f"-{sha256(str(path))[:8]}"
-        launches[name] = replace(launch, source=str(path), date=days[path])
+        its_launch = replace(launch, source=str(path), date=days[path])
+        name = _earlier_name(store, stored, suite, its_launch)
+        if name is None:
+            name = _evaluation_name(suite, days[path], _varying_part(path, pattern))
+            if name in launches or _has_another_source(store, name, path):  # two runs must never share one
+                name += f"-{sha256(str(path))[:8]}"
+        launches.setdefault(name, its_launch)
     return launches
+
+
+def _earlier_name(store: Store, stored: list[str], suite: Suite, launch: Launch) -> str | None:
+    """Return the evaluation of that day which has judged this run, or the schedule's if it was pruned."""
+    night = night_name(suite.name, launch.date or "")
+    if same := find_same_run(store, suite, launch, (name for name in stored if name.startswith(night))):
+        return same.name
+    if store.is_pruned(night) and reads_same_files(suite, launch, replace(launch, source=None)):
+        return night
+    return None
 
 
 def _matches(suite: Suite, pattern: str) -> list[Path]:

@@ -24,13 +24,17 @@ _LOCATION = {"module_name": "litmus_pipeline.definitions", "location_name": "lit
 def serve(files: Sequence[Path], host: str, port: int) -> NoReturn:
     """Replace this process with `dagster dev` on these suites, so that signals reach it directly."""
     catalog = read_catalog(files)
-    if files and catalog.problems:
+    has_nights = any(outline.schedule for outline in catalog.outlines.values())
+    if files and not (catalog.suites or has_nights):  # a night that cannot run must still be reported
         raise InputError("\n".join(catalog.problems))
     _check_address(host, port)
     Store()  # refuses a store that cannot be read
     with open_instance():
         workspace = locations.dagster_home() / "litmus-workspace.yaml"
         workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": _LOCATION}]}))
+    catalog.remember()
+    for problem in catalog.problems:
+        listener().say(f"This suite cannot run until it is mended. {problem}")
     environment = {
         **os.environ,
         "DAGSTER_HOME": str(locations.dagster_home()),

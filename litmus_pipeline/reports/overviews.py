@@ -55,31 +55,41 @@ def decisions_newest_first(store: Store) -> list[tuple[str, Decision]]:
 
 @dataclass(frozen=True)
 class OldRun:
-    """One evaluation that `litmus backfill --each` made, with its decision or the error that stopped it."""
+    """One old run that `litmus backfill --each` found."""
 
     name: str
     launch: Launch
-    result: Decision | LitmusError
+    result: Decision | LitmusError | None
+    """Its evaluation's decision, the error that stopped it, or None if that evaluation was pruned."""
+
+    @property
+    def outcome(self) -> str:
+        if isinstance(self.result, Decision):
+            return self.result.decision
+        return "pruned" if self.result is None else "error"
 
 
 def old_runs_table(runs: Sequence[OldRun]) -> list[Block]:
     """Return the table that ends a backfill of old runs."""
     rows = []
     errors = []
-    outcomes: Counter[str] = Counter()
     for run in runs:
         if isinstance(run.result, Decision):
-            outcome = Entry(run.result.decision, TONES[run.result.decision])
             codes = ", ".join(sorted({reason.code for reason in run.result.reasons}))
+            rows.append(table_row(run.name, Entry(run.outcome, TONES[run.result.decision]), codes))
+        elif run.result is None:
+            rows.append(table_row(run.name, run.outcome, "not judged again"))
         else:
-            outcome = Entry("error", "doubtful")
-            codes = ""
+            rows.append(table_row(run.name, Entry(run.outcome, "doubtful"), ""))
             errors.append(f"{run.name}: {clip(str(run.result), 600)}")
-        rows.append(table_row(run.name, outcome, codes))
-        outcomes[outcome.text] += 1
-    totals = ", ".join(f"{count} {name}" for name, count in outcomes.items())
     return [
         Table(["evaluation", "decision", "reasons"], rows),
-        Paragraph(f"{format_count(len(runs), 'old run')}: {totals}."),
+        Paragraph(old_runs_totals(runs)),
         *section("Errors", bullets_if_any(errors)),
     ]
+
+
+def old_runs_totals(runs: Sequence[OldRun]) -> str:
+    """Return a sentence that counts the runs by outcome."""
+    totals = ", ".join(f"{count} {name}" for name, count in Counter(run.outcome for run in runs).items())
+    return f"{format_count(len(runs), 'old run')}: {totals}."

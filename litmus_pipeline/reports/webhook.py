@@ -3,29 +3,39 @@
 import html
 import json
 import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 from uuid import uuid4
 
+from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.progress import listener
+from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.claims import claims_line
 from litmus_pipeline.reports.defences import defences_line
 from litmus_pipeline.reports.harm import harm_line
+from litmus_pipeline.reports.overviews import OldRun, old_runs_totals
 from litmus_pipeline.store import Store
-from litmus_pipeline.suites.reading import load_suite
+from litmus_pipeline.suites.outlines import read_outline
 
 _TIMEOUT_SECONDS = 10
 _REASONS_SHOWN = 5
 _REASON_LENGTH = 300
 
+_is_held: ContextVar[bool] = ContextVar("is_held", default=False)
+
 
 def announce(store: Store, decision: Decision) -> bool:
     """Post the decision, unless it was posted on the same evidence. Return False if that must be retried."""
+    if _is_held.get():
+        return True
     name = decision.evaluation or ""
     title = f"{decision.decision.upper()} {name}"
     if decision.provenance.candidate:
@@ -34,38 +44,89 @@ def announce(store: Store, decision: Decision) -> bool:
     lines = [
         line for line in (title, harm_line(decision.cells), shown, defences_line(decision.cells)) if line
     ]
-    lines += [f"- {reason.message[:_REASON_LENGTH]}" for reason in decision.reasons[:_REASONS_SHOWN]]
-    if len(decision.reasons) > _REASONS_SHOWN:
-        lines.append(f"- and {len(decision.reasons) - _REASONS_SHOWN} more")
-    event = "-".join(filter(None, [decision.decision, decision.provenance.inputs_sha256]))
-    return _send_once(store, name, None, event, lines)
+    lines += _first_few([reason.message for reason in decision.reasons])
+    return _send_once(store, name, None, {name: _event_of(decision)}, lines)
 
 
 def announce_failure(store: Store, name: str, suite: Path | None = None) -> bool:
     """Post that an evaluation reached no decision. The error is left out, since it may quote a record."""
     lines = [f"NO DECISION {name}", "- It is not admitted. Its failed run in Dagster has the cause."]
-    return _send_once(store, name, suite, "failure", lines)
+    return _send_once(store, name, suite, {name: "failure"}, lines)
 
 
-def _send_once(store: Store, name: str, suite: Path | None, event: str, lines: list[str]) -> bool:
-    """Claim the event with a file in the store, and post it. A post that fails gives up the claim."""
-    sent = store.folder / "notified" / name
+@contextmanager
+def holding_announcements() -> Iterator[None]:
+    """Post no decision inside the block, since `announce_old_runs` will sum them up."""
+    token = _is_held.set(True)
+    try:
+        yield
+    finally:
+        _is_held.reset(token)
+
+
+def announce_old_runs(store: Store, suite: Suite, runs: Sequence[OldRun]) -> bool:
+    """Post one summary of a backfill, unless the webhook has had each of its outcomes. False on failure."""
+    events = {
+        run.name: _event_of(run.result) if isinstance(run.result, Decision) else "backfill-error"
+        for run in runs
+        if run.result is not None
+    }
+    days = [run.launch.date for run in runs]
+    lines = [f"BACKFILL {suite.name}, {days[0]} to {days[-1]}", old_runs_totals(runs)]
+    refused = [run for run in reversed(runs) if run.outcome not in ("admit", "pruned")]
+    lines += _first_few([f"{run.name}: {run.outcome}" for run in refused])
+    return _send_once(store, f"the old runs of {suite.name}", suite.file, events, lines)
+
+
+def _event_of(decision: Decision) -> str:
+    return "-".join(filter(None, [decision.decision, decision.provenance.inputs_sha256]))
+
+
+def _first_few(items: Sequence[str]) -> list[str]:
+    lines = [f"- {item[:_REASON_LENGTH]}" for item in items[:_REASONS_SHOWN]]
+    if len(items) > _REASONS_SHOWN:
+        lines.append(f"- and {len(items) - _REASONS_SHOWN} more")
+    return lines
+
+
+def _send_once(
+    store: Store, subject: str, suite: Path | None, events: Mapping[str, str], lines: list[str]
+) -> bool:
+    """Claim each evaluation's event with a file in the store, and post the lines if any claim is new.
+
+    A post that fails gives up its claims. Without `suite`, the subject is an evaluation, which names its own.
+    """
     claim = uuid4().hex.encode()
     try:
-        notify = load_suite(suite or Path(store.open(name).launch().suite)).notify
-        if notify is None:
+        outline = read_outline(suite or Path(store.open(subject).launch().suite))
+        if outline.notify is None:
+            if outline.problem:
+                raise InputError(outline.problem)
             return True
-        sent.create(event, claim)
-        if sent.read(event) == claim:  # of several runs, on any machines, only one finds its own
-            try:
-                _post(notify.webhook_env, lines)
-            except BaseException:
-                sent.remove(event)
-                raise
+        if outline.problem:
+            lines = [*lines, f"The suite file {display_path(outline.file)} does not load. Mend it."]
+        with ExitStack() as claims:
+            is_news = False
+            for name, event in events.items():
+                sent = store.folder / "notified" / name
+                sent.create(event, claim)
+                if sent.read(event) == claim:  # of several runs, on any machines, only one finds its own
+                    claims.callback(sent.remove, event)
+                    is_news = True
+            if is_news:
+                _post(outline.notify.webhook_env, lines)
+            claims.pop_all()
     except LitmusError as error:
-        listener().say(f"No webhook was told about {name}: {error}")
+        listener().say(f"No webhook was told about {subject}: {error}")
         return False
     return True
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """Makes a redirect an error. Following it would drop the message, and Slack redirects a wrong URL."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
 
 
 def _post(variable: str, lines: list[str]) -> None:
@@ -77,9 +138,11 @@ def _post(variable: str, lines: list[str]) -> None:
     text = html.escape("\n".join(printable(line, keep="") for line in lines), quote=False)
     body = json.dumps({"text": text, "mrkdwn": False}).encode()
     try:
-        urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=_TIMEOUT_SECONDS).close()
+        request = Request(url, body, {"Content-Type": "application/json"})
+        build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
     except HTTPError as error:
         error.close()
-        raise LitmusError(f"the URL in {variable} answered {error.code}.") from None
+        advice = " A redirect is no delivery: check the URL." if 300 <= error.code < 400 else ""
+        raise LitmusError(f"the URL in {variable} answered {error.code}.{advice}") from None
     except (OSError, HTTPException, ValueError):
         raise LitmusError(f"the URL in {variable} did not answer.") from None

@@ -20,11 +20,15 @@ DATED = {"path": "runs/{date}.jsonl"}
 
 
 def tick(instance, name, moment):
-    definitions = code_location(StoreResource(), SuitesResource())
+    return evaluate_tick(instance, name, moment).run_requests
+
+
+def evaluate_tick(instance, name, moment, definitions=None):
+    definitions = definitions or code_location(StoreResource(), SuitesResource())
     repository = definitions.get_repository_def()
     context = dg.build_schedule_context(instance, moment, definitions.resources, repository)
     with context:
-        return repository.get_schedule_def(name).evaluate_tick(context).run_requests
+        return repository.get_schedule_def(name).evaluate_tick(context)
 
 
 def test_a_night_is_dated_in_its_zone_runs_once_and_blocks_without_files(tmp_path, instance, materialize):
@@ -67,7 +71,7 @@ def test_dotted_names_and_a_broken_file_leave_the_others_working(tmp_path, monke
     assert sum(schedule.default_status.value == "RUNNING" for schedule in schedules) == 3
     assert [read_catalog().suite_of(name).name for name in ("a.b", "a.b.c", "a.c.b")] == ["a", "a.b", "a"]
     with pytest.raises(InputError, match=r"(?s)names no suite.*broken\.yaml.*absent\.yaml"):
-        read_catalog().suite_of("broken.first")
+        read_catalog().suite_of("unknown.first")
 
 
 def test_ui_refuses_two_suites_of_one_name(tmp_path, litmus):

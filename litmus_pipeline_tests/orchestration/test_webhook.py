@@ -41,3 +41,14 @@ def test_the_command_line_tells_of_a_halt_once_and_a_dead_webhook_changes_nothin
     admitted = litmus("run", write_suite(tmp_path, records(), notify=NOTIFY))
     assert admitted.code == 0
     assert "answered 500" in admitted.err
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_redirect_is_no_delivery(tmp_path, hook, caplog, status):
+    decision = run_stages(write_suite(tmp_path, records(), notify=NOTIFY))
+    hook.status = status
+    assert not announce(Store(), decision)
+    assert f"answered {status}. A redirect is no delivery" in caplog.text
+    hook.status = 200
+    assert announce(Store(), decision)
+    assert hook.headlines() == ["ADMIT e"]

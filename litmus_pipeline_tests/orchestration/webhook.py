@@ -16,9 +16,11 @@ class Webhook:
         self.texts, self.status = [], 200
 
     async def handle(self, request):
+        if request.path == "/welcome":  # where a redirect leads
+            return web.Response()
         if self.status == 200:
             self.texts.append((await request.json())["text"])
-        return web.Response(status=self.status)
+        return web.Response(status=self.status, headers={"Location": "/welcome"})
 
     def headlines(self, name=""):
         return [line for text in self.texts if name in (line := text.splitlines()[0])]

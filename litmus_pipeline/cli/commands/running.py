@@ -207,7 +207,10 @@ def _show_old_runs_and_exit(runs: "list[OldRun]", as_json: bool) -> NoReturn:
     codes = []
     for old_run in runs:
         result = old_run.result
-        if isinstance(result, LitmusError):
+        document: dict[str, object]
+        if result is None:
+            document = {"evaluation": old_run.name, "decision": None, "pruned": True}
+        elif isinstance(result, LitmusError):
             document = {"evaluation": old_run.name, "decision": None, "error": str(result)}
             codes.append(EXIT_BAD_INPUT if isinstance(result, InputError) else EXIT_FAILURE)
         else:
@@ -218,4 +221,4 @@ def _show_old_runs_and_exit(runs: "list[OldRun]", as_json: bool) -> NoReturn:
         print(json.dumps(documents, indent=2))
     else:
         print_blocks(console(), old_runs_table(runs))
-    raise typer.Exit(max(codes))
+    raise typer.Exit(max(codes, default=EXIT_BAD_INPUT))  # with every run pruned, nothing was admitted
