@@ -1,7 +1,9 @@
 import json
 import os
 from dataclasses import dataclass
+from uuid import uuid4
 
+import fsspec
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -34,6 +36,24 @@ def _own_state(tmp_path, monkeypatch, _dagster_home):
     monkeypatch.setenv("LITMUS_HOME", str(tmp_path / ".litmus"))
     monkeypatch.setenv("DAGSTER_HOME", str(_dagster_home))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def _minio(tmp_path_factory):
+    from litmus_pipeline_tests.orchestration import servers  # it imports Dagster, which is slow
+
+    with servers.s3(tmp_path_factory.mktemp("s3")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def on_s3(_minio, monkeypatch):
+    """Puts the test's store in MinIO, and gives the variables that do so."""
+    variables = _minio | {"LITMUS_STORE": f"s3://evidence/{uuid4().hex}"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    yield variables
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
 
 
 @dataclass

@@ -266,12 +266,12 @@ class Evaluation:
 
     def _remove_pass_rates(self) -> None:
         """Remove the cells, and any stored decision but a halt. A halted evaluation reports no rates."""
-        self.folder.remove(Cells.name)
+        self.folder.remove_or_warn(Cells.name)
         with suppress(StoreError):
             stored = self.document("decision") or {}
             if stored.get("decision") in (None, "halt"):
                 return
-        self.folder.remove("decision.json")
+        self.folder.remove_or_warn("decision.json")
 
     def _halt_files(self) -> list[str]:
         """Return the files that are named as halts, or that hold one, since a sync tool may rename them."""

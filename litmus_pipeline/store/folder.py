@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 import fsspec
@@ -15,6 +16,20 @@ from litmus_pipeline.files import locations
 from litmus_pipeline.model.errors import InputError, StoreError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
+from litmus_pipeline.store import s3
+
+_S3_ACTIONS = {
+    "listed": "s3:ListBucket",
+    "read": "s3:GetObject",
+    "written": "s3:PutObject",
+    "changed": "s3:DeleteObject",
+}
+"""The permission that each operation needs, by the word that its error uses."""
+
+
+class FileFacts(NamedTuple):
+    size: int
+    written: datetime
 
 
 class Folder:
@@ -39,10 +54,12 @@ class Folder:
         if scheme != "s3":
             raise InputError(f"LITMUS_STORE is {quoted(location)}. Name a folder, or s3://BUCKET/PREFIX.")
         try:
-            # A cached listing would hide a halt that another process wrote.
-            return cls(fsspec.filesystem("s3", use_listings_cache=False), path.rstrip("/"), None)
+            # A cached listing would hide a halt that another process wrote. With more concurrency, each
+            # read would first ask for the file's size.
+            filesystem = fsspec.filesystem("s3", use_listings_cache=False, max_concurrency=1)
         except ImportError as error:
             raise InputError("A store on S3 needs the `s3` extra. Install the project with it.") from error
+        return cls(filesystem, path.strip("/"), None)
 
     def __truediv__(self, name: str | int) -> "Folder":
         local = self.local / str(name) if self.local else None
@@ -61,10 +78,25 @@ class Folder:
         File managers and sync tools leave files of their own anywhere, so callers say what they look for.
         """
         with self._as_store_error("listed"), suppress(FileNotFoundError, NotADirectoryError):
-            paths = os.listdir(self.local) if self.local else self._fs.ls(self._path)  # noqa: PTH208
-            names = (path.rstrip("/").rpartition("/")[2] for path in paths if path.rstrip("/") != self._path)
+            found = os.listdir(self.local) if self.local else s3.names(self._fs, self._path)  # noqa: PTH208
+            names = {name.rstrip("/") for name in found}
             return sorted(name for name in names if re.fullmatch(pattern, name))
         return []
+
+    def files(self) -> dict[str, FileFacts]:
+        """Return each file anywhere below, by its path from here. Dotfiles, such as locks, are left out."""
+        found = {}
+        with self._as_store_error("listed"):
+            if self.local:
+                for path in filter(Path.is_file, self.local.rglob("*")):
+                    with suppress(FileNotFoundError):  # a run may have removed it since
+                        stat = path.stat()
+                        facts = FileFacts(stat.st_size, datetime.fromtimestamp(stat.st_mtime, UTC))
+                        found[path.relative_to(self.local).as_posix()] = facts
+            else:
+                for name, entry in s3.objects(self._fs, self._path).items():
+                    found[name] = FileFacts(entry["Size"], entry["LastModified"])
+        return {name: facts for name, facts in found.items() if "/." not in f"/{name}"}
 
     def read(self, name: str) -> bytes | None:
         """Return a file's bytes, or None if it is absent."""
@@ -89,14 +121,32 @@ class Folder:
             if self.local:
                 with _draft(self.local, content, durable=True) as draft:
                     os.link(draft, self.local / name)
-            else:
+                return
+            try:
                 self._fs.pipe_file(f"{self._path}/{name}", content, mode="create")
+            except OSError:  # servers word a lost race in different ways, and s3fs knows only Amazon's
+                if name not in s3.names(self._fs, self._path, name):
+                    raise
 
-    def remove(self, name: str) -> None:
-        """Remove a file or a whole folder, if it exists."""
+    def remove(self, *names: str) -> None:
+        """Remove those of these files or whole folders that exist. One that stays is an error."""
+        if not names:
+            return
         self._before_change()
-        with self._as_store_error("changed"), suppress(FileNotFoundError):
-            self._fs.rm(f"{self._path}/{name}", recursive=True)
+        with self._as_store_error("changed"):
+            if not self.local:
+                s3.remove(self._fs, self._path, names)
+                return
+            for name in names:
+                with suppress(FileNotFoundError):
+                    self._fs.rm(f"{self._path}/{name}", recursive=True)
+
+    def remove_or_warn(self, *names: str) -> None:
+        """Remove what no decision depends on. A failure is only reported, so that it cannot hide a halt."""
+        try:
+            self.remove(*names)
+        except StoreError as error:
+            listener().say(str(error))
 
     @contextmanager
     def lock(self, purpose: str) -> Iterator[None]:
@@ -104,11 +154,7 @@ class Folder:
 
         It is re-entrant, and is released when its process dies. For S3 it holds on this machine only.
         """
-        if self.local:
-            lock_folder = self.local / ".locks"
-        else:
-            lock_folder = locations.home() / "locks" / sha256(str(self))[:16]
-        lock = FileLock(lock_folder / purpose, is_singleton=True)
+        lock = FileLock(self._lock_folder() / purpose, is_singleton=True)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -121,13 +167,31 @@ class Folder:
         finally:
             lock.release()
 
+    def is_locked(self) -> bool:
+        """True if a run holds any of this folder's locks."""
+        for path in self._lock_folder().glob("*"):
+            try:
+                with FileLock(path, blocking=False):
+                    pass
+            except Timeout:
+                return True
+            except OSError:  # whoever may not open a lock may still read the store
+                continue
+        return False
+
+    def _lock_folder(self) -> Path:
+        return self.local / ".locks" if self.local else locations.home() / "locks" / sha256(str(self))[:16]
+
     @contextmanager
     def _as_store_error(self, verb: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # S3's client has errors of its own
-            cause = getattr(error, "strerror", None) or error
-            raise StoreError(f"The store at {self} cannot be {verb}: {cause}.") from error
+            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+            message = f"The store at {self} cannot be {verb}: {cause}."
+            if isinstance(error, PermissionError) and not self.local:
+                message += f" Check the credentials, which need `{_S3_ACTIONS[verb]}`."
+            raise StoreError(message) from error
 
 
 @contextmanager

@@ -19,7 +19,7 @@ def record_in_history(store: Store, evaluation: Evaluation, decision: str) -> No
         if refusal == decision:
             folder.write(entry, b"")
         else:
-            folder.remove(entry)
+            folder.remove_or_warn(entry)
 
 
 def earlier_refusals(store: Store, evaluation: Evaluation) -> list[tuple[str, str]]:

@@ -122,8 +122,7 @@ def remove_journal(folder: Folder, ledger: SeedLedger, names: list[str]) -> None
     """Remove files whose records have joined the evidence. The ledger is told first, so it sees no loss."""
     for run in set(map(_run_of, names)):
         ledger.write(_SETTLED + run)
-    for name in names:
-        folder.remove(name)
+    folder.remove(*names)
 
 
 def _read_lines(folder: Folder, name: str) -> list[bytes]:

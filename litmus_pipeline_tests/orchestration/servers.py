@@ -1,13 +1,14 @@
-"""Postgres, Redis and an S3-compatible server, on loopback."""
+"""Postgres, Redis and MinIO, on loopback."""
 
 import os
 import shutil
 import subprocess
-import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.request import Request, urlopen
+from urllib.request import urlopen
+
+import botocore.session
 
 from litmus_pipeline_tests.orchestration.deployment import free_port, listens, running, until
 from litmus_pipeline_tests.support import unavailable
@@ -53,18 +54,42 @@ def redis(logs):
 
 @contextmanager
 def s3(logs):
-    """Gives the variables that put the store in its bucket, and keep a client from looking elsewhere."""
+    """Gives the variables that put the store in MinIO's bucket, and keep a client from looking elsewhere."""
     port = free_port()
     variables = {
         "LITMUS_STORE": "s3://evidence/litmus",
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with running(command, logs / "s3.log", env=os.environ | variables):
-        until(lambda: listens(port))
-        urlopen(Request(f"http://127.0.0.1:{port}/evidence", method="PUT")).close()
+    settings = {
+        "HOME": str(logs),
+        "MINIO_ROOT_USER": variables["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": variables["AWS_SECRET_ACCESS_KEY"],
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    command = [program("minio"), "server", "--address", f"127.0.0.1:{port}", logs / "minio"]
+    with running(command, logs / "minio.log", env=os.environ | settings) as process:
+
+        def is_ready():
+            assert process.poll() is None, (logs / "minio.log").read_text()
+            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/minio/health/cluster"):
+                return True
+            return False
+
+        until(is_ready, pause=0.1)
+        aws_client("s3", variables).create_bucket(Bucket="evidence")
         yield variables
+
+
+def aws_client(service, variables):
+    return botocore.session.get_session().create_client(
+        service,
+        endpoint_url=variables["AWS_ENDPOINT_URL"],
+        region_name=variables["AWS_DEFAULT_REGION"],
+        aws_access_key_id=variables["AWS_ACCESS_KEY_ID"],
+        aws_secret_access_key=variables["AWS_SECRET_ACCESS_KEY"],
+    )

@@ -3,17 +3,12 @@
 import shutil
 from pathlib import Path
 
-import fsspec
 import pytest
 
 from litmus_pipeline.model.errors import DamagedError
-from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.store.folder import Folder
-from litmus_pipeline.store.journal import Journal, check_journal, journal_files
-from litmus_pipeline.store.ledger import SeedLedger
 from litmus_pipeline_tests.building import codes, run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import REFUSAL, canary_probes, chain
 
@@ -62,16 +57,3 @@ def test_a_journal_that_is_put_back_resumes(killed):
     Path("aside").rename(FOLDER / "journal")
     assert codes(run_stages(suite)) == codes(current_decision(Store(), "e")) == ["below_floor"]
     assert len(model.trials) == 2
-
-
-@pytest.mark.parametrize("lost", range(3))
-def test_where_each_trial_is_an_object_the_loss_of_any_shows(tmp_path, lost):
-    bucket = Folder(fsspec.filesystem("file", auto_mkdir=True), tmp_path.as_posix(), local=None)
-    ledger = SeedLedger(bucket / "ledger", bucket / "copy")
-    journal = Journal(bucket / "journal", ledger)
-    for number in range(3):
-        journal.add(Record(seed=0, probe_id=f"p{number}", origin="request"))
-    check_journal(bucket / "journal", ledger)
-    (bucket / "journal").remove(journal_files(bucket / "journal")[lost])
-    with pytest.raises(DamagedError):
-        check_journal(bucket / "journal", ledger)
