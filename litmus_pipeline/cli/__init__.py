@@ -16,7 +16,7 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.commands import live_runs, proxies, reading, releasing, running, starting
+from litmus_pipeline.cli.commands import live_runs, proxies, pruning, reading, releasing, running, starting
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILURE, complain
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.model.errors import InputError, LitmusError
@@ -38,6 +38,7 @@ app.command()(reading.explain)
 app.command()(starting.init)
 app.command()(proxies.mcp)
 app.command()(live_runs.preflight)
+app.command()(pruning.prune)
 app.command()(reading.replay)
 app.command()(reading.report)
 app.command()(running.run)

@@ -15,6 +15,7 @@ What is said
     overviews.py     several evaluations: the store's listing, a backfill's table
     differences.py   a candidate against a baseline: `litmus compare`
     calibration.py   how a judge did on its labels: `litmus calibrate`
+    pruning.py       what is deleted and what is kept: `litmus prune`
 What it is made of
     blocks.py        headings, paragraphs, tables and quotes
     wording.py       counts, lists and commands in words

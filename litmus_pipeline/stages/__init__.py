@@ -11,4 +11,5 @@ Each asset has the file of its name. Besides those:
     intake.py         storing trials that were already run
     rejudging.py      an earlier evaluation's evidence as a source
     another_judge.py  new verdicts for that evidence, if the suite's judge is another
+    pruning.py        deleting the old evaluations that nothing needs
 """

@@ -1,5 +1,6 @@
 """Finding a new evaluation's `baseline`, and copying in its trials. Its later fate changes nothing."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import pyarrow as pa
@@ -7,7 +8,7 @@ import pyarrow as pa
 from litmus_pipeline.gating.claims import Baseline
 from litmus_pipeline.gating.comparison import PAIRING_INPUTS
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.errors import InputError, StoreError
+from litmus_pipeline.model.errors import DamagedError, InputError
 from litmus_pipeline.model.masks import all_of, is_in
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import BaselineTrials, VerifiedTrials
@@ -16,6 +17,7 @@ from litmus_pipeline.stages.gate_decision import comparable_decision, current_de
 from litmus_pipeline.stages.rejudging import lineage
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile, encode_table
+from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Launch
 
 WITHOUT_BASELINE = (
@@ -32,7 +34,7 @@ def find_baseline(store: Store, suite: Suite, launch: Launch) -> Decision | None
     name = suite.baseline.evaluation
     try:
         if name == LAST_ADMITTED:
-            return _last_admitted(store, suite.name, own_evidence)
+            return _last_admitted_of(store, suite.name, own_evidence)
         decision = comparable_decision(store, name)
         if own_evidence & _evidence_of(store, name):
             raise InputError(f"{name} has the very trials that are judged again, so it can show no change.")
@@ -65,28 +67,41 @@ def copy_baseline(store: Store, decision: Decision, suite: Suite) -> tuple[Basel
     return Baseline(name=evaluation.name, judges=judges, trials_file=file.digest), file
 
 
-def _last_admitted(store: Store, suite_name: str, own_evidence: set[str]) -> Decision:
-    """Return the newest current admit of this suite that is no rejudge, and does not hold `own_evidence`."""
+def last_admitted(store: Store, evaluations: Iterable[Evaluation]) -> Decision | None:
+    """Return the newest current admit among these evaluations that is no rejudge.
+
+    A store that cannot be read is an error, since passing over the newest admit would pick an older one.
+    """
     ages = {}
-    for name in store.names():
-        with suppress(StoreError, InputError):  # neither a damaged evaluation nor a stray folder admits
-            evaluation = store.open(name)
-            frozen = evaluation.frozen
-            if (
-                frozen.suite["name"] == suite_name
-                and not frozen.origin
-                and evaluation.digest not in own_evidence
-            ):
+    for evaluation in evaluations:
+        frozen = evaluation.frozen
+        with suppress(DamagedError):  # it does not admit
+            if not frozen.origin and (launch := evaluation.document("launch")):
                 # The day of its trials comes first, so that an old run is not new for being imported.
-                day = min(filter(None, [frozen.tested[:10], evaluation.launch().date]))
-                ages[name] = (day, frozen.created)
+                day = min(filter(None, [frozen.tested[:10], launch.get("date")]))
+                ages[evaluation.name] = (day, frozen.created)
     for name in sorted(ages, key=ages.__getitem__, reverse=True):
-        decision = current_decision(store, name)
-        if decision.decision == "admit":
-            return decision
-        if any(reason.code == "damaged" for reason in decision.reasons):
-            listener().say(f"{name} is damaged, so `last_admitted` passes over it.")
-    raise InputError(f"no other evaluation of {suite_name} in {store.folder} is a current admit.")
+        with suppress(InputError):  # it was pruned meanwhile
+            decision = current_decision(store, name)
+            if decision.decision == "admit":
+                return decision
+            if any(reason.code == "damaged" for reason in decision.reasons):
+                listener().say(f"{name} is damaged, so `last_admitted` passes over it.")
+    return None
+
+
+def _last_admitted_of(store: Store, suite_name: str, own_evidence: set[str]) -> Decision:
+    """Return the suite's last admit that does not hold `own_evidence`, or raise InputError."""
+    evaluations = []
+    for name in store.names():
+        with suppress(DamagedError, InputError):  # neither a damaged evaluation nor a stray folder admits
+            evaluation = store.open(name)
+            if evaluation.frozen.suite["name"] == suite_name and evaluation.digest not in own_evidence:
+                evaluations.append(evaluation)
+    decision = last_admitted(store, evaluations)
+    if decision is None:
+        raise InputError(f"no other evaluation of {suite_name} in {store.folder} is a current admit.")
+    return decision
 
 
 def _evidence_of(store: Store, name: str) -> set[str]:

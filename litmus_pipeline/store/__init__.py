@@ -4,7 +4,7 @@
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import cache
 
@@ -20,9 +20,9 @@ from litmus_pipeline.store.checksummed import (
     read_checked,
 )
 from litmus_pipeline.store.evaluation import WRITTEN_AFTER_CREATION, Evaluation
-from litmus_pipeline.store.folder import Folder
+from litmus_pipeline.store.folder import FileFacts, Folder
 from litmus_pipeline.store.frozen import Frozen
-from litmus_pipeline.store.pruned import Tombstones
+from litmus_pipeline.store.pruned import Tombstone, Tombstones
 
 
 class Store:
@@ -93,6 +93,19 @@ class Store:
             return
         self._evaluations.remove(name)
         (self.folder / "ledgers").remove(evaluation.digest)
+
+    def delete_pruned(self, tombstone: Tombstone) -> None:
+        """Delete a pruned evaluation's files. Its own folder goes last, to show in `leftovers`."""
+        (self.folder / "ledgers").remove(tombstone.digest)
+        (self.folder / "notified").remove(tombstone.name)
+        self._evaluations.remove(tombstone.name)
+
+    def leftovers(self, tombstones: Iterable[Tombstone]) -> Iterator[tuple[Tombstone, dict[str, FileFacts]]]:
+        """Yield each pruned evaluation that still has a folder, with the files in it."""
+        folders = set(self._evaluations.names())
+        return (
+            (each, (self._evaluations / each.name).files()) for each in tombstones if each.name in folders
+        )
 
     def _read(self, name: str) -> Evaluation | None:
         folder = self._evaluations / name

@@ -1,5 +1,6 @@
-"""The blocks and halts of each suite and target, kept so that rerunning until green shows in the decision.
+"""What failed before, which outlasts a prune: blocks and halts, and the seeds that were below a floor.
 
+The blocks and halts of each suite and target are kept so that rerunning until green shows in the decision.
 An entry is an empty file named `<time>_<decision>_<evaluation>`, so one listing reads a whole history.
 """
 
@@ -30,6 +31,24 @@ def earlier_refusals(store: Store, evaluation: Evaluation) -> list[tuple[str, st
         if timestamp < _timestamp(evaluation):
             refusals.append((name, decision))
     return refusals
+
+
+def seeds_that_failed(store: Store, suite: str) -> list[int]:
+    """Return every seed under which an evaluation of this suite, pruned or not, was below a floor."""
+    seeds: set[int] = set()
+    for evaluation in store.evaluations():
+        if evaluation.frozen.suite["name"] == suite:
+            seeds |= seeds_below_floor(evaluation)
+    for tombstone in store.tombstones:  # read second, so that one that is pruned meanwhile is not missed
+        if tombstone.suite == suite:
+            seeds.update(tombstone.failed_seeds)
+    return sorted(seeds)
+
+
+def seeds_below_floor(evaluation: Evaluation) -> set[int]:
+    """Return the seeds that were below a floor when the evaluation's gate last decided."""
+    reasons = (evaluation.document("decision") or {}).get("reasons", [])
+    return {reason["seed"] for reason in reasons if reason["code"] == "below_floor"}
 
 
 def _history_folder(store: Store, evaluation: Evaluation) -> Folder:

@@ -2,6 +2,7 @@
 
     starting.py   demo, init and seal
     live_runs.py  witness, preflight and seeds
+    pruning.py    prune
     running.py    run, backfill and ui
     reading.py    status, explain, report, replay and compare
 
