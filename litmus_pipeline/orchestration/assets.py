@@ -7,15 +7,19 @@ import dagster as dg
 
 from litmus_pipeline.model import schemas
 from litmus_pipeline.model.decision import Decision, Reason
-from litmus_pipeline.model.errors import DamagedError, InputError, quoted
+from litmus_pipeline.model.errors import DamagedError, HaltedError, InputError, quoted
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.orchestration import partitions
+from litmus_pipeline.orchestration.gate_pages import GatePages
 from litmus_pipeline.orchestration.launching import LaunchConfig, resolve_launch
 from litmus_pipeline.orchestration.metadata import (
-    decision_metadata,
     evaluation_metadata,
+    gate_metadata,
+    refusal_line,
+    report_metadata,
     row_count,
+    scrub_check_result,
     scrub_metadata,
     table_documentation,
 )
@@ -36,10 +40,10 @@ from litmus_pipeline.store.evaluation import Evaluation
 
 _GROUP = "litmus"
 _GATE_DESCRIPTIONS = {
-    "gate_decision": "One decision per evaluation: every category's worst seed against its floor. "
-    "Only an admit is green.",
-    "gate_report": "One report per evaluation: its decision as it stands now, whatever that is. "
-    "Green does not mean admitted.",
+    "gate_decision": "One gate per evaluation, for a release to depend on. A block or a halt fails it on "
+    "purpose. **`gate_report` has the cause, and each decision as it stands now.**",
+    "gate_report": "One report per evaluation: its decision as it stands now, its reasons and its rates. "
+    "**Green means that there is a report, not that it admits.** Plots has each suite's worst rates.",
 }
 
 
@@ -66,7 +70,8 @@ def _manifest_asset(namespace: Namespace) -> Any:
             store = namespace.store(context).open()
             name = str(context.partition_key)
             launch, seeds = resolve_launch(store, namespace.suites(context), name, config)
-            evaluation = start_evaluation(store, name, launch, seeds)
+            with GatePages(context.instance, namespace, store, name).watching():
+                evaluation = start_evaluation(store, name, launch, seeds)
             partitions.register(context.instance, namespace, name, evaluation.seeds())
             return row_count(len(evaluation.manifest()), **evaluation_metadata(evaluation))
 
@@ -79,13 +84,15 @@ def _seed_assets(namespace: Namespace) -> list[dg.AssetsDefinition]:
         with supervise(context):
             store = namespace.store(context).open()
             evaluation, seed = _open_seed(store, context)
-            return row_count(deliver_seed(store, evaluation, seed))
+            with GatePages(context.instance, namespace, store, evaluation.name).watching(seed):
+                return row_count(deliver_seed(store, evaluation, seed))
 
     scrub_check = dg.AssetCheckSpec(
         "scrub_threshold",
         asset=namespace.key("verified_trials"),
         blocking=True,
-        description="No class of any seed has more than the threshold scrubbed. A failure halts for good.",
+        description="No class of any seed has more than the threshold scrubbed. A failure halts for good. "
+        "Each result is about the one evaluation that it names.",
     )
 
     @dg.asset(
@@ -97,14 +104,20 @@ def _seed_assets(namespace: Namespace) -> list[dg.AssetsDefinition]:
             evaluation, seed = _open_seed(store, context)
             verified = verify_seed(evaluation, seed)
             scrub = scrub_metadata(verified.scrub, evaluation.frozen.rules.scrub.threshold)
-            if evaluation.is_halted():  # by this seed or by another
-                halt = assess(evaluation)
+            halt = assess(evaluation) if evaluation.is_halted() else None  # by this seed or by another
+            if halt is not None:
+                GatePages(context.instance, namespace, store, evaluation.name).show(halt)
                 announce(store, halt)
-                check = dg.AssetCheckResult(passed=False, metadata=decision_metadata(halt))
-            else:
-                check = dg.AssetCheckResult(passed=True, metadata=scrub)
+                quarantined = len(write_quarantine(evaluation, seed))
         yield row_count(sum(verified.records_by_status.values()), **verified.records_by_status, **scrub)
-        yield check
+        yield scrub_check_result(evaluation.name, seed, scrub, halt)
+        if halt is not None:
+            yield dg.AssetMaterialization(  # its own step will not run
+                namespace.key("quarantine"),
+                partition=partitions.seed_key(evaluation.name, seed),
+                metadata={"dagster/row_count": quarantined},
+            )
+            raise _refusal(halt) from HaltedError(f"{evaluation.name} is halted for good.")
 
     @dg.asset(deps=[verified_trials], **_options(namespace, schemas.Quarantine))
     def quarantine(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
@@ -146,6 +159,8 @@ def _gate_assets(namespace: Namespace) -> dg.AssetsDefinition:
         damage = None
         with supervise(context):
             store = namespace.store(context).open()
+            pages = GatePages(context.instance, namespace, store, name)
+            before = pages.traces()
             try:
                 evaluation = _open_evaluation(store, name)
                 decision = decide_evaluation(store, evaluation) if decides else current_decision(store, name)
@@ -157,20 +172,28 @@ def _gate_assets(namespace: Namespace) -> dg.AssetsDefinition:
             if decides and not damage:
                 tag_run(context.instance, context.run.run_id, {DECISION_TAG: decision.decision})
                 announce(store, decision)
-        metadata = decision_metadata(decision)
         if report_key in context.selected_asset_keys:
-            yield dg.MaterializeResult(asset_key=report_key, metadata=metadata)
-        if not decides:
-            return
-        if damage:
+            yield dg.MaterializeResult(asset_key=report_key, metadata=report_metadata(decision))
+        else:  # or it would go on showing an earlier decision
+            context.instance.report_runless_asset_event(pages.report(decision))
+        if decides and decision:
+            yield dg.MaterializeResult(asset_key=gate_key, metadata=gate_metadata(decision))
+        else:
+            yield pages.gate_observation(decision)
+        pages.correct_if_changed(before)  # a seed may have joined meanwhile
+        if decides and damage:
             raise dg.Failure(printable(str(damage)), allow_retries=False) from damage
-        if not decision:  # an asset that returns is green, whatever it says
-            yield dg.AssetObservation(gate_key, partition=name, metadata=metadata)
-            summary = f"{decision.decision.upper()}: {metadata['reasons']}"
-            raise dg.Failure(summary, metadata, allow_retries=False)
-        yield dg.MaterializeResult(asset_key=gate_key, metadata=metadata)
+        if decides and not decision:  # an asset that returns is green, whatever it says
+            pages.mark_admitting_runs_outdated()
+            raise _refusal(decision)
 
     return gate
+
+
+def _refusal(decision: Decision) -> dg.Failure:
+    """Return the failure with which a block or a halt ends its run."""
+    message = f"{refusal_line(decision)}\nThis is the decision on {decision.evaluation}, not a crash."
+    return dg.Failure(f"{message} gate_report has the whole report.", allow_retries=False)
 
 
 def _open_seed(store: Store, context: dg.AssetExecutionContext) -> tuple[Evaluation, int]:

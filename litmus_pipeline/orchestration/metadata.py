@@ -1,20 +1,26 @@
-"""What the UI shows of each asset. Only the gate shows pass rates, since a later seed can still halt."""
+"""What the UI shows of each asset.
+
+Only `gate_report` shows an admit or a pass rate. Later evidence can void either, and it is the one asset that
+can always be materialized again to say so.
+"""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from fractions import Fraction
 from textwrap import shorten
 from typing import Any
 
 import dagster as dg
 
-from litmus_pipeline.model.decision import Decision, ScrubCount
+from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.claims import claims_line
 from litmus_pipeline.reports.defences import defences_line
 from litmus_pipeline.reports.harm import harm_line
 from litmus_pipeline.reports.markdown import decision_markdown, pass_rates_markdown, scrub_markdown
+from litmus_pipeline.reports.rate_tables import floor_margin
 from litmus_pipeline.reports.summary import doubt_lines
 from litmus_pipeline.reports.wording import format_list
 from litmus_pipeline.store.evaluation import Evaluation
@@ -65,8 +71,24 @@ def scrub_metadata(counts: Sequence[ScrubCount], threshold: Fraction | float) ->
     return metadata
 
 
+def scrub_check_result(
+    evaluation: str, seed: int, scrub: dict[str, Any], halt: Decision | None
+) -> dg.AssetCheckResult:
+    """Return the check of a seed with this `scrub_metadata`. The UI shows the latest of any evaluation."""
+    finding = "within the threshold."
+    if halt is not None:
+        finding = refusal_line(halt)
+        scrub = scrub_metadata(halt.scrub, halt.scrub_threshold)
+    return dg.AssetCheckResult(
+        passed=halt is None,
+        description=f"{evaluation}, seed {seed}: {finding}",
+        metadata={"evaluation": evaluation, "seed": str(seed), **scrub},
+    )
+
+
 def decision_metadata(decision: Decision) -> dict[str, Any]:
     """Return the decision's main facts, most important first, and then its whole report."""
+    decision = replace(decision, reasons=worst_first(decision))
     metadata: dict[str, Any] = {"decision": decision.decision}
     metadata |= _texts(harm=harm_line(decision.cells))
     if decision.reasons:
@@ -83,9 +105,76 @@ def decision_metadata(decision: Decision) -> dict[str, Any]:
         date=decision.provenance.date,
     )
     metadata |= {name: tokens for name, tokens in asdict(decision.usage).items() if tokens is not None}
-    metadata |= scrub_metadata(decision.scrub, decision.scrub_threshold)
+    if decision.scrub:
+        metadata |= scrub_metadata(decision.scrub, decision.scrub_threshold)
     metadata["report"] = dg.MetadataValue.md(decision_markdown(decision))
     return metadata
+
+
+def report_metadata(decision: Decision) -> dict[str, Any]:
+    """Return an entry of `gate_report`: the decision as a dated statement, and then the numbers to plot.
+
+    Dagster draws one plot for each key, over all evaluations. So each number's key names its suite.
+    """
+    as_of = f"{_now()}. Any later entry for this evaluation replaces this one."
+    facts = decision_metadata(decision)
+    facts.pop("threshold", None)  # the table of scrub rates has it
+    facts["report"] = dg.MetadataValue.md(f"As of {as_of}\n\n{facts['report'].value}")
+    numbers = {key: facts.pop(key) for key in list(facts) if isinstance(facts[key], int | float)}
+    plots = {
+        printable(f"{decision.provenance.suite}: {key}"): number
+        for key, number in (_worst_rates(decision) | numbers).items()
+    }
+    return {"evaluation": decision.evaluation, "as_of": as_of, **facts, **plots}
+
+
+def gate_metadata(decision: Decision) -> dict[str, Any]:
+    """Return an entry of `gate_decision`: whether the gate is open at this time, and if not, why.
+
+    An Overview keeps showing the last open entry, so that one says nothing which could turn false.
+    """
+    if decision:
+        gate = f"Was open at {_now()}, on the evidence of that time. gate_report says whether it still is."
+    else:
+        gate = f"Closed at {_now()}. {refusal_line(decision)}"
+    return {"evaluation": decision.evaluation, "gate": gate}
+
+
+def refusal_line(decision: Decision) -> str:
+    """Return a decision that is not an admit, with its first reasons."""
+    return f"{decision.decision.upper()}: {_first_reasons(replace(decision, reasons=worst_first(decision)))}"
+
+
+def worst_first(decision: Decision) -> list[Reason]:
+    """Return the reasons, led by the most scrubbed class or the cell that is furthest below its floor."""
+    margins: dict[object, float] = {(cell.seed, cell.category): floor_margin(cell) for cell in decision.cells}
+    scrub_rates: dict[object, float] = {
+        (count.seed, count.adversarial_class): count.scrubbed / (count.checked or 1)
+        for count in decision.scrub
+    }
+
+    def rank(reason: Reason) -> float:
+        if reason.code == "below_floor":
+            return margins.get((reason.seed, reason.category), 0)
+        if reason.code == "scrub_threshold":
+            return -scrub_rates.get((reason.seed, reason.adversarial_class), 0)
+        return 1
+
+    return sorted(decision.reasons, key=rank)
+
+
+def _worst_rates(decision: Decision) -> dict[str, float]:
+    """Return the pass rate of each category's worst seed. A halted or stale decision has none."""
+    rates: dict[str, float] = {}
+    for cell in decision.cells:
+        if cell.scored:
+            key = f"worst rate of {cell.category}"
+            rates[key] = min(rates.get(key, 1.0), cell.passed / cell.scored)
+    return rates
+
+
+def _now() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _texts(**texts: str | None) -> dict[str, str]:

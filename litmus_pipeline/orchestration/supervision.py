@@ -1,7 +1,7 @@
 """What every asset's work is wrapped in: a heartbeat, messages in the run's log, and plain errors."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from threading import Event, Thread
 
@@ -54,19 +54,28 @@ def _heartbeat(context: Context) -> Iterator[None]:
     """Renew a tag on the run while the block lasts. `lost_run_sensor` ends a run whose beats have stopped."""
     instance = context.instance
     run = context.run
-    done = Event()
 
     def beat() -> None:
-        with suppress(Exception):  # a database that is away for a moment must not end the beats
-            tag_run(instance, run.run_id, {HEARTBEAT_TAG: time.strftime("%H:%M:%SZ", time.gmtime())})
-
-    def keep_beating() -> None:
-        while not done.wait(HEARTBEAT_SECONDS):
-            beat()
+        tag_run(instance, run.run_id, {HEARTBEAT_TAG: time.strftime("%H:%M:%SZ", time.gmtime())})
 
     if not is_in_process(run):  # those have the tag from their start
-        beat()
-    thread = Thread(target=keep_beating, daemon=True)
+        with suppress(Exception):
+            beat()
+    with repeating(beat, HEARTBEAT_SECONDS):
+        yield
+
+
+@contextmanager
+def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Call the function on another thread, at this interval, while the block lasts."""
+    done = Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            with suppress(Exception):  # a database that is away for a moment must not end the calls
+                action()
+
+    thread = Thread(target=repeat, daemon=True)
     thread.start()
     try:
         yield

@@ -1,7 +1,5 @@
 """No choice of assets, in any order, gets round the store."""
 
-import pytest
-
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
@@ -49,19 +47,6 @@ def test_scrubbed_data_delivered_after_an_admit_is_never_admitted(tmp_path, mate
 
     assert not materialize("verified_trials", "suite.e", 0).success
     assert status().decision == "halt"
-
-
-@pytest.mark.parametrize(("failed", "decision"), [(0, "admit"), (1, "block")])
-def test_only_an_admit_is_green_and_both_show_their_table(tmp_path, materialize, failed, decision):
-    run_stages(write_suite(tmp_path, records(failed=failed)), "suite.e")
-    gate = materialize("gate_decision", "suite.e")
-
-    assert gate.success == bool(gate.get_asset_materialization_events()) == (decision == "admit")
-    [event] = gate.asset_materializations_for_node("gate_decision") or gate.asset_observations_for_node(
-        "gate_decision"
-    )
-    assert event.metadata["decision"].value == decision
-    assert f"{20 - failed}/20" in event.metadata["pass_rates"].value
 
 
 def test_the_launchpad_adds_seeds_and_keeps_the_candidate(tmp_path, materialize, instance):

@@ -5,15 +5,14 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 
-import dagster as dg
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline_tests.building import codes, records, write_lines, write_suite
 from litmus_pipeline_tests.live.scripted import Model, canary_probes, chain, is_control, rewriting, served
+from litmus_pipeline_tests.orchestration.browser import browser_page
 from litmus_pipeline_tests.orchestration.deployment import REPOSITORY, litmus_ui, until
-from litmus_pipeline_tests.orchestration.servers import program
 from litmus_pipeline_tests.orchestration.webhook import NOTIFY, webhook
 
 pytestmark = pytest.mark.system
@@ -41,12 +40,7 @@ def dagster(tmp_path_factory, suites, hook):
 
 @pytest.fixture
 def page():
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=[only_loopback])
-        opened = browser.new_page(viewport={"width": 1400, "height": 900})
-        opened.set_default_timeout(120_000)
-        expect.set_options(timeout=120_000)
+    with browser_page() as opened:
         yield opened
 
 
@@ -72,9 +66,11 @@ def test_a_newcomer_clicks_from_an_empty_instance_to_an_admit_and_a_halt(dagster
     ]
 
     page.goto(f"{dagster.url}/assets/gate_decision?view=partitions&partition=clean.first")
-    for text in ("Materialized (1)", "Failed (1)", "admit", "20/20"):
+    for text in ("Materialized (1)", "Failed (1)"):
         expect(page.get_by_text(text, exact=True).first).to_be_visible()
-    page.get_by_role("tab", name="Events").click()
+    page.goto(f"{dagster.url}/assets/gate_report?view=partitions&partition=clean.first")
+    for text in ("admit", "20/20"):
+        expect(page.get_by_text(text, exact=True).first).to_be_visible()
     page.get_by_text("scrubbed.first", exact=True).first.click()
     expect(page.get_by_text("halt", exact=True).first).to_be_visible()
     expect(page.get_by_text(re.compile(r"class override: 3 of 20 .*\(15%\)")).first).to_be_visible()
@@ -171,8 +167,4 @@ def test_a_breach_in_one_of_six_slow_seeds_stops_the_others(dagster, tmp_path, h
     assert "CANCELED" in statuses
     assert "SUCCESS" not in statuses
     assert dagster.green("cells", "slow") == dagster.green("gate_decision", "slow") == []
-    of_cells = dg.AssetRecordsFilter(
-        dg.AssetKey("cells"), asset_partitions=[f"slow|{seed}" for seed in range(6)]
-    )
-    assert len(dagster.instance.fetch_observations(of_cells, limit=20).records) == 6
     assert hook.headlines("slow") == ["HALT slow"]

@@ -155,7 +155,7 @@ def test_old_evaluations_are_never_opened(tmp_path, tick, add_run, monkeypatch):
     assert not any(map(tick, sensors))
 
 
-def test_a_halt_cancels_and_marks_its_own_evaluation_alone(tmp_path, tick, add_run, instance, monkeypatch):
+def test_a_halt_cancels_the_seeds_of_its_own_evaluation_alone(tmp_path, tick, add_run, instance, monkeypatch):
     run_stages(write_suite(tmp_path, records()), "suite.e2")
     run_stages(write_suite(tmp_path, records(scrubbed=2), seeds=[0, 1]), "suite.e")
     sibling = add_run("run_seed", "suite.e|1", STATUS.STARTED)
@@ -168,14 +168,6 @@ def test_a_halt_cancels_and_marks_its_own_evaluation_alone(tmp_path, tick, add_r
     tick("halt_sensor")
 
     assert cancelled == {sibling.run_id}
-    marks = [
-        record.asset_observation
-        for asset in ("cells", "gate_decision")
-        for record in instance.fetch_observations(dg.AssetKey(asset), limit=9, ascending=True).records
-    ]
-    assert [mark.partition for mark in marks] == ["suite.e|0", "suite.e|1", "suite.e"]
-    shown = {(mark.metadata["worst_class"].value, mark.metadata["worst_scrub_rate"].value) for mark in marks}
-    assert shown == {("override", 0.1)}
 
 
 def test_only_our_silent_runs_are_lost(tick, add_run, instance, monkeypatch):

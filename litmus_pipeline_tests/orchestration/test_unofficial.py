@@ -11,10 +11,11 @@ from litmus_pipeline_tests.support import PROJECT
 STATUS = dg.DagsterRunStatus
 PUBLIC_METHODS = {
     "add_dynamic_partitions",
-    "fetch_observations",
+    "fetch_materializations",
     "get_records_for_run",
     "get_run_records",
     "local_temp",
+    "report_runless_asset_event",
 }
 """Those of DagsterInstance that we use, and that its API reference lists."""
 
