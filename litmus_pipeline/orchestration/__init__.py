@@ -4,6 +4,7 @@ assets.py, jobs.py, partitions.py   the seven assets, and the three jobs that ru
 resources.py                        the store and the suite catalogue
 namespace.py                        their keys and names, with a project's prefix
 sensors/, schedules.py              what the daemon starts and stops
+notifying.py, refreshing.py         two jobs that do the sensors' slow work
 definitions.py                      all of those, as `build_definitions`
 in_process.py, ui.py                `litmus run` and `litmus ui`
 """

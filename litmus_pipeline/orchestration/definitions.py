@@ -12,12 +12,15 @@ import dagster as dg
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.orchestration.jobs import pipeline_definitions
 from litmus_pipeline.orchestration.namespace import UNPREFIXED, Namespace
+from litmus_pipeline.orchestration.notifying import build_notify_job
 from litmus_pipeline.orchestration.old_runs import build_old_runs_job
+from litmus_pipeline.orchestration.refreshing import build_refresh_job
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.orchestration.schedules import build_schedules
 from litmus_pipeline.orchestration.sensors.gate import build_gate_sensor
 from litmus_pipeline.orchestration.sensors.halt import build_halt_sensor
 from litmus_pipeline.orchestration.sensors.lost_runs import build_lost_run_sensor
+from litmus_pipeline.orchestration.sensors.store import build_store_sensor
 
 _Path = str | os.PathLike[str]
 
@@ -58,12 +61,15 @@ def code_location(
         logging.getLogger("litmus_pipeline").warning("A suite is left out. %s", problem)
     pipeline = pipeline_definitions(store, suites, namespace)
     jobs = {job.name: job for job in pipeline.jobs or ()}
+    notify_job = build_notify_job(namespace)
+    refresh_job = build_refresh_job(namespace)
     automation = dg.Definitions(
-        jobs=[build_old_runs_job(namespace)],
+        jobs=[build_old_runs_job(namespace), notify_job, refresh_job],
         sensors=[
             build_halt_sensor(namespace),
-            build_gate_sensor(namespace, list(jobs.values())),
+            build_gate_sensor(namespace, [*jobs.values(), notify_job]),
             build_lost_run_sensor(namespace),
+            build_store_sensor(namespace, refresh_job),
         ],
         schedules=build_schedules(namespace, jobs[namespace.name("freeze_manifest")], catalog),
     )

@@ -30,3 +30,9 @@ def is_backfill_running(instance: dg.DagsterInstance, backfill_id: str) -> bool:
     """True if the backfill may still start runs. It starts them in waves, so at times it has none."""
     backfill = instance.get_backfill(backfill_id)
     return backfill is not None and backfill.status.value == "REQUESTED"
+
+
+def planned_assets(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKey]:
+    """Return the assets that a run set out to materialize."""
+    planned = instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED)
+    return {record.asset_key for record in planned.records if record.asset_key}

@@ -1,6 +1,6 @@
 """The order of an evaluation's steps: its manifest, then each seed, then its gate.
 
-`litmus run` and Dagster's gate sensor both ask `next_steps` what to run.
+`litmus run` takes them one by one, in `run_steps`. Dagster's gate sensor starts the same steps side by side.
 
 To resume an evaluation is to run these same steps again under its name. Each works from the store:
 

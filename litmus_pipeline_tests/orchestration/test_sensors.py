@@ -8,6 +8,8 @@ import pytest
 
 from litmus_pipeline.orchestration import partitions
 from litmus_pipeline.orchestration.definitions import code_location
+from litmus_pipeline.orchestration.namespace import UNPREFIXED
+from litmus_pipeline.orchestration.notifying import notify_request
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG
 from litmus_pipeline.orchestration.sensors import gate, lost_runs
@@ -16,6 +18,7 @@ from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline_tests.building import codes, records, run_stages, write_suite
+from litmus_pipeline_tests.orchestration.ticking import Ticker
 from litmus_pipeline_tests.orchestration.webhook import NOTIFY
 
 STATUS = dg.DagsterRunStatus
@@ -117,7 +120,7 @@ def test_a_night_whose_files_cannot_be_read_is_not_silent(tmp_path, tick, materi
     assert "CANARY" not in hook.texts[0]
 
 
-def test_a_webhook_that_was_down_is_told_later(tmp_path, tick, materialize, hook, monkeypatch):
+def test_a_webhook_that_was_down_is_told_later(tmp_path, instance, tick, materialize, hook, monkeypatch):
     run_stages(write_suite(tmp_path, records(), notify=NOTIFY), "suite.e")
     hook.status = 503
     assert materialize("gate_decision", "suite.e").success
@@ -128,7 +131,10 @@ def test_a_webhook_that_was_down_is_told_later(tmp_path, tick, materialize, hook
     assert hook.texts == []
     later = time.time() + 31
     monkeypatch.setattr(time, "time", lambda: later)
-    assert tick("gate_sensor") == tick("gate_sensor") == []
+    assert tick("gate_sensor") == [("notify_webhook", None)]
+    assert Ticker(instance).execute(notify_request(UNPREFIXED, "suite.e")).success
+    later += 301
+    assert tick("gate_sensor") == []
     assert hook.headlines() == ["ADMIT suite.e"]
 
 

@@ -11,8 +11,10 @@ from litmus_pipeline_tests.support import PROJECT
 STATUS = dg.DagsterRunStatus
 PUBLIC_METHODS = {
     "add_dynamic_partitions",
+    "delete_dynamic_partition",
     "fetch_materializations",
-    "get_records_for_run",
+    "get_asset_keys",
+    "get_dynamic_partitions",
     "get_run_records",
     "local_temp",
     "report_runless_asset_event",

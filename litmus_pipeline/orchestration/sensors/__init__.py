@@ -1,1 +1,1 @@
-"""The three sensors. Each looks only at runs that are under way or have just ended."""
+"""The four sensors. A tick's work is bounded, however many seeds, runs and evaluations there are."""
