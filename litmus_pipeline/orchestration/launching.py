@@ -17,6 +17,7 @@ from litmus_pipeline.orchestration.resources import SuitesResource
 from litmus_pipeline.stages.rejudging import as_rejudge
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
+from litmus_pipeline.store.history import seeds_that_failed
 from litmus_pipeline.suites.reading import load_suite
 
 
@@ -92,14 +93,10 @@ def manifest_run_config(namespace: Namespace, launch: Launch, seeds: Sequence[in
 def failed_seeds(store: Store, launch: Launch) -> list[int]:
     """Return every seed under which an evaluation of the launch's suite was below a floor."""
     suite = load_suite(Path(launch.suite)).name
-    seeds: set[int] = set()
-    for evaluation in store.evaluations():
-        if evaluation.frozen.suite["name"] == suite:
-            reasons = (evaluation.document("decision") or {}).get("reasons", [])
-            seeds.update(reason["seed"] for reason in reasons if reason["code"] == "below_floor")
-    listed = ", ".join(map(str, sorted(seeds))) or "none"
+    seeds = seeds_that_failed(store, suite)
+    listed = ", ".join(map(str, seeds)) or "none"
     listener().say(f"Seeds under which an earlier evaluation of {suite} failed: {listed}.")
-    return sorted(seeds)
+    return seeds
 
 
 def _iso_date(text: str) -> str:
