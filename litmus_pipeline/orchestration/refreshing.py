@@ -58,7 +58,6 @@ def _refresh(instance: dg.DagsterInstance, namespace: Namespace, store: Store, n
     except InputError as error:  # it was pruned, or deleted
         if pages.shown() == "admit":
             pages.show(Decision(evaluation=name, decision="stale", reasons=[Reason("stale", str(error))]))
-            pages.mark_admitting_runs_outdated()
         if store.is_pruned(name):
             instance.delete_dynamic_partition(namespace.name("evaluation"), name)
         return
@@ -69,6 +68,4 @@ def _refresh(instance: dg.DagsterInstance, namespace: Namespace, store: Store, n
         seeds = store.open(name).seeds()
     partitions.register(instance, namespace, name, seeds)
     pages.show(decision)
-    if not decision:
-        pages.mark_admitting_runs_outdated()
     pages.correct_if_changed(before)

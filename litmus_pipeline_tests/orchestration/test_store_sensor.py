@@ -5,6 +5,8 @@ import shutil
 import dagster as dg
 import pytest
 
+from litmus_pipeline import require_admit
+from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.orchestration.sensors import store as store_sensor
 from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.store import Store
@@ -99,6 +101,8 @@ def test_a_pruned_admit_is_withdrawn_and_wakes_no_sensor(tmp_path, instance, ref
     assert shown(instance) == {"suite.e": "stale"}
     assert instance.get_dynamic_partitions("evaluation") == []
     assert hook.headlines() == ["ADMIT suite.e"]
+    with pytest.raises(InputError, match="was pruned"):
+        require_admit("suite.e")
 
 
 def test_an_evaluation_that_has_just_had_a_run_is_left_to_its_runs(tmp_path, instance, materialize):
