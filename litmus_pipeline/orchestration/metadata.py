@@ -16,10 +16,16 @@ import dagster as dg
 from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
+from litmus_pipeline.reports.blocks import Paragraph
 from litmus_pipeline.reports.claims import claims_line
 from litmus_pipeline.reports.defences import defences_line
 from litmus_pipeline.reports.harm import harm_line
-from litmus_pipeline.reports.markdown import decision_markdown, pass_rates_markdown, scrub_markdown
+from litmus_pipeline.reports.markdown import (
+    as_markdown,
+    decision_markdown,
+    pass_rates_markdown,
+    scrub_markdown,
+)
 from litmus_pipeline.reports.rate_tables import floor_margin
 from litmus_pipeline.reports.summary import doubt_lines
 from litmus_pipeline.reports.wording import format_list
@@ -81,7 +87,7 @@ def scrub_check_result(
         scrub = scrub_metadata(halt.scrub, halt.scrub_threshold)
     return dg.AssetCheckResult(
         passed=halt is None,
-        description=f"{evaluation}, seed {seed}: {finding}",
+        description=as_markdown([Paragraph(f"{evaluation}, seed {seed}: {finding}")]).strip(),
         metadata={"evaluation": evaluation, "seed": str(seed), **scrub},
     )
 

@@ -207,6 +207,13 @@ def test_a_check_that_passes_names_its_evaluation_too(admitted, materialize):
     assert values_of(check)["evaluation"] == NAME
 
 
+def test_a_class_name_stays_text_in_the_checks_description_which_is_markdown(tmp_path, materialize):
+    write_suite(tmp_path, records(scrubbed=2), probes(adversarial_class="![x](y)"))
+    materialize("manifest", NAME)
+    [check] = materialize(" ".join(SEED_ASSETS), NAME, 0).get_asset_check_evaluations()
+    assert r"class !\[x\](y): 2 of 20" in check.description
+
+
 def test_a_tick_of_the_halt_sensor_does_as_much_for_many_seeds_as_for_few(tmp_path, instance, monkeypatch):
     def work_of_a_tick(name, seeds):
         run_stages(write_suite(tmp_path, records(scrubbed=2)), name, seeds=range(seeds))

@@ -23,7 +23,7 @@ from litmus_pipeline_tests.orchestration.deployment import LITMUS, environment_f
 pytestmark = pytest.mark.system
 
 ADMIT = re.compile(r"\b(admit|ADMIT)\b")
-PASS_RATE = re.compile(r"\d+/20|100%|worst rate of|pass_rates")
+PASS_RATE = re.compile(r"\d+/20|worst rate of|pass_rates")
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def check_admit(dagster, page, name):
 
 
 def check_refusal(dagster, page, name, step, outcome, cause):
-    """Check that the pages give the cause, and no admit. Only a block's report has pass rates."""
+    """Check that the pages give the cause, and no admit. Only a block's report has a table of rates."""
     report = read_tabs(dagster, page, "gate_report", name, f"{step}-{outcome}")
     gate = read_tabs(dagster, page, "gate_decision", name, f"{step}-{outcome}")
     for tab, text in report.items():
