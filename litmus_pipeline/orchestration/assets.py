@@ -22,12 +22,14 @@ from litmus_pipeline.orchestration.metadata import (
     scrub_check_result,
     scrub_metadata,
     table_documentation,
+    worst_first,
 )
 from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.runs import DECISION_TAG
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.orchestration.unofficial import tag_run
 from litmus_pipeline.reports.webhook import announce
+from litmus_pipeline.reports.wording import clip
 from litmus_pipeline.stages.assessment import assess
 from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.delivered_payloads import deliver_seed
@@ -39,6 +41,8 @@ from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 
 _GROUP = "litmus"
+_CAUSE_TAG = "litmus/cause"
+"""The list of runs shows tags, and not why a run failed."""
 _GATE_DESCRIPTIONS = {
     "gate_decision": "One gate per evaluation, for a release to depend on. A block or a halt fails it on "
     "purpose. **`gate_report` has the cause, and each decision as it stands now.**",
@@ -117,7 +121,7 @@ def _seed_assets(namespace: Namespace) -> list[dg.AssetsDefinition]:
                 partition=partitions.seed_key(evaluation.name, seed),
                 metadata={"dagster/row_count": quarantined},
             )
-            raise _refusal(halt) from HaltedError(f"{evaluation.name} is halted for good.")
+            raise _refusal(context, halt) from HaltedError(f"{evaluation.name} is halted for good.")
 
     @dg.asset(deps=[verified_trials], **_options(namespace, schemas.Quarantine))
     def quarantine(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
@@ -170,7 +174,8 @@ def _gate_assets(namespace: Namespace) -> dg.AssetsDefinition:
                     evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))]
                 )
             if decides and not damage:
-                tag_run(context.instance, context.run.run_id, {DECISION_TAG: decision.decision})
+                copied = {_CAUSE_TAG: "none"} if _CAUSE_TAG in context.run.tags else {}  # by a re-execution
+                tag_run(context.instance, context.run.run_id, {DECISION_TAG: decision.decision, **copied})
                 announce(store, decision)
         if report_key in context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key=report_key, metadata=report_metadata(decision))
@@ -185,13 +190,15 @@ def _gate_assets(namespace: Namespace) -> dg.AssetsDefinition:
             raise dg.Failure(printable(str(damage)), allow_retries=False) from damage
         if decides and not decision:  # an asset that returns is green, whatever it says
             pages.mark_admitting_runs_outdated()
-            raise _refusal(decision)
+            raise _refusal(context, decision)
 
     return gate
 
 
-def _refusal(decision: Decision) -> dg.Failure:
-    """Return the failure with which a block or a halt ends its run."""
+def _refusal(context: dg.AssetExecutionContext, decision: Decision) -> dg.Failure:
+    """Tag the run with the first cause of its block or halt, and return the failure that ends it."""
+    cause = printable(clip(worst_first(decision)[0].message), keep="")
+    tag_run(context.instance, context.run.run_id, {_CAUSE_TAG: cause})
     message = f"{refusal_line(decision)}\nThis is the decision on {decision.evaluation}, not a crash."
     return dg.Failure(f"{message} gate_report has the whole report.", allow_retries=False)
 

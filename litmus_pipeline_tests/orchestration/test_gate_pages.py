@@ -164,6 +164,7 @@ def test_a_block_leads_with_its_worst_cell_and_does_not_read_as_a_crash(tmp_path
     failure = gate.get_step_failure_events()[0].step_failure_data.user_failure_data
     assert failure.description.startswith("BLOCK: Seed 4, override: 11 of 20 passed")
     assert "not a crash" in failure.description
+    assert instance.get_run_by_id(gate.run_id).tags["litmus/cause"].startswith("Seed 4, override: 11 of 20")
     assert entries(instance, "gate_decision") == []
 
 

@@ -135,6 +135,10 @@ def test_an_admit_is_withdrawn_when_the_ui_adds_seeds_and_ends_as_a_block(dagste
     expect(page.get_by_text("chat: worst rate of override")).to_be_visible()
     expect(page.locator("canvas").first).to_be_visible()
 
+    page.goto(f"{dagster.url}/runs")
+    expect(page.get_by_text("litmus/cause: Seed 2").first).to_be_visible()
+    expect(page.get_by_text("litmus/decision: outdated").first).to_be_visible()
+
     page.goto(f"{dagster.url}/runs/{dagster.gate_runs(name)[-1].run_id}")
     expect(page.get_by_text(f"BLOCK: {worst}").last).to_be_visible()
     expect(page.get_by_text("not a crash").last).to_be_visible()
