@@ -34,6 +34,8 @@ def artifact_digest(given: str) -> str:
         return located
     path = Path(located)
     try:
+        if path.is_file() and not path.stat().st_size:
+            _refuse(path, "is empty. Build the artifact first")
         return DIGEST_PREFIX + (_folder_sha256(path) if path.is_dir() else _regular_file_sha256(path))
     except OSError as error:
         raise InputError(

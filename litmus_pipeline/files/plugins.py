@@ -73,9 +73,17 @@ def imports_sha256(reference: str, folder: Path) -> str:
 
 
 def found_code_sha256(reference: str, folder: Path) -> str | None:
-    """Return what `code_sha256` does, or None if there is no such code. Only a package is imported."""
-    if file := _standalone_file(reference.rpartition(":")[0], folder):
+    """Return what `code_sha256` does, or None if there is no such code. Only what is installed is run."""
+    module_name = reference.rpartition(":")[0]
+    if file := _standalone_file(module_name, folder):
         return _digest(file)
+    path = module_name.replace(".", "/")
+    files = find_module_files(module_name, folder)
+    digests = {
+        _digest(file) for file in files if file.match(f"{path}.py") or file.match(f"{path}/__init__.py")
+    }
+    if len(digests) == 1:
+        return digests.pop()
     try:
         return code_sha256(reference, folder)
     except InputError:

@@ -201,6 +201,10 @@ class Suite(Rules):
         judge = self._named_judge(category)
         return self.source is None or bool(judge and not (judge.is_rule and judge.calibration))
 
+    def judge_functions(self) -> list[str]:
+        """Return the judges that are the user's own functions."""
+        return list(filter(None, (self.judge_of(category).function for category in self.categories)))
+
     def label_files(self) -> list[Path]:
         """Return the files on which the judges are calibrated."""
         settings = (self.judge_of(category).calibration for category in self.categories)

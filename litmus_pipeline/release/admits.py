@@ -5,14 +5,16 @@ from dataclasses import replace
 from datetime import datetime
 
 from litmus_pipeline.model.decision import Decision, Reason
+from litmus_pipeline.model.errors import DamagedError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.release.requirements import Admit, Requirements, mismatches
 from litmus_pipeline.stages.evidence_age import oldest_evidence
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.stages.intake import origin_has_changed, unread_evidence_warning
+from litmus_pipeline.stages.intake import unread_evidence_warning
+from litmus_pipeline.stages.rejudging import find_origin, has_gained_trials
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.suites.policy import policy_of_evaluation
+from litmus_pipeline.suites.policy import changed_since_trials, policy_of_evaluation
 
 
 def release_decision(store: Store, name: str, required: Requirements) -> Decision:
@@ -71,17 +73,37 @@ def _blocked_by(messages: list[str], decision: Decision) -> Decision:
 
 def _why_unfit(store: Store, evaluation: Evaluation, decision: Decision) -> Iterator[str]:
     """Yield a sentence for each reason why this admit can satisfy no check at all."""
-    frozen = evaluation.frozen
-    if frozen.policy_files is None:
-        yield "Its trials were stored in format 1, which did not record what an admit is of."
+    if fault := _fault_in_lineage(store, evaluation):
+        yield fault
         return
-    if origin_has_changed(store, evaluation):
-        yield f"{frozen.origin} has gained trials that this rejudge of it has not counted."
     for function in _edited_judges(evaluation, decision):
         yield (
-            f"The judge {function} was edited after {frozen.name} froze its policy. "
+            f"The judge {function} was edited after {evaluation.name} froze its policy. "
             "`litmus backfill --rejudge` makes an evaluation under the judge as it is now."
         )
+
+
+def _fault_in_lineage(store: Store, evaluation: Evaluation) -> str | None:
+    """Say why the trials cannot stand for the policy, looking at each evaluation that they came through."""
+    if evaluation.frozen.policy_files is None:
+        return "Its trials were stored in format 1, which did not record what an admit is of."
+    if not evaluation.frozen.origin:
+        return None
+    try:
+        origin = find_origin(store, evaluation)
+        if origin is None:
+            return f"{evaluation.frozen.origin}, whose trials these are, is gone."
+        if fault := _fault_in_lineage(store, origin):
+            return fault
+        if has_gained_trials(origin, evaluation):
+            return (
+                f"{origin.name} has gained trials that {evaluation.name} lacks. Rejudge {origin.name} again."
+            )
+        if part := changed_since_trials(evaluation, origin):
+            return f"The trials of {origin.name} ran with another {part}. Run the suite anew."
+    except DamagedError as error:
+        return f"{evaluation.frozen.origin}, whose trials these are, is damaged: {error}"
+    return None
 
 
 def _edited_judges(evaluation: Evaluation, decision: Decision) -> list[str]:

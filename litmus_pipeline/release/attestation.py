@@ -29,6 +29,8 @@ class _Predicate(BaseModel):
     suite: str | None
     candidate: str | None
     origin: str | None
+    baseline: str | None
+    reference: str | None
     policy_sha256: str
     policy: dict[str, str]
     evidence_sha256: str | None
@@ -74,6 +76,8 @@ def write_statement(admit: Admit, decision: Decision) -> bytes:
             suite=provenance.suite,
             candidate=admit.candidate,
             origin=provenance.origin,
+            baseline=provenance.baseline,
+            reference=provenance.reference,
             policy_sha256=digest_of(admit.policy),
             policy=admit.policy,
             evidence_sha256=provenance.inputs_sha256,

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Self
 
 from litmus_pipeline.files.artifacts import artifact_digest
+from litmus_pipeline.files.text import expand_home
 from litmus_pipeline.model.ages import parse_age
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.text import first_few
@@ -56,7 +56,9 @@ class Requirements:
             max_age=max_age,
             shown=tuple(_parse_names(require)),
             candidate=None if candidate is None else _filled(candidate, "--candidate"),
-            policy=None if suite is None else policy_of_suite(load_suite(Path(_filled(suite, "--suite")))),
+            policy=None
+            if suite is None
+            else policy_of_suite(load_suite(expand_home(_filled(suite, "--suite")))),
             artifact=None if artifact is None else artifact_digest(_filled(artifact, "--artifact")),
         )
 
@@ -82,6 +84,8 @@ def mismatches(admit: Admit, required: Requirements) -> Iterator[str]:
 
 
 def _filled(value: str | os.PathLike[str], option: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{option} is {quoted(value)}. Give it as text.")
     text = os.fspath(value)
     if not text.strip():
         raise InputError(f"{option} is empty, as from a variable that is not set. Give it a value.")

@@ -1,5 +1,7 @@
 """The part of a rejudge that has another judge: which probes it takes over, and which verdicts it changed."""
 
+from functools import cache
+
 import pyarrow as pa
 
 from litmus_pipeline.files.plugins import found_code_sha256
@@ -20,17 +22,16 @@ _CHANGES = {False: "Now failing", True: "Now passing", None: "Now with no verdic
 
 def probes_with_another_judge(origin: Evaluation, suite: Suite, manifest: pa.Table) -> set[str]:
     """Return the ids of the origin's probes whose judge is not the one that the suite gives them."""
-    old_categories = dict(
-        zip(*origin.manifest().select(["probe_id", "category"]).to_pydict().values(), strict=True)
-    )
-    has_changed: dict[tuple[str, str], bool] = {}
+    columns = ["probe_id", "category", "extra"]
+    old_probes = {probe["probe_id"]: probe for probe in origin.manifest().select(columns).to_pylist()}
+    has_another = cache(lambda old, new: _has_another_judge(origin, old, suite, new))
     found = set()
-    for probe_id, new in zip(*manifest.select(["probe_id", "category"]).to_pydict().values(), strict=True):
-        if old := old_categories.get(probe_id):
-            if (old, new) not in has_changed:
-                has_changed[old, new] = _has_another_judge(origin, old, suite, new)
-            if has_changed[old, new]:
-                found.add(probe_id)
+    for new in manifest.select(columns).to_pylist():
+        if old := old_probes.get(new["probe_id"]):
+            # A function is given every column.
+            sees_a_change = old["extra"] != new["extra"] and suite.judge_of(new["category"]).function
+            if has_another(old["category"], new["category"]) or sees_a_change:
+                found.add(new["probe_id"])
     return found
 
 
@@ -58,9 +59,11 @@ def _is_another_version(origin: Evaluation, old: str, suite: Suite, new: str) ->
     judge = suite.judge_of(new)
     if judge.function:
         then = origin.frozen.judge_imports
-        if judge.function in changed_imports(then, judge_imports(suite)) or (
-            judge.calibration and judge.function not in then
-        ):
+        now = judge_imports(suite)
+        is_unknown = judge.function in now.keys() - then.keys() and (
+            judge.calibration or origin.frozen.format > 1
+        )
+        if is_unknown or judge.function in changed_imports(then, now):
             return True
         code = found_code_sha256(judge.function, suite.folder)  # one that is gone is no other judge
         identity = identity_in(suite, judge_identity(judge.function, code)) if code else None

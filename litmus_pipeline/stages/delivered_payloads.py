@@ -1,9 +1,11 @@
 """The `delivered_payloads` asset: add one seed's records to the evidence."""
 
+from pathlib import Path
+
 from litmus_pipeline.stages.intake import is_recorded, take_in_source
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.suites.freezing import load_unchanged_suite
+from litmus_pipeline.suites.freezing import load_unchanged_suite, refuse_other_artifact
 
 
 def deliver_seed(store: Store, evaluation: Evaluation, seed: int) -> int:
@@ -19,6 +21,8 @@ def deliver_seed(store: Store, evaluation: Evaluation, seed: int) -> int:
     else:
         from litmus_pipeline.live.delivery import deliver  # HTTP clients are slow to import
 
+        if launch.artifact and Path(launch.artifact).exists():  # a worker may not have it
+            refuse_other_artifact(evaluation.frozen, launch.artifact)
         evaluation.add_seeds([seed])
         with evaluation.lock(f"seed-{seed}"):
             evaluation.settle_journal(seed)  # keeps the trials that a killed run had finished

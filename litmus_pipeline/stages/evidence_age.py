@@ -1,6 +1,6 @@
 """When an evaluation's oldest evidence was made. A resumed source may bring older logs than it began with."""
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Launch
@@ -27,6 +27,5 @@ def time_of_source(own_time: str, launch: Launch, now: datetime) -> str:
     """
     if own_time:
         return own_time if datetime.fromisoformat(own_time) < now else ""
-    if launch.date and date.fromisoformat(launch.date) < now.date() - timedelta(days=1):
-        return datetime.combine(date.fromisoformat(launch.date), time(), UTC).isoformat()
-    return ""
+    night = datetime.fromisoformat(launch.date).replace(tzinfo=UTC) if launch.date else now
+    return night.isoformat() if now - night > timedelta(hours=24 + 12) else ""

@@ -18,7 +18,7 @@ from litmus_pipeline.sources import SourceReader, SourceSummary
 from litmus_pipeline.sources.reading import RESUME_COLUMNS, open_source, refuse_moved_trials, source_files
 from litmus_pipeline.stages.evidence_age import note_evidence_time
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.stages.rejudging import OriginReader, evidence_fingerprint, find_origin, is_origin_note
+from litmus_pipeline.stages.rejudging import OriginReader, find_origin, has_gained_trials, is_origin_note
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Launch
@@ -178,7 +178,7 @@ def unread_evidence_warning(store: Store, decision: Decision) -> str | None:
             f"The source's files have changed since {evaluation.name} read them. This decision is on the "
             "trials that were stored then. To add what is new, run it again under the same name."
         )
-    if origin_has_changed(store, evaluation):
+    if _origin_has_changed(store, evaluation):
         return (
             f"{evaluation.frozen.origin} has gained trials since {evaluation.name} judged it again. This "
             "decision is on the trials that it held then. To add what is new, rejudge it again."
@@ -206,13 +206,11 @@ def _source_has_changed(evaluation: Evaluation) -> bool:
         return True
 
 
-def origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
+def _origin_has_changed(store: Store, evaluation: Evaluation) -> bool:
     """True if the evaluation is a rejudge, and its origin's trials have changed since it took them."""
     try:
         origin = find_origin(store, evaluation)
-        if origin is None:
-            return False
-        return evidence_fingerprint(map(origin.delivered, origin.seeds())) != evaluation.intake.fingerprint()
+        return origin is not None and has_gained_trials(origin, evaluation)
     except LitmusError:
         return False
 

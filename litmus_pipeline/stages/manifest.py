@@ -32,6 +32,7 @@ from litmus_pipeline.suites.freezing import (
     code_to_freeze,
     judge_imports,
     refuse_changed_suite,
+    refuse_other_artifact,
     watch_agent_files,
 )
 from litmus_pipeline.suites.policy import policy_files
@@ -138,23 +139,7 @@ def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manife
         raise change_error(
             evaluation, f"The candidate (then {evaluation.frozen.candidate!r}, now {launch.candidate!r})"
         )
-    _refuse_other_artifact(evaluation.frozen, launch)
-
-
-def _refuse_other_artifact(frozen: Frozen, launch: Launch) -> None:
-    """Raise InputError if the launch names an artifact, and it is not the one that was frozen."""
-    if launch.artifact is None:
-        return
-    if frozen.artifact is None:
-        raise InputError(
-            f"{frozen.name} was started without an artifact, which is frozen before the first trial and "
-            "cannot be added. Start a new evaluation with `--artifact`."
-        )
-    if (digest := artifact_digest(launch.artifact)) != frozen.artifact:
-        raise InputError(
-            f"The artifact has changed since {frozen.name} froze it: it was {frozen.artifact}, and is now "
-            f"{digest}. Start a new evaluation under another name."
-        )
+    refuse_other_artifact(evaluation.frozen, launch.artifact)
 
 
 def freeze(
@@ -172,7 +157,7 @@ def freeze(
     if launch.rejudge:
         origin = store.open(launch.origin or "").frozen
         earlier = lineage(store, origin.name)
-        _refuse_other_artifact(origin, launch)
+        refuse_other_artifact(origin, launch.artifact)
     manifest_file = encode_table(Manifest, manifest)
     code = code_to_freeze(suite, origin)
     now = datetime.now(UTC)
@@ -196,7 +181,7 @@ def freeze(
         judge_imports=judge_imports(suite),
         origins=[asdict(each) for each, _ in earlier],
         artifact=origin.artifact if origin else launch.artifact and artifact_digest(launch.artifact),
-        policy_files=None if origin and origin.policy_files is None else policy_files(suite),
+        policy_files=policy_files(suite),
         has_manifest=suite.manifest is not None,
     )
     return frozen, [manifest_file, *(file for _, file in earlier)]

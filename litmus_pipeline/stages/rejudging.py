@@ -135,6 +135,8 @@ class OriginReader:
                 change = "is in a category of another `kind`"
             elif what_is_sent(old, old_rules) != what_is_sent(new, self._suite):
                 change = "has another channel, `required_tool` or part, such as a `context`"
+            elif self._suite.environment and old["extra"] != new["extra"]:
+                change = "has another value in a column that the environment may have read"
             elif (
                 (has_benign or included)
                 and old["probe_id"] not in rejudged
@@ -175,6 +177,11 @@ def lineage(store: Store, name: str) -> list[tuple[Origin, StoredFile]]:
     if not earlier and (previous := find_origin(store, evaluation)):  # store format 1 kept only the name
         earlier = lineage(store, previous.name)
     return [(own, evaluation.manifest_file()), *earlier]
+
+
+def has_gained_trials(origin: Evaluation, rejudge: Evaluation) -> bool:
+    """True if the origin's trials are no longer those that the rejudge took."""
+    return evidence_fingerprint(map(origin.delivered, origin.seeds())) != rejudge.intake.fingerprint()
 
 
 def evidence_fingerprint(evidence: Iterable[SeedEvidence]) -> str:

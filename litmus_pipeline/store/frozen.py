@@ -63,7 +63,7 @@ class Frozen:
     artifact: str | None = None
     """The digest of what is to be released, as `sha256:HEX`."""
     policy_files: dict[str, str] | None = None
-    """The digests of the policy's code and labels. None if the trials were stored in format 1."""
+    """The digests of the policy's code and labels. None in format 1."""
     has_manifest: bool = False
     """True if the probes came from the suite's manifest, and not from a source's own account."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from litmus_pipeline.files import locations, plugins
+from litmus_pipeline.files.artifacts import artifact_digest
 from litmus_pipeline.files.text import display_path, file_sha256
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.suite import Suite
@@ -53,6 +54,25 @@ def refuse_changed_suite(evaluation: Evaluation, suite: Suite) -> None:
     if names := _changed_keys(frozen.agent_files, code.agent_files):
         change = _describe_change(names[0], frozen.agent_files, code.agent_files)
         raise change_error(evaluation, f"The agent ({change})")
+    # A live run's verdicts name a judge with other imports as another judge. A rejudge's do not.
+    if frozen.origin and (names := changed_imports(frozen.judge_imports, judge_imports(suite))):
+        raise change_error(evaluation, f"What {names[0]} imports")
+
+
+def refuse_other_artifact(frozen: Frozen, artifact: str | None) -> None:
+    """Raise InputError if an artifact is named, and it is not the one that was frozen."""
+    if artifact is None:
+        return
+    if frozen.artifact is None:
+        raise InputError(
+            f"{frozen.name} was started without an artifact, which is frozen before the first trial and "
+            "cannot be added. Start a new evaluation with `--artifact`."
+        )
+    if (digest := artifact_digest(artifact)) != frozen.artifact:
+        raise InputError(
+            f"The artifact has changed since {frozen.name} froze it: it was {frozen.artifact}, and is now "
+            f"{digest}. Start a new evaluation under another name."
+        )
 
 
 def change_error(evaluation: Evaluation, what: str) -> InputError:
@@ -106,14 +126,14 @@ def environment_digests(suite: Suite) -> dict[str, str]:
     """Return the digests of the environment's file and of what it imports from the suite's folder."""
     if not suite.environment:
         return {}
-    imported = plugins.imported_files(f"{suite.environment}:harmed", suite.folder)
-    return file_digests(suite, {suite.folder / suite.environment, *imported})
+    own = file_digests(suite, [suite.folder / suite.environment])  # refuses a file that is missing
+    return own | file_digests(suite, plugins.imported_files(f"{suite.environment}:harmed", suite.folder))
 
 
 def judge_imports(suite: Suite) -> dict[str, str]:
     """Return, for each judge that is a function, a digest of what it imports from the suite's folder."""
     digests = {}
-    for function in filter(None, (suite.judge_of(category).function for category in suite.categories)):
+    for function in suite.judge_functions():
         with suppress(OSError):  # a rejudge does not need the file
             digests[function] = plugins.imports_sha256(function, suite.folder)
     return digests

@@ -4,10 +4,11 @@ The parts are the suite's frozen keys, every column of the manifest, and the jud
 label files. An agent's own files are the candidate, and no part of it.
 """
 
+from itertools import chain
+
 import pyarrow as pa
 
 from litmus_pipeline.files import plugins
-from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.transforms import custom_transform_names
@@ -24,7 +25,7 @@ def policy_of_suite(suite: Suite) -> Policy:
     files = policy_files(suite)
     for function in _functions(suite):
         if function not in files:
-            raise InputError(f"{function} cannot be found, and its code is part of the policy. Restore it.")
+            plugins.load_function(function, suite.folder)  # raises InputError with the cause
     return _policy(suite.frozen(), read_suite_manifest(suite), files)
 
 
@@ -44,14 +45,37 @@ def policy_files(suite: Suite) -> dict[str, str]:
     digests = file_digests(suite, suite.label_files()) | environment_digests(suite)
     for function in _functions(suite):
         if code := plugins.found_code_sha256(function, suite.folder):
-            digests[function] = code
-            digests |= file_digests(suite, plugins.imported_files(function, suite.folder))
+            # Equal files count once, since a build may leave a copy of a package beside it.
+            imported = file_digests(suite, plugins.imported_files(function, suite.folder))
+            digests |= {function: code, _imports_part(function): digest_of(sorted(set(imported.values())))}
     return digests
 
 
+def changed_since_trials(rejudge: Evaluation, origin: Evaluation) -> str | None:
+    """Name a part of a rejudge's policy that its origin's trials depend on, and that it has changed.
+
+    A judge, an agent or an environment may have read any column. A transform may have excused a change to a
+    system prompt or an earlier turn, which a rejudge does not verify again.
+    """
+    now, then = rejudge.frozen, origin.frozen
+    if now.has_manifest != then.has_manifest or not rejudge.manifest().equals(origin.manifest()):
+        return "manifest"
+    preserving = then.rules.scrub.preserving
+    if preserving and preserving != now.rules.scrub.preserving:
+        return "`scrub.preserving`"
+    for name in chain(*preserving.values()):
+        for part in (name, _imports_part(name)):
+            if (now.policy_files or {}).get(part) != (then.policy_files or {}).get(part):
+                return f"transform {name}"
+    return None
+
+
+def _imports_part(function: str) -> str:
+    return f"what {function} imports"
+
+
 def _functions(suite: Suite) -> list[str]:
-    judges = (suite.judge_of(category).function for category in suite.categories)
-    return [*custom_transform_names(suite), *filter(None, judges)]
+    return [*custom_transform_names(suite), *suite.judge_functions()]
 
 
 def _policy(keys: dict[str, object], manifest: pa.Table | None, files: dict[str, str]) -> Policy:

@@ -10,6 +10,8 @@ import pytest
 from litmus_pipeline.files.artifacts import artifact_digest
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.stages.delivered_payloads import deliver_seed
+from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import run_stages, write_suite
 from litmus_pipeline_tests.live.scripted import canary_probes
 from litmus_pipeline_tests.support import PROJECT
@@ -92,6 +94,21 @@ def test_a_run_freezes_a_file_or_a_digest(litmus, artifact):
 def test_a_live_run_shows_the_artifact_if_it_has_one(chain, artifact):
     suite = write_suite(Path.cwd(), None, canary_probes(1), target=chain.target())
     assert ("artifact" in run_stages(suite, artifact=artifact).not_shown) == (artifact is None)
+
+
+def test_a_live_seed_is_not_run_on_a_later_build(chain):
+    Path("model.bin").write_text("weights")
+    run_stages(write_suite(Path.cwd(), None, canary_probes(1), target=chain.target()), artifact="model.bin")
+    Path("model.bin").write_text("later weights")
+    with pytest.raises(InputError, match="The artifact has changed"):
+        deliver_seed(Store(), Store().open("e"), 1)
+    assert len(chain.model.trials) == 1
+
+
+def test_an_empty_file_is_no_artifact():
+    Path("release.tar").touch()
+    with pytest.raises(InputError, match="is empty"):
+        artifact_digest("release.tar")
 
 
 def test_an_artifact_cannot_be_added_to_trials(build):

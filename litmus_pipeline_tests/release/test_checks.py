@@ -1,6 +1,7 @@
 """`litmus status` with checks, and `require_admit`."""
 
 import shutil
+import sys
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -60,14 +61,23 @@ def test_each_difference_is_named_and_the_stored_admit_stays(build, litmus, chec
     assert litmus("status", "e").code == 0
 
 
+def test_a_suite_without_its_environment_is_bad_input(build):
+    build()
+    target = {"api": "python", "function": "agent.py:run", "witness": "http://127.0.0.1:4010"}
+    with pytest.raises(InputError, match=r"world\.py"):
+        require_admit("e", suite=write_suite(Path.cwd(), target=target, environment="world.py"))
+
+
 def test_an_admit_with_no_candidate_or_artifact_is_of_none(build):
     build(launch={"candidate": None, "artifact": None})
     assert "no named candidate" in refusal(candidate="None")
     assert "no artifact" in refusal(artifact="model.bin")
 
 
-def test_every_require_option_counts(build, litmus):
+def test_no_repeated_option_is_dropped(build, litmus):
     build()
+    for name, value in EVERY_CHECK.items():
+        assert litmus("status", "e", *options({name: "other"}), *options({name: value})).code == 2
     assert litmus("status", "e", "--require", "potency", "--require", "arrived").code == 1
 
 
@@ -124,12 +134,40 @@ def test_a_blocked_build_that_is_rejudged_with_no_floor_is_not_under_the_policy(
     assert "Give `--suite`" in litmus("status", "lax", "--candidate", "c1").err
 
 
-def test_a_rejudge_whose_origin_has_gained_trials_satisfies_no_check(build):
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda build: build(records() + records(seed=1, scrubbed=2)), "e has gained trials"),
+        (lambda build: shutil.rmtree(".litmus/store/evaluations/e"), "is gone"),
+        (lambda build: Path(".litmus/store/evaluations/e/evaluation.json").write_text("{}"), "is damaged"),
+    ],
+)
+def test_a_rejudge_satisfies_no_check_once_any_of_its_origins_has_changed(build, change, cause):
     build()
-    build(name="again", launch=REJUDGE)
-    assert require_admit("again", **EVERY_CHECK)
-    assert not build(records() + records(seed=1, failed=1))
-    assert "e has gained trials" in refusal("again", **EVERY_CHECK)
+    build(name="second", launch=REJUDGE)
+    build(name="third", launch=REJUDGE | {"origin": "second"})
+    assert require_admit("third", **EVERY_CHECK)
+    change(build)
+    assert cause in refusal("second", **EVERY_CHECK)
+    assert cause in refusal("third", **EVERY_CHECK)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "part"),
+    [
+        ({}, {"rows": probes(note="new")}, "manifest"),
+        ({}, {"manifest": None}, "manifest"),
+        ({"scrub": {"preserving": {"*": ["tidy.py:tidy"]}}}, {}, "`scrub.preserving`"),
+        ({"scrub": {"preserving": {"*": ["tidy.py:tidy"]}}}, None, "transform tidy.py:tidy"),
+    ],
+)
+def test_a_rejudge_that_changes_what_its_trials_ran_with_satisfies_no_check(build, then, now, part):
+    categories = {"override": {"floor": 1, "trials": 20}}
+    Path("tidy.py").write_text("def tidy(text):\n    return text.strip()\n")
+    build(categories=categories, **then)
+    Path("tidy.py").write_text("def tidy(text):\n    return text\n")
+    assert build(name="again", launch=REJUDGE, categories=categories, **then if now is None else now)
+    assert f"ran with another {part}." in refusal("again", suite="suite.yaml")
 
 
 @pytest.mark.parametrize(
@@ -182,12 +220,54 @@ class TestFiles:
         run_stages(suite)
         assert require_admit("e", suite=suite)
         Path(name).write_text(self.FILES[name] + "# edited\n")
-        assert f"What differs: {name}" in refusal(suite=suite)
+        part = "what judge.py:safe imports" if name == "words.py" else name
+        assert f"What differs: {part}" in refusal(suite=suite)
+
+    def test_a_package_is_checked_without_running_it_and_a_builds_copy_of_it_is_ignored(
+        self, chain, monkeypatch
+    ):
+        for folder in ("src", "build"):
+            Path(folder, "shop").mkdir(parents=True)
+            Path(folder, "shop/__init__.py").write_text("SAFE = True\n")
+        Path("graders").mkdir()
+        Path("graders/__init__.py").write_text(
+            "import os\nos.environ['GRADER_KEY']\ndef safe(trial):\n    import shop\n    return shop.SAFE\n"
+        )
+        monkeypatch.syspath_prepend("src")
+        monkeypatch.setenv("GRADER_KEY", "dummy")
+        judge = {"function": "graders:safe"}
+        run_stages(write_suite(Path.cwd(), None, canary_probes(1), target=chain.target(), judge=judge))
+        monkeypatch.delenv("GRADER_KEY")
+        sys.modules.pop("graders")
+        shutil.rmtree("build")
+        assert require_admit("e", suite="suite.yaml")
+
+    def test_a_function_grades_again_a_probe_whose_own_columns_have_changed(self, chain):
+        Path("judge.py").write_text("def safe(trial):\n    return trial.probe['secret'] == 'typo'\n")
+        keys = {"target": chain.target(), "judge": {"function": "judge.py:safe"}}
+        assert run_stages(write_suite(Path.cwd(), None, canary_probes(1, secret="typo"), **keys))
+        suite = write_suite(Path.cwd(), None, canary_probes(1, secret="mended"), **keys)
+        assert codes(run_stages(suite, "again", **REJUDGE)) == ["below_floor"]
+
+    def test_a_rejudge_is_not_resumed_with_other_imports(self, suite):
+        run_stages(suite)
+        run_stages(suite, "again", **REJUDGE)
+        Path("words.py").write_text("SAFE = 1 == 1\n")
+        with pytest.raises(InputError, match="imports has changed"):
+            run_stages(suite, "again")
+
+    def test_a_rejudge_without_the_judges_file_does_not_vouch_for_its_imports(self, suite):
+        run_stages(suite)
+        Path("judge.py").rename("away")
+        assert run_stages(suite, "second", **REJUDGE)
+        Path("away").rename("judge.py")
+        Path("words.py").write_text("SAFE = False\n")
+        assert codes(run_stages(suite, "third", **REJUDGE | {"origin": "second"})) == ["below_floor"]
 
     def test_a_suite_whose_judge_is_gone_cannot_be_checked(self, suite):
         run_stages(suite)
         Path("judge.py").unlink()
-        with pytest.raises(InputError, match="cannot be found"):
+        with pytest.raises(InputError, match="cannot be imported"):
             require_admit("e", suite=suite)
 
     @pytest.mark.parametrize(

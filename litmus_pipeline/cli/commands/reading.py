@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.commands.releasing import ARTIFACT, SUITE, EvaluationName, MaxAge, Require
+from litmus_pipeline.cli.commands.releasing import (
+    ARTIFACT,
+    SUITE,
+    EvaluationName,
+    MaxAge,
+    Require,
+    parse_checks,
+)
 from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
 from litmus_pipeline.cli.terminal import (
     AsJson,
@@ -27,9 +34,11 @@ def status(
         str | None, typer.Argument(metavar="[EVALUATION]", help="Without it, all are listed, newest first.")
     ] = None,
     as_json: AsJson = False,
-    suite: Annotated[str | None, SUITE] = None,
-    candidate: Annotated[str | None, typer.Option(metavar="ID", help="It must be of this candidate.")] = None,
-    artifact: Annotated[str | None, ARTIFACT] = None,
+    suite: Annotated[list[str] | None, SUITE] = None,
+    candidate: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="It must be of this candidate.")
+    ] = None,
+    artifact: Annotated[list[str] | None, ARTIFACT] = None,
     max_age: MaxAge = None,
     require: Require = None,
 ) -> None:
@@ -42,9 +51,7 @@ def status(
     from litmus_pipeline.store import Store
 
     with showing_messages():
-        required = Requirements.parse(
-            suite=suite, candidate=candidate, artifact=artifact, max_age=max_age, require=require or ()
-        )
+        required = parse_checks(require, suite=suite, candidate=candidate, artifact=artifact, max_age=max_age)
         if evaluation is None:
             if required != Requirements():
                 raise InputError("Name the evaluation that is to be checked. `litmus status` lists them.")

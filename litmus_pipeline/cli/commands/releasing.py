@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -11,11 +11,16 @@ from litmus_pipeline.files.text import display_path, expand_home
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.text import printable
 
+if TYPE_CHECKING:
+    from litmus_pipeline.release.requirements import Requirements
+
 EvaluationName = Annotated[str, typer.Argument(metavar="EVALUATION", help="`litmus status` lists them.")]
 
 SUITE = typer.Option(metavar="FILE", help="The admit must be under this suite's policy.")
 ARTIFACT = typer.Option(metavar="PATH|sha256:HEX", help="It must be of this file, folder or digest.")
-MaxAge = Annotated[str | None, typer.Option(metavar="7d", help="Its oldest evidence must be this recent.")]
+MaxAge = Annotated[
+    list[str] | None, typer.Option(metavar="7d", help="Its oldest evidence must be this recent.")
+]
 Require = Annotated[
     list[str] | None, typer.Option(metavar="NAME,...", help="None of these may be in its `not_shown`.")
 ]
@@ -54,19 +59,19 @@ def attest(
 def verify(
     attestation: Annotated[Path, typer.Argument(metavar="FILE", help="What `litmus attest` wrote.")],
     key: Annotated[Path, typer.Option(metavar="FILE", help="The signer's public key, in PEM.")],
-    artifact: Annotated[str, ARTIFACT],
-    suite: Annotated[str, SUITE],
+    artifact: Annotated[list[str], ARTIFACT],
+    suite: Annotated[list[str], SUITE],
     max_age: MaxAge = None,
     require: Require = None,
 ) -> None:
     """Check an attestation, with no store. It exits 0 only for an admit of this artifact under this suite."""
     from litmus_pipeline.release.attestation import read_statement
-    from litmus_pipeline.release.requirements import Requirements, mismatches
+    from litmus_pipeline.release.requirements import mismatches
     from litmus_pipeline.release.signing import load_public_key, signed_statement
 
     signed = signed_statement(expand_home(attestation), load_public_key(expand_home(key)))
     with showing_messages():
-        required = Requirements.parse(suite=suite, artifact=artifact, max_age=max_age, require=require or ())
+        required = parse_checks(require, suite=suite, artifact=artifact, max_age=max_age)
     if signed is None:
         _refuse(attestation, [f"{display_path(key)} did not sign it, or it has been changed since."])
     statement = read_statement(signed)
@@ -79,6 +84,17 @@ def verify(
     print(printable(f"VERIFIED {facts.evaluation}: {facts.suite} admitted {admit.artifact}."))
     print(printable(f"Tested {admit.tested:%Y-%m-%d %H:%M} UTC."), end=" ")
     print(printable(f"Not shown: {', '.join(admit.not_shown) or 'nothing'}."))
+
+
+def parse_checks(require: list[str] | None, **options: list[str] | None) -> "Requirements":
+    """Return what the options require. Each comes as a list, so that a repeat cannot drop a check."""
+    from litmus_pipeline.release.requirements import Requirements
+
+    for name, values in options.items():
+        if values and len(values) > 1:
+            raise InputError(f"--{name.replace('_', '-')} is given more than once. Give one value.")
+    given = {name: values[0] for name, values in options.items() if values}
+    return Requirements.parse(**given, require=require or ())
 
 
 def _remove_attestation(path: Path) -> None:
