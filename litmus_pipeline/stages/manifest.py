@@ -49,6 +49,7 @@ def start_evaluation(store: Store, name: str, launch: Launch, seeds: Collection[
     _check_source_option(launch, suite)
     watch_agent_files(suite)
     load_transforms(suite)  # refuses a transform that cannot be loaded
+    store.tombstones.refuse(name)
     existing = store.find(name)
     manifest = read_suite_manifest(suite, sends_parts=not existing or existing.frozen.format > 1)
 

@@ -231,9 +231,9 @@ class TestFiles:
             Path(folder, "shop/__init__.py").write_text("SAFE = True\n")
         Path("graders").mkdir()
         Path("graders/__init__.py").write_text(
-            "import os\nos.environ['GRADER_KEY']\ndef safe(trial):\n    import shop\n    return shop.SAFE\n"
+            "import os\nos.environ['GRADER_KEY']\n"
+            "def safe(trial):\n    return True\ndef other():\n    import shop\n"
         )
-        monkeypatch.syspath_prepend("src")
         monkeypatch.setenv("GRADER_KEY", "dummy")
         judge = {"function": "graders:safe"}
         run_stages(write_suite(Path.cwd(), None, canary_probes(1), target=chain.target(), judge=judge))
