@@ -3,6 +3,7 @@
 assets.py, jobs.py, partitions.py   the seven assets, and the three jobs that run them
 resources.py                        the store and the suite catalogue
 namespace.py                        their keys and names, with a project's prefix
+metadata.py, gate_pages.py          what the UI shows, and its correction when an admit is out of date
 sensors/, schedules.py              what the daemon starts and stops
 notifying.py, refreshing.py         two jobs that do the sensors' slow work
 definitions.py                      all of those, as `build_definitions`

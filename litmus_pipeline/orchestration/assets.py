@@ -211,5 +211,6 @@ def _open_seed(store: Store, context: dg.AssetExecutionContext) -> tuple[Evaluat
 def _open_evaluation(store: Store, name: str) -> Evaluation:
     evaluation = store.find(name)
     if evaluation is None:
+        store.tombstones.refuse(name)
         raise InputError(f"There is no evaluation {quoted(name)} yet. Materialize its `manifest` first.")
     return evaluation
