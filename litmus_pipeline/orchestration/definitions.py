@@ -10,6 +10,7 @@ from pathlib import Path
 import dagster as dg
 
 from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.orchestration.broken_suites import build_suite_check
 from litmus_pipeline.orchestration.jobs import pipeline_definitions
 from litmus_pipeline.orchestration.namespace import UNPREFIXED, Namespace
 from litmus_pipeline.orchestration.notifying import build_notify_job
@@ -73,7 +74,7 @@ def code_location(
         ],
         schedules=build_schedules(namespace, jobs[namespace.name("freeze_manifest")], catalog),
     )
-    return dg.Definitions.merge(pipeline, automation)
+    return dg.Definitions.merge(pipeline, automation, build_suite_check(namespace))
 
 
 def _suite_paths(suites: _Path | Sequence[_Path]) -> list[str]:

@@ -1,11 +1,13 @@
 """A suite file that does not load stops no other, and its nights are reported."""
 
+import os
 from datetime import UTC, datetime
 
 import dagster as dg
 import pytest
 
 from litmus_pipeline.model.schedule import Notify, Schedule
+from litmus_pipeline.orchestration.broken_suites import FAULT_TAG
 from litmus_pipeline.orchestration.definitions import code_location
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.reports.webhook import announce
@@ -129,3 +131,26 @@ def test_a_broken_copy_does_not_stop_the_suite_that_it_was_copied_from(suite):
     for files in ([suite, copy], [copy, suite]):
         catalog = read_catalog(files)
         assert (catalog.suite_of("mine.x").file, len(catalog.problems)) == (suite, 1)
+
+
+def test_the_night_of_two_suites_with_one_name_fails_and_is_posted(suite, instance, hook, monkeypatch):
+    suite.with_name("copy.yaml").write_text(FLOW)
+    monkeypatch.setenv("LITMUS_SUITES", os.pathsep.join(["copy.yaml", "suite.yaml"]))
+    failed = run_night(instance, code_location(StoreResource(), SuitesResource()))
+    assert "have the same name" in failed.failure_data_for_node("manifest").error.message
+    assert hook.headlines() == ["NO DECISION mine.2026-02-02"]
+
+
+def test_the_check_runs_when_a_suite_breaks_and_when_it_is_mended(suite, instance):
+    definitions = code_location(StoreResource(), SuitesResource())
+    repository = definitions.get_repository_def()
+    cursor, runs = None, []
+    for text in (FLOW, FLOW + "typo: 1", FLOW + "typo: 1", FLOW, FLOW):
+        suite.write_text(text)
+        with dg.build_sensor_context(instance, cursor=cursor, resources=definitions.resources) as context:
+            tick = repository.get_sensor_def("suite_sensor").evaluate_tick(context)
+        cursor = tick.cursor
+        for request in tick.run_requests:
+            result = repository.get_job("check_suites").execute_in_process(raise_on_error=False)
+            runs.append((result.success, request.tags.get(FAULT_TAG, "")[:26]))
+    assert runs == [(False, "suite.yaml, line 8, `typo`"), (True, "")]

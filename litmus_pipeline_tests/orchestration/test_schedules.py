@@ -48,7 +48,7 @@ def test_a_night_is_dated_in_its_zone_runs_once_and_blocks_without_files(tmp_pat
 def test_without_a_suite_there_are_sensors_and_a_schedule_that_is_off(instance, monkeypatch):
     monkeypatch.delenv("LITMUS_SUITES")
     definitions = code_location(StoreResource(), SuitesResource())
-    assert [sensor.default_status.value for sensor in definitions.sensors] == ["RUNNING"] * 4
+    assert [sensor.default_status.value for sensor in definitions.sensors] == ["RUNNING"] * 5
     assert [(each.name, each.default_status.value) for each in definitions.schedules] == [
         ("nightly", "STOPPED")
     ]
