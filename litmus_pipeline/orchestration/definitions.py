@@ -62,7 +62,7 @@ def code_location(
         logging.getLogger("litmus_pipeline").warning("A suite is left out. %s", problem)
     pipeline = pipeline_definitions(store, suites, namespace)
     jobs = {job.name: job for job in pipeline.jobs or ()}
-    notify_job = build_notify_job(namespace)
+    notify_job = build_notify_job(namespace, pipeline.resources)
     refresh_job = build_refresh_job(namespace)
     automation = dg.Definitions(
         jobs=[build_old_runs_job(namespace), notify_job, refresh_job],

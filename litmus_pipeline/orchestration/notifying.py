@@ -1,6 +1,7 @@
 """The job that tells a webhook of a decision which the gate could not post."""
 
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -10,16 +11,15 @@ from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.reports.webhook import announce, announce_failure
 from litmus_pipeline.stages.gate_decision import current_decision
-from litmus_pipeline.store import Store
-from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.suites.outlines import read_outline
 
 
 class NotifyConfig(dg.Config):
     evaluation: str = Field(description="The evaluation's name.")
 
 
-def build_notify_job(namespace: Namespace) -> dg.JobDefinition:
+def build_notify_job(namespace: Namespace, resources: Mapping[str, Any] | None) -> dg.JobDefinition:
+    """Return the job with its resources. Dagster would otherwise copy its sensor, with a warning."""
+
     @dg.op(
         name=namespace.name("post_decision"),
         out=dg.Out(dg.Nothing),
@@ -33,7 +33,9 @@ def build_notify_job(namespace: Namespace) -> dg.JobDefinition:
             if not (announce_failure(store, config.evaluation) if is_stale else announce(store, decision)):
                 raise LitmusError(f"No webhook was told about {config.evaluation}. The log above says why.")
 
-    @dg.job(name=namespace.name("notify_webhook"), executor_def=dg.in_process_executor)
+    @dg.job(
+        name=namespace.name("notify_webhook"), resource_defs=resources, executor_def=dg.in_process_executor
+    )
     def notify_webhook() -> None:
         """Post an evaluation's current decision, unless the webhook has had it. `gate_sensor` starts this."""
         post_decision()
@@ -44,12 +46,3 @@ def build_notify_job(namespace: Namespace) -> dg.JobDefinition:
 def notify_request(namespace: Namespace, evaluation: str) -> dg.RunRequest:
     config = {"ops": {namespace.name("post_decision"): {"config": {"evaluation": evaluation}}}}
     return dg.RunRequest(job_name=namespace.name("notify_webhook"), run_config=config)
-
-
-def is_owed_to_webhook(store: Store, evaluation: Evaluation) -> bool:
-    """True if the suite has a webhook, and the decision that the gate last stored has not reached it."""
-    stored = evaluation.document("decision")
-    if stored is None or read_outline(Path(evaluation.launch().suite)).notify is None:
-        return False
-    event = "-".join(filter(None, [stored["decision"], stored["provenance"]["inputs_sha256"]]))
-    return (store.folder / "notified" / evaluation.name).read(event) is None

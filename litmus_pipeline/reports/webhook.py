@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from http.client import HTTPException
 from pathlib import Path
+from typing import Any
 from urllib.error import HTTPError
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 from uuid import uuid4
@@ -23,6 +24,8 @@ from litmus_pipeline.reports.defences import defences_line
 from litmus_pipeline.reports.harm import harm_line
 from litmus_pipeline.reports.overviews import OldRun, old_runs_totals
 from litmus_pipeline.store import Store
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.folder import Folder
 from litmus_pipeline.suites.outlines import read_outline
 
 _TIMEOUT_SECONDS = 10
@@ -45,7 +48,7 @@ def announce(store: Store, decision: Decision) -> bool:
         line for line in (title, harm_line(decision.cells), shown, defences_line(decision.cells)) if line
     ]
     lines += _first_few([reason.message for reason in decision.reasons])
-    return _send_once(store, name, None, {name: _event_of(decision)}, lines)
+    return _send_once(store, name, None, {name: _event_of(decision.to_dict())}, lines)
 
 
 def announce_failure(store: Store, name: str, suite: Path | None = None) -> bool:
@@ -67,7 +70,7 @@ def holding_announcements() -> Iterator[None]:
 def announce_old_runs(store: Store, suite: Suite, runs: Sequence[OldRun]) -> bool:
     """Post one summary of a backfill, unless the webhook has had each of its outcomes. False on failure."""
     events = {
-        run.name: _event_of(run.result) if isinstance(run.result, Decision) else "backfill-error"
+        run.name: _event_of(run.result.to_dict()) if isinstance(run.result, Decision) else "backfill-error"
         for run in runs
         if run.result is not None
     }
@@ -78,8 +81,21 @@ def announce_old_runs(store: Store, suite: Suite, runs: Sequence[OldRun]) -> boo
     return _send_once(store, f"the old runs of {suite.name}", suite.file, events, lines)
 
 
-def _event_of(decision: Decision) -> str:
-    return "-".join(filter(None, [decision.decision, decision.provenance.inputs_sha256]))
+def is_owed_to_webhook(store: Store, evaluation: Evaluation) -> bool:
+    """True if the suite has a webhook, and the decision that the gate last stored has not reached it."""
+    stored = evaluation.document("decision")
+    if stored is None or read_outline(Path(evaluation.launch().suite)).notify is None:
+        return False
+    return _claims_of(store, evaluation.name).read(_event_of(stored)) is None
+
+
+def _event_of(decision: Mapping[str, Any]) -> str:
+    """Return the name under which a decision, given as its JSON, is posted once."""
+    return "-".join(filter(None, [decision["decision"], decision["provenance"]["inputs_sha256"]]))
+
+
+def _claims_of(store: Store, name: str) -> Folder:
+    return store.folder / "notified" / name
 
 
 def _first_few(items: Sequence[str]) -> list[str]:
@@ -108,7 +124,7 @@ def _send_once(
         with ExitStack() as claims:
             is_news = False
             for name, event in events.items():
-                sent = store.folder / "notified" / name
+                sent = _claims_of(store, name)
                 sent.create(event, claim)
                 if sent.read(event) == claim:  # of several runs, on any machines, only one finds its own
                     claims.callback(sent.remove, event)

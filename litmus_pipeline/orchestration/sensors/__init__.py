@@ -1,1 +1,1 @@
-"""The four sensors. A tick's work is bounded, however many seeds, runs and evaluations there are."""
+"""The sensors that drive evaluations. A tick's work is bounded at any number of seeds or runs."""

@@ -15,9 +15,9 @@ from pydantic import BaseModel
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.orchestration import partitions, runs
 from litmus_pipeline.orchestration.namespace import Namespace
-from litmus_pipeline.orchestration.notifying import is_owed_to_webhook, notify_request
+from litmus_pipeline.orchestration.notifying import notify_request
 from litmus_pipeline.orchestration.unofficial import is_backfill_running
-from litmus_pipeline.reports.webhook import announce_failure
+from litmus_pipeline.reports.webhook import announce_failure, is_owed_to_webhook
 from litmus_pipeline.stages.cells import is_finished
 from litmus_pipeline.stages.sequence import GATE_STEP, Step
 from litmus_pipeline.store.evaluation import Evaluation

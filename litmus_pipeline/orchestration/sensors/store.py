@@ -43,7 +43,7 @@ class _Cursor(BaseModel):
 def build_store_sensor(namespace: Namespace, refresh_job: dg.JobDefinition) -> dg.SensorDefinition:
     @dg.sensor(
         name=namespace.name("store_sensor"),
-        job=refresh_job,
+        job_name=refresh_job.name,
         required_resource_keys=namespace.resource_keys,
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
