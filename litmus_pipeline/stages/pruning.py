@@ -19,6 +19,7 @@ from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.folder import FileFacts
+from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.store.history import record_in_history, seeds_below_floor
 from litmus_pipeline.store.pruned import Tombstone
 from litmus_pipeline.suites.catalog import read_catalog
@@ -174,16 +175,16 @@ def _named_by_suites(evaluations: Iterable[Evaluation], tombstones: Iterable[Tom
     That is whatever its file names now, and whatever its newest evaluation used, pruned or not, since the
     file may be on another machine.
     """
-    runs = [(each.created, each.suite, each.compared_with, each.suite_file) for each in tombstones]
+    runs = [(each.created, each.suite, each.compared_with, each.launch) for each in tombstones]
     runs += [
-        (each.frozen.created, each.frozen.rules.name, _compared_with(each), _suite_file(each))
+        (each.frozen.created, each.frozen.rules.name, _compared_with(each), _launch(each))
         for each in evaluations
     ]
     newest = {suite: compared for _, suite, compared, _ in sorted(runs, key=lambda run: run[0])}
     named = [(suite, name) for suite, compared in newest.items() for name in compared]
 
     suites = list(read_catalog().suites.values())
-    for file in sorted({file for *_, file in runs if file}):
+    for file in sorted({launch.suite for *_, launch in runs if launch}):
         with suppress(InputError):
             suites.append(load_suite(Path(file)))
     for each in suites:
@@ -203,7 +204,8 @@ def _tombstone(store: Store, evaluation: Evaluation, now: datetime) -> Tombstone
         decision=current_decision(store, evaluation.name).decision,
         failed_seeds=sorted(seeds_below_floor(evaluation)),
         compared_with=_compared_with(evaluation),
-        suite_file=_suite_file(evaluation),
+        candidate=evaluation.frozen.candidate,
+        launch=_launch(evaluation),
         digest=evaluation.digest,
     )
 
@@ -213,7 +215,8 @@ def _compared_with(evaluation: Evaluation) -> list[str]:
     return [each.name for each in (grounds.reference, grounds.baseline) if each]
 
 
-def _suite_file(evaluation: Evaluation) -> str | None:
+def _launch(evaluation: Evaluation) -> Launch | None:
     with suppress(DamagedError):
-        return (evaluation.document("launch") or {}).get("suite")
+        if evaluation.document("launch"):
+            return evaluation.launch()
     return None

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from litmus_pipeline.model.errors import DamagedError, InputError
 from litmus_pipeline.store.checksummed import encode_document, from_stored, read_checked
 from litmus_pipeline.store.folder import Folder
+from litmus_pipeline.store.frozen import Launch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,9 @@ class Tombstone:
     """The seeds under which it was below a floor."""
     compared_with: list[str]
     """The names of its reference and its baseline."""
-    suite_file: str | None
+    candidate: str | None
+    launch: Launch | None
+    """How it was last started: its suite file, source and date. None if it was never fully created."""
     digest: str
     """The checksum of its `evaluation.json`, which names its folder in `ledgers/`."""
 
@@ -47,7 +50,7 @@ class Tombstones:
     def __iter__(self) -> Iterator[Tombstone]:
         """Yield each tombstone, and pass over stray copies. Raises DamagedError if one fails its checksum."""
         for name in self.names():
-            if (tombstone := self._read(name)) and tombstone.name == name:
+            if (tombstone := self.find(name)) and tombstone.name == name:
                 yield tombstone
 
     def names(self) -> list[str]:
@@ -63,13 +66,18 @@ class Tombstones:
             return
         details = ""
         with suppress(DamagedError):
-            if tombstone := self._read(name):
+            if tombstone := self.find(name):
                 details = f" on {tombstone.pruned[:10]}, when its decision was `{tombstone.decision}`"
         raise InputError(
             f"{name} was pruned{details}. Without its evidence it admits nothing, and its name cannot be "
             "used again. Start a new evaluation under another name."
         )
 
-    def _read(self, name: str) -> Tombstone | None:
+    def find(self, name: str) -> Tombstone | None:
+        """Return the tombstone, if there is one. Raises DamagedError if it fails its checksum."""
         file = read_checked(self._folder, f"{name}.json")
-        return from_stored(Tombstone, file.document()) if file else None
+        if file is None:
+            return None
+        fields = file.document()
+        launch = fields["launch"] and from_stored(Launch, fields["launch"])
+        return from_stored(Tombstone, fields | {"launch": launch})

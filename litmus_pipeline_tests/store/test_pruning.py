@@ -96,6 +96,14 @@ def test_the_history_and_the_seeds_that_failed_outlast_a_prune(run, litmus, tmp_
     assert "halted (halted), blocked (blocked)" in " ".join(again.json["notes"])
 
 
+def test_what_a_pruned_evaluation_tested_is_still_known(run):
+    run("night", BLOCK, launch={"candidate": "4be64c3", "date": "2001-01-01"})
+    launch = Store().open("night").launch()
+    assert prune_all() == []
+    tombstone = Store().tombstones.find("night")
+    assert (tombstone.candidate, tombstone.launch) == ("4be64c3", launch)
+
+
 def test_references_origins_and_baselines_stay_while_they_are_needed(run):
     run("weak", records(failed=20), suite="weak")
     run("origin", BLOCK)
