@@ -7,6 +7,7 @@ import typer
 
 import litmus_pipeline
 from litmus_pipeline.cli import app
+from litmus_pipeline.definitions import build_definitions
 from litmus_pipeline.manifest import reading
 from litmus_pipeline.model import decision
 from litmus_pipeline.sources import records
@@ -14,9 +15,10 @@ from litmus_pipeline_tests.suite_schema import suite_schema
 
 
 def python_names():
-    for name in litmus_pipeline.__all__:
+    public = {name: getattr(litmus_pipeline, name) for name in litmus_pipeline.__all__}
+    for name, value in (public | {"definitions.build_definitions": build_definitions}).items():
         yield f"python {name}"
-        for at, parameter in enumerate(inspect.signature(getattr(litmus_pipeline, name)).parameters.values()):
+        for at, parameter in enumerate(inspect.signature(value).parameters.values()):
             place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else at
             optional = "" if parameter.default is parameter.empty else "?"
             yield f"python {name} {place} {parameter.name}{optional}"

@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from litmus_pipeline.model import schemas
-from litmus_pipeline.model.decision import Decision, Reason
+from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import DamagedError, HaltedError, InputError, quoted
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
@@ -33,7 +33,7 @@ from litmus_pipeline.reports.wording import clip
 from litmus_pipeline.stages.assessment import assess
 from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.delivered_payloads import deliver_seed
-from litmus_pipeline.stages.gate_decision import current_decision, decide_evaluation
+from litmus_pipeline.stages.gate_decision import current_decision, damaged_decision, decide_evaluation
 from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.stages.quarantine import write_quarantine
 from litmus_pipeline.stages.verified_trials import verify_seed
@@ -170,9 +170,7 @@ def _gate_assets(namespace: Namespace) -> dg.AssetsDefinition:
                 decision = decide_evaluation(store, evaluation) if decides else current_decision(store, name)
             except DamagedError as error:
                 damage = error
-                decision = Decision(
-                    evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))]
-                )
+                decision = damaged_decision(name, error)
             if decides and not damage:
                 copied = {_CAUSE_TAG: "none"} if _CAUSE_TAG in context.run.tags else {}  # by a re-execution
                 tag_run(context.instance, context.run.run_id, {DECISION_TAG: decision.decision, **copied})
@@ -186,10 +184,11 @@ def _gate_assets(namespace: Namespace) -> dg.AssetsDefinition:
         else:
             yield pages.gate_observation(decision)
         pages.correct_if_changed(before)  # a seed may have joined meanwhile
+        if not decision:
+            pages.mark_admitting_runs_outdated()
         if decides and damage:
             raise dg.Failure(printable(str(damage)), allow_retries=False) from damage
         if decides and not decision:  # an asset that returns is green, whatever it says
-            pages.mark_admitting_runs_outdated()
             raise _refusal(context, decision)
 
     return gate

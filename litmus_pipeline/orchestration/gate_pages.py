@@ -39,9 +39,14 @@ class GatePages:
         metadata = self._last_metadata(self._report) or self._last_metadata(self._gate)
         return metadata["decision"].value if "decision" in metadata else None
 
+    def shown_inputs(self) -> str | None:
+        """Return the digest of the evidence that the shown admit or block rests on."""
+        metadata = self._last_metadata(self._report)
+        return metadata["inputs_sha256"].value if "inputs_sha256" in metadata else None
+
     def show(self, decision: Decision) -> None:
-        """Show the decision at once, without waiting for the gate, unless that outcome is shown already."""
-        if decision.decision != self.shown():
+        """Show the decision at once, without waiting for the gate, unless it is shown already."""
+        if (decision.decision, decision.provenance.inputs_sha256) != (self.shown(), self.shown_inputs()):
             self._instance.report_runless_asset_event(self.report(decision))
             self._instance.report_runless_asset_event(self.gate_observation(decision))
             if not decision:

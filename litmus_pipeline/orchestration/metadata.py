@@ -131,7 +131,8 @@ def report_metadata(decision: Decision) -> dict[str, Any]:
         printable(f"{decision.provenance.suite}: {key}"): number
         for key, number in (_worst_rates(decision) | numbers).items()
     }
-    return {"evaluation": decision.evaluation, "as_of": as_of, **facts, **plots}
+    inputs = _texts(inputs_sha256=decision.provenance.inputs_sha256)
+    return {"evaluation": decision.evaluation, "as_of": as_of, **facts, **plots, **inputs}
 
 
 def gate_metadata(decision: Decision) -> dict[str, Any]:

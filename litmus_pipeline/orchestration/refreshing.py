@@ -13,7 +13,7 @@ from litmus_pipeline.orchestration import partitions
 from litmus_pipeline.orchestration.gate_pages import GatePages
 from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.supervision import supervise
-from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.stages.gate_decision import current_decision, damaged_decision
 from litmus_pipeline.store import Store
 
 
@@ -62,7 +62,7 @@ def _refresh(instance: dg.DagsterInstance, namespace: Namespace, store: Store, n
             instance.delete_dynamic_partition(namespace.name("evaluation"), name)
         return
     except StoreError as error:  # it must not hold up the others
-        decision = Decision(evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))])
+        decision = damaged_decision(name, error)
     seeds = []
     with suppress(StoreError, InputError):  # the decision says so, or the next tick finds it pruned
         seeds = store.open(name).seeds()

@@ -122,6 +122,16 @@ class EndedPage:
     """False if more runs have ended than one tick reads."""
 
 
+def has_frozen(instance: dg.DagsterInstance, namespace: Namespace, ended: EvaluationRun) -> bool:
+    """True if the run materialized `manifest`. A user's job may have failed in a later step."""
+    if "manifest" not in ended.assets or ended.run.status == dg.DagsterRunStatus.CANCELED:
+        return False
+    latest = dg.AssetRecordsFilter(namespace.key("manifest"), asset_partitions=[ended.evaluation])
+    return ended.run.is_success or any(
+        record.run_id == ended.run.run_id for record in instance.fetch_materializations(latest, 1).records
+    )
+
+
 def has_queued_seeds(instance: dg.DagsterInstance, evaluation: str, count: int) -> bool:
     """True if at least this many of the evaluation's seeds wait in Dagster's queue, or for a worker."""
     queued = dg.RunsFilter(statuses=_WAITING, tags={_EVALUATION_TAG: evaluation})

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from litmus_pipeline.model.decision import Decision, Reason
-from litmus_pipeline.model.errors import DamagedError, InputError
+from litmus_pipeline.model.errors import DamagedError, InputError, StoreError
 from litmus_pipeline.stages.assessment import assess, with_provenance
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
@@ -39,8 +39,13 @@ def current_decision(store: Store, name: str) -> Decision:
                 reason = Reason("stale", _why_stale(evaluation, was_decided=stored is not None))
                 return with_provenance(evaluation, Decision(decision="stale", reasons=[reason]))
     except DamagedError as error:
-        return Decision(evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))])
+        return damaged_decision(name, error)
     return _with_history_note(store, evaluation, decision)
+
+
+def damaged_decision(name: str, error: StoreError) -> Decision:
+    """Return the decision on an evaluation whose files cannot be trusted."""
+    return Decision(evaluation=name, decision="stale", reasons=[Reason("damaged", str(error))])
 
 
 def comparable_decision(store: Store, name: str) -> Decision:

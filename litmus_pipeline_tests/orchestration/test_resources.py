@@ -29,12 +29,14 @@ def test_the_names_that_users_refer_to_are_unchanged():
         "backfill_old_runs",
         "notify_webhook",
         "refresh_pages",
+        "check_suites",
     }
     assert {sensor.name for sensor in repository.sensor_defs} == {
         "gate_sensor",
         "halt_sensor",
         "lost_run_sensor",
         "store_sensor",
+        "suite_sensor",
     }
     assert [schedule.name for schedule in repository.schedule_defs] == ["nightly"]
 

@@ -43,13 +43,15 @@ class _Pending(BaseModel):
     last_seed: int | None = None
     """The highest that has been started, or was found to be finished."""
     next_seeds: list[int] = []
+    gate_set_size: int | None = None
+    """When its seeds began to be started. A seed that reads a source that has grown adds more."""
     failed_seeds: set[int] = set()
     backfill: str | None = None
     """The id of the Dagster backfill that started its runs, if one did."""
     changed_at: float = 0
     """When the last run ended that may have changed its evidence."""
-    needs_gate: bool = False
-    """No gate has been started since then, or the last one crashed."""
+    needs_gate: bool = True
+    """No gate has been started since then, or the last one crashed. The default is for an older cursor."""
     manifest_failed: bool = False
     gate_tries: int = 0
     retries: int = 0
@@ -98,7 +100,8 @@ class _Tick:
         for each in self._ended.new:
             # Commands start their own next steps, and a report changes nothing.
             if not runs.is_in_process(each.run) and each.assets != {"gate_report"}:
-                _note_ended_run(due.setdefault(each.evaluation, _Pending()), each)
+                pending = due.setdefault(each.evaluation, _Pending(needs_gate=False))
+                _note_ended_run(pending, each, runs.has_frozen(self._instance, self._namespace, each))
 
         requests: list[dg.RunRequest] = []
         turns = 0
@@ -134,6 +137,9 @@ class _Tick:
         if evaluation is None:  # its manifest failed, or it was pruned
             self._finish(name, self._store.is_pruned(name) or self._announce_failed_manifest(name))
             return []
+        if not pending.needs_seeds and pending.gate_set_size is not None:
+            _start_seeds_over(pending, needs_seeds=len(evaluation.seeds()) != pending.gate_set_size)
+            pending.gate_set_size = None
         if pending.needs_seeds:
             has_started_seeds = pending.last_seed is not None
             steps = _next_seeds(evaluation, pending)
@@ -183,7 +189,7 @@ class _Tick:
             pending.retries += 1
 
 
-def _note_ended_run(pending: _Pending, ended: runs.EvaluationRun) -> None:
+def _note_ended_run(pending: _Pending, ended: runs.EvaluationRun, has_frozen: bool) -> None:
     run = ended.run
     pending.backfill = run.tags.get("dagster/backfill", pending.backfill)
     pending.retries = 0
@@ -196,15 +202,17 @@ def _note_ended_run(pending: _Pending, ended: runs.EvaluationRun) -> None:
     else:
         pending.gate_tries = 0
         pending.changed_at = ended.updated
-        pending.needs_gate |= ended.seed is not None or run.is_success
+        pending.needs_gate |= ended.seed is not None or has_frozen
     if "manifest" in ended.assets:
-        pending.manifest_failed = not run.is_success
-        if run.is_success:
+        pending.manifest_failed = not has_frozen
+        if has_frozen:
             _start_seeds_over(pending, needs_seeds=True)
     elif ended.seed is not None and run.status == dg.DagsterRunStatus.FAILURE:
         pending.failed_seeds.add(ended.seed)
-    elif run.status == dg.DagsterRunStatus.CANCELED and pending.last_seed is not None:
-        _start_seeds_over(pending, needs_seeds=False)  # or nobody could stop a long evaluation
+    elif run.status == dg.DagsterRunStatus.CANCELED:  # or nobody could stop a long evaluation
+        pending.gate_set_size = None
+        if pending.last_seed is not None:
+            _start_seeds_over(pending, needs_seeds=False)
 
 
 def _start_seeds_over(pending: _Pending, *, needs_seeds: bool) -> None:
@@ -229,6 +237,8 @@ def _next_seeds(evaluation: Evaluation, pending: _Pending) -> list[Step]:
         return []
     if len(pending.next_seeds) <= SEEDS_PER_TICK:
         later = [seed for seed in evaluation.seeds() if pending.last_seed is None or seed > pending.last_seed]
+        if pending.last_seed is None:
+            pending.gate_set_size = len(later)
         pending.next_seeds = later[:_SEEDS_REMEMBERED]
     seeds = pending.next_seeds[:SEEDS_PER_TICK]
     steps = [Step("run_seed", seed) for seed in seeds if not is_finished(evaluation, seed)]

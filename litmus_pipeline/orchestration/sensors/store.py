@@ -62,8 +62,8 @@ def build_store_sensor(namespace: Namespace, refresh_job: dg.JobDefinition) -> d
         def needs_refresh(name: str) -> bool:
             if unfinished.include(name) or runs.has_run_since(instance, name, started - QUIET_SECONDS):
                 return False
-            shown = GatePages(instance, namespace, store, name).shown()
-            return _looks_wrong(store, name, shown, name in known, cursor.checked)
+            pages = GatePages(instance, namespace, store, name)
+            return _looks_wrong(store, name, pages, name in known, cursor.checked)
 
         due = sorted(known.intersection(store.tombstones.names()))[:NEW_PER_TICK]
         turns = _next_turns(known.difference(due), cursor.last_known, KNOWN_PER_TICK)
@@ -92,15 +92,16 @@ def _next_turns(names: Collection[str], last: str, count: int) -> list[str]:
 
 
 def _looks_wrong(
-    store: Store, name: str, shown: str | None, has_partition: bool, checked: dict[str, str]
+    store: Store, name: str, pages: GatePages, has_partition: bool, checked: dict[str, str]
 ) -> bool:
-    """True if a glance at the evaluation's files gives another outcome than Dagster shows."""
+    """True if a glance at the evaluation's files gives another decision than Dagster shows."""
     outcome, inputs = _glance(store, name)
+    shown = pages.shown()
     if outcome is None:
         return shown == "admit"
     if outcome == shown or not has_partition:
         checked.pop(name, None)
-        return not has_partition
+        return not has_partition or inputs != pages.shown_inputs()
     if shown not in ("stale", "halt"):
         return True
     glance = digest_of([outcome, inputs, time.strftime("%F")])[:8]  # damage may be mended, so check daily
