@@ -1,6 +1,6 @@
 """Finding a new evaluation's `baseline`, and copying in its trials. Its later fate changes nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile, encode_table
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Launch
+from litmus_pipeline.store.pruned import Tombstone
 
 WITHOUT_BASELINE = (
     "To go without a baseline, as a first run must, pass `--no-baseline` (in Dagster, `no_baseline: true`). "
@@ -67,41 +68,67 @@ def copy_baseline(store: Store, decision: Decision, suite: Suite) -> tuple[Basel
     return Baseline(name=evaluation.name, judges=judges, trials_file=file.digest), file
 
 
-def last_admitted(store: Store, evaluations: Iterable[Evaluation]) -> Decision | None:
-    """Return the newest current admit among these evaluations that is no rejudge.
+def rank_of(evaluation: Evaluation) -> list[str]:
+    """Return the key by which one admit is newer than another. It is empty if the launch cannot be read.
+
+    The day of the trials comes first, so that an old run is not new for being imported. A rejudge is as new
+    as its judging.
+    """
+    frozen = evaluation.frozen
+    with suppress(DamagedError):
+        if launch := evaluation.document("launch"):
+            day = min(filter(None, [frozen.tested[:10], launch.get("date")]))
+            return [frozen.created[:10] if frozen.origin else day, frozen.created]
+    return []
+
+
+def back_to_last_admit(
+    store: Store, evaluations: Iterable[Evaluation]
+) -> Iterator[tuple[Evaluation, Decision]]:
+    """Yield the evaluations with their current decisions, newest first, and stop after the first admit.
 
     A store that cannot be read is an error, since passing over the newest admit would pick an older one.
     """
-    ages = {}
-    for evaluation in evaluations:
-        frozen = evaluation.frozen
-        with suppress(DamagedError):  # it does not admit
-            if not frozen.origin and (launch := evaluation.document("launch")):
-                # The day of its trials comes first, so that an old run is not new for being imported.
-                day = min(filter(None, [frozen.tested[:10], launch.get("date")]))
-                ages[evaluation.name] = (day, frozen.created)
-    for name in sorted(ages, key=ages.__getitem__, reverse=True):
+    ranks = {evaluation: rank for evaluation in evaluations if (rank := rank_of(evaluation))}
+    for evaluation in sorted(ranks, key=ranks.__getitem__, reverse=True):
         with suppress(InputError):  # it was pruned meanwhile
-            decision = current_decision(store, name)
+            decision = current_decision(store, evaluation.name)
+            yield evaluation, decision
             if decision.decision == "admit":
-                return decision
-            if any(reason.code == "damaged" for reason in decision.reasons):
-                listener().say(f"{name} is damaged, so `last_admitted` passes over it.")
-    return None
+                return
 
 
 def _last_admitted_of(store: Store, suite_name: str, own_evidence: set[str]) -> Decision:
-    """Return the suite's last admit that does not hold `own_evidence`, or raise InputError."""
-    evaluations = []
-    for name in store.names():
-        with suppress(DamagedError, InputError):  # neither a damaged evaluation nor a stray folder admits
-            evaluation = store.open(name)
-            if evaluation.frozen.suite["name"] == suite_name and evaluation.digest not in own_evidence:
-                evaluations.append(evaluation)
-    decision = last_admitted(store, evaluations)
-    if decision is None:
-        raise InputError(f"no other evaluation of {suite_name} in {store.folder} is a current admit.")
-    return decision
+    """Return the suite's last admit that is no rejudge and not in `own_evidence`, or raise InputError."""
+
+    def is_eligible(suite: str, origin: str | None, digest: str) -> bool:
+        return suite == suite_name and not origin and digest not in own_evidence
+
+    evaluations, _ = store.open_all()
+    eligible = [
+        each
+        for each in evaluations.values()
+        if is_eligible(each.frozen.suite["name"], each.frozen.origin, each.digest)
+    ]
+    for evaluation, decision in back_to_last_admit(store, eligible):
+        if decision.decision == "admit":
+            pruned = [each for each in store.tombstones if is_eligible(each.suite, each.origin, each.digest)]
+            _refuse_if_outranked(evaluation, pruned)
+            return decision
+        if any(reason.code == "damaged" for reason in decision.reasons):
+            listener().say(f"{evaluation.name} is damaged, so `last_admitted` passes over it.")
+    raise InputError(f"no other evaluation of {suite_name} in {store.folder} is a current admit.")
+
+
+def _refuse_if_outranked(admit: Evaluation, pruned: Iterable[Tombstone]) -> None:
+    """Raise InputError if a newer admit was pruned, since an older one may be weaker."""
+    pruned_admits = (each for each in pruned if each.decision == "admit")
+    newest = max(pruned_admits, key=lambda each: each.rank, default=None)
+    if newest and newest.rank > rank_of(admit):
+        raise InputError(
+            f"the last admit of {newest.suite}, {newest.name}, was pruned. To compare with the older "
+            f"{admit.name}, name it as the `baseline`."
+        )
 
 
 def _evidence_of(store: Store, name: str) -> set[str]:

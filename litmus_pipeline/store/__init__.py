@@ -5,11 +5,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 
 from litmus_pipeline.files import locations
-from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
+from litmus_pipeline.model.errors import DamagedError, InputError, did_you_mean, quoted
 from litmus_pipeline.model.section import check_name
 from litmus_pipeline.store.checksummed import (
     FORMAT,
@@ -17,11 +18,12 @@ from litmus_pipeline.store.checksummed import (
     check_format,
     damage_error,
     encode_document,
+    from_stored,
     read_checked,
 )
 from litmus_pipeline.store.evaluation import WRITTEN_AFTER_CREATION, Evaluation
 from litmus_pipeline.store.folder import FileFacts, Folder
-from litmus_pipeline.store.frozen import Frozen
+from litmus_pipeline.store.frozen import Frozen, Launch
 from litmus_pipeline.store.pruned import Tombstone, Tombstones
 
 
@@ -68,6 +70,27 @@ class Store:
     def evaluations(self) -> Iterator[Evaluation]:
         """Yield every evaluation, and any copy that was made of its folder."""
         return filter(None, map(self._read, self.names()))
+
+    def open_all(self) -> tuple[dict[str, Evaluation], dict[str, DamagedError]]:
+        """Return, by name, the evaluations that open, and the error of each that is too damaged to."""
+        evaluations, damaged = {}, {}
+        for name in self.names():
+            try:
+                evaluations[name] = self.open(name)
+            except DamagedError as error:
+                damaged[name] = error
+            except InputError:  # a stray folder, or one that is being created
+                continue
+        return evaluations, damaged
+
+    def launch_of(self, name: str) -> Launch | None:
+        """Return how an evaluation was last started, if that can still be read. It need not open."""
+        folder = self._evaluations / name
+        for place, file_name in ((folder, "launch.json"), (folder / "ledger" / "documents", "launch")):
+            with suppress(DamagedError):
+                if file := read_checked(place, file_name):
+                    return from_stored(Launch, file.document())
+        return None
 
     def create(
         self, frozen: Frozen, *manifests: StoredFile, baseline: StoredFile | None = None

@@ -138,6 +138,9 @@ class Folder:
                 s3.remove(self._fs, self._path, names)
                 return
             for name in names:
+                if (path := self.local / name).is_symlink():
+                    listener().say(f"{path} is a link, so what it points to stays: {path.readlink()}")
+                    path.unlink(missing_ok=True)
                 with suppress(FileNotFoundError):
                     self._fs.rm(f"{self._path}/{name}", recursive=True)
 

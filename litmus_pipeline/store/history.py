@@ -4,6 +4,7 @@ The blocks and halts of each suite and target are kept so that rerunning until g
 An entry is an empty file named `<time>_<decision>_<evaluation>`, so one listing reads a whole history.
 """
 
+from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
@@ -45,9 +46,10 @@ def seeds_that_failed(store: Store, suite: str) -> list[int]:
     return sorted(seeds)
 
 
-def seeds_below_floor(evaluation: Evaluation) -> set[int]:
-    """Return the seeds that were below a floor when the evaluation's gate last decided."""
-    reasons = (evaluation.document("decision") or {}).get("reasons", [])
+def seeds_below_floor(evaluation: Evaluation, now: Decision | None = None) -> set[int]:
+    """Return the seeds that were below a floor when the evaluation's gate last decided, or are so `now`."""
+    decisions = [evaluation.document("decision") or {}, {} if now is None else now.to_dict()]
+    reasons = [reason for decision in decisions for reason in decision.get("reasons", [])]
     return {reason["seed"] for reason in reasons if reason["code"] == "below_floor"}
 
 

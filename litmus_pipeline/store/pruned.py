@@ -6,9 +6,10 @@ of it. It lies outside the evaluation's folder, so that putting back an older ba
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from litmus_pipeline.model.errors import DamagedError, InputError
+from litmus_pipeline.model.progress import listener
 from litmus_pipeline.store.checksummed import encode_document, from_stored, read_checked
 from litmus_pipeline.store.folder import Folder
 from litmus_pipeline.store.frozen import Launch
@@ -30,8 +31,12 @@ class Tombstone:
     """The seeds under which it was below a floor."""
     compared_with: list[str]
     """The names of its reference and its baseline."""
-    candidate: str | None
-    launch: Launch | None
+    origin: str | None = None
+    """The evaluation that it judged again, if it was a rejudge."""
+    rank: list[str] = field(default_factory=list)
+    """Its place in the order in which `last_admitted` picks."""
+    candidate: str | None = None
+    launch: Launch | None = None
     """How it was last started: its suite file, source and date. None if it was never fully created."""
     digest: str
     """The checksum of its `evaluation.json`, which names its folder in `ledgers/`."""
@@ -48,10 +53,16 @@ class Tombstones:
         return self._folder.read(f"{name}.json") is not None
 
     def __iter__(self) -> Iterator[Tombstone]:
-        """Yield each tombstone, and pass over stray copies. Raises DamagedError if one fails its checksum."""
+        """Yield each tombstone. Stray copies are passed over, and so, with a warning, are damaged files."""
         for name in self.names():
-            if (tombstone := self.find(name)) and tombstone.name == name:
-                yield tombstone
+            try:
+                if tombstone := self.find(name):
+                    yield tombstone
+            except DamagedError:
+                listener().say(
+                    f"{self._folder / name}.json is damaged, so any decision and failed seeds in it are "
+                    f"passed over. Restore it from a backup, or delete it, which frees the name {name}."
+                )
 
     def names(self) -> list[str]:
         return [file.removesuffix(".json") for file in self._folder.names(r"[A-Za-z0-9][\w.-]*\.json")]
@@ -76,8 +87,8 @@ class Tombstones:
     def find(self, name: str) -> Tombstone | None:
         """Return the tombstone, if there is one. Raises DamagedError if it fails its checksum."""
         file = read_checked(self._folder, f"{name}.json")
-        if file is None:
+        fields = file.document() if file else {}
+        if fields.get("name") != name:
             return None
-        fields = file.document()
-        launch = fields["launch"] and from_stored(Launch, fields["launch"])
+        launch = fields.get("launch") and from_stored(Launch, fields["launch"])
         return from_stored(Tombstone, fields | {"launch": launch})

@@ -94,7 +94,7 @@ def test_an_admit_follows_what_is_done_to_it_elsewhere(tmp_path, instance, refre
 def test_a_pruned_admit_is_withdrawn_and_wakes_no_sensor(tmp_path, instance, refresh, materialize, hook):
     run_stages(write_suite(tmp_path, records(), notify=NOTIFY), "suite.e")
     assert materialize("gate_decision gate_report", "suite.e").success
-    facts = dict.fromkeys(["suite", "created", "pruned", "decision", "suite_file", "digest"], "any")
+    facts = dict.fromkeys(["suite", "created", "pruned", "decision", "digest"], "any")
     Store().tombstones.add(Tombstone(name="suite.e", failed_seeds=[], compared_with=[], **facts))
 
     assert [refresh(), refresh()] == [["suite.e"], []]

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.model.errors import InputError, StoreError
+from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.gate_decision import current_decision, decide_evaluation
 from litmus_pipeline.stages.manifest import start_evaluation
 from litmus_pipeline.stages.pruning import plan_prune, prune
@@ -132,9 +133,115 @@ def test_last_admitted_keeps_no_chain_of_admits_and_picks_the_same_after_a_prune
     for name in ("second", "third"):
         run(name, baseline="last_admitted")
     run("imported", launch={"date": "2001-01-01"})
-    run("lenient", launch={"origin": "first", "rejudge": True})
     assert prune_all() == prune_all() == ["second", "third"]
     assert run("next", baseline="last_admitted").provenance.baseline == "third"
+
+
+def tear(name):
+    (STORE / "evaluations" / name / "cells/0.parquet").write_bytes(b"")
+
+
+@pytest.mark.parametrize("spoil", [tear, lambda name: Store().open(name).add_seeds([1])])
+def test_a_last_admit_that_is_damaged_or_stale_stays_and_is_the_baseline_once_mended(run, spoil):
+    run("weak", records(failed=8)), run("strong")
+    spoil("strong"), abandon("strong")
+    assert prune_all() == ["strong", "weak"]
+    run("strong", ADMIT + records(seed=1))
+    decision = run("next", records(failed=8), baseline="last_admitted")
+    assert (decision.decision, decision.provenance.baseline) == ("block", "strong")
+
+
+def test_a_stale_admit_that_is_older_than_the_last_is_pruned(run):
+    run("stale"), run("last")
+    Store().open("stale").add_seeds([1])
+    abandon("stale")
+    assert prune_all() == ["last"]
+
+
+def test_last_admitted_never_falls_back_past_a_pruned_admit(run):
+    run("weak", records(failed=8)), run("uses", suite="other", baseline="weak"), run("good"), run("newest")
+    assert prune_all() == ["newest", "uses", "weak"]
+    assert run("newest", BLOCK).decision == "block"
+    with pytest.raises(InputError, match=r"(?s)good, was pruned.*older weak.*--no-baseline"):
+        run("next", records(failed=8), baseline="last_admitted")
+    assert run("next", records(failed=8), baseline="weak").decision == "admit"
+
+
+def test_only_a_pruned_admit_that_last_admitted_would_have_picked_stops_it(run):
+    run("wanted"), run("blocked", BLOCK), run("imported", launch={"date": "2001-01-01"})
+    for number in "12":
+        run(f"other-{number}", suite="other")
+        run(f"rejudged-{number}", launch={"origin": "wanted", "rejudge": True})
+    assert prune_all() == ["other-2", "rejudged-2", "wanted"]
+    assert run("next", baseline="last_admitted").provenance.baseline == "wanted"
+
+
+def test_a_last_admit_that_is_a_rejudge_stays_with_all_its_origins(run):
+    trials, strict = records(failed=1), {"override": {"floor": 1}}
+    run("origin", trials, categories=strict, launch={"date": "2001-01-01"}), run("plain")
+    run("between", trials, categories=strict, launch={"origin": "origin", "rejudge": True})
+    run("rejudged", trials, launch={"origin": "between", "rejudge": True})
+    assert prune_all() == ["between", "origin", "plain", "rejudged"]
+
+
+@pytest.mark.parametrize(
+    "files", [["evaluation.json"], ["evaluation.json", "launch.json"], ["cells/0.parquet"]]
+)
+def test_a_damaged_rejudge_stays_with_its_origin(run, files):
+    run("origin", BLOCK), run("rejudged", BLOCK, launch={"origin": "origin", "rejudge": True})
+    for file in files:
+        (STORE / "evaluations/rejudged" / file).write_text("{}")
+    abandon("rejudged")
+    assert prune_all() == ["origin", "rejudged"]
+
+
+@pytest.mark.parametrize("folder", ["last", "never-run"])
+def test_a_suite_file_that_does_not_load_stops_the_prune(run, litmus, tmp_path, monkeypatch, folder):
+    run("weak", BLOCK), run("last")
+    file = write_suite(tmp_path / folder, ADMIT, reference="weak", seedz=3)
+    if folder == "never-run":
+        monkeypatch.setenv("LITMUS_SUITES", str(file))
+    refused = litmus(*EVERYTHING, "--yes")
+    assert (refused.code, "seedz" in refused.err, Store().names()) == (2, True, ["last", "weak"])
+
+
+def test_a_rejudge_that_is_made_after_the_plan_stops_the_prune(run):
+    run("origin", BLOCK)
+    plan = plan_prune(Store(), timedelta(0))
+    run("rejudged", BLOCK, launch={"origin": "origin", "rejudge": True})
+    with pytest.raises(StoreError, match="rejudged has just been created"):
+        prune(Store(), plan)
+    assert Store().names() == ["origin", "rejudged"]
+
+
+def test_a_damaged_or_stray_file_among_the_pruned_is_named_and_stops_nothing(run, litmus):
+    run("gone", BLOCK), prune_all(), run("blocked", BLOCK)
+    (STORE / "pruned/gone.json").write_text("")
+    (STORE / "pruned/notes.json").write_text("{}")
+    shutil.copy(STORE / "evaluations/blocked/decision.json", STORE / "pruned")
+    pruned = litmus(*EVERYTHING, "--yes")
+    assert (pruned.code, Store().names()) == (0, [])
+    again = litmus("backfill", "blocked/suite.yaml", "--failed-seeds")
+    assert "of suite failed: 7." in again.err
+    for finished in (pruned, again):
+        assert "gone.json is damaged" in finished.err
+
+
+def test_a_seed_that_failed_outlasts_a_prune_though_no_gate_saw_it(tmp_path):
+    evaluation = start_evaluation(Store(), "e", Launch(str(write_suite(tmp_path, BLOCK, categories=LENIENT))))
+    verify_seed(evaluation, 7), count_seed(evaluation, 7), abandon("e")
+    assert prune_all() == []
+    assert seeds_that_failed(Store(), "suite") == [7]
+
+
+def test_of_an_evaluation_that_is_a_link_only_the_link_is_deleted(run, litmus, tmp_path):
+    run("moved", BLOCK)
+    (STORE / "evaluations/moved").rename(tmp_path / "disk")
+    (STORE / "evaluations/moved").symlink_to(tmp_path / "disk")
+    pruned = litmus(*EVERYTHING, "--yes")
+    assert (pruned.code, "is a link" in pruned.err) == (0, True)
+    assert "nothing to prune" in litmus(*EVERYTHING, "--yes").out
+    assert (tmp_path / "disk/evaluation.json").exists()
 
 
 def test_a_store_that_fails_to_answer_never_costs_the_last_admit(run, monkeypatch):
