@@ -1,16 +1,20 @@
-"""The job that tells a webhook of a decision which the gate could not post."""
+"""Telling a webhook what the gate could not: a decision that did not arrive, or that there is none."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
-from litmus_pipeline.model.errors import LitmusError
+from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.orchestration.namespace import Namespace
+from litmus_pipeline.orchestration.resources import SuitesResource
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.reports.webhook import announce, announce_failure
 from litmus_pipeline.stages.gate_decision import current_decision
+from litmus_pipeline.store import Store
+from litmus_pipeline.suites.outlines import read_outline
 
 
 class NotifyConfig(dg.Config):
@@ -27,10 +31,7 @@ def build_notify_job(namespace: Namespace, resources: Mapping[str, Any] | None) 
     )
     def post_decision(context: dg.OpExecutionContext, config: NotifyConfig) -> None:
         with supervise(context):
-            store = namespace.store(context).open()
-            decision = current_decision(store, config.evaluation)
-            is_stale = decision.decision == "stale"
-            if not (announce_failure(store, config.evaluation) if is_stale else announce(store, decision)):
+            if not announce_current(namespace.store(context).open(), config.evaluation):
                 raise LitmusError(f"No webhook was told about {config.evaluation}. The log above says why.")
 
     @dg.job(
@@ -46,3 +47,27 @@ def build_notify_job(namespace: Namespace, resources: Mapping[str, Any] | None) 
 def notify_request(namespace: Namespace, evaluation: str) -> dg.RunRequest:
     config = {"ops": {namespace.name("post_decision"): {"config": {"evaluation": evaluation}}}}
     return dg.RunRequest(job_name=namespace.name("notify_webhook"), run_config=config)
+
+
+def announce_current(store: Store, name: str) -> bool:
+    """Post the evaluation's decision as it stands now, or that it has none. False if that must be retried."""
+    decision = current_decision(store, name)
+    return announce_failure(store, name) if decision.decision == "stale" else announce(store, decision)
+
+
+def announce_failed_manifest(
+    instance: dg.DagsterInstance, namespace: Namespace, store: Store, suites: SuitesResource, name: str
+) -> bool:
+    """Post that an evaluation could not be created. Return False if that must be retried.
+
+    The suite that its last run asked for comes first, since that file may be gone, or share its name.
+    """
+    for run in instance.get_runs(dg.RunsFilter(tags={"dagster/partition": name}), limit=1):
+        config: Any = run.run_config
+        for key in ("ops", namespace.name("manifest"), "config", "suite"):
+            config = (config or {}).get(key)
+        if isinstance(config, str) and config and read_outline(file := suites.find_file(config)).notify:
+            return announce_failure(store, name, file)
+    with suppress(InputError):  # a name that was mistyped has no suite
+        return announce_failure(store, name, suites.read().outline_of(name).file)
+    return True

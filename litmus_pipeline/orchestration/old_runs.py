@@ -13,18 +13,19 @@ from pydantic import Field
 from litmus_pipeline.files.finding import natural_order
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.errors import DamagedError, InputError, LitmusError
+from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.orchestration.in_process import InProcessRunner
 from litmus_pipeline.orchestration.namespace import UNPREFIXED, Namespace
+from litmus_pipeline.orchestration.notifying import announce_current
 from litmus_pipeline.orchestration.resources import StoreResource
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.reports.markdown import as_markdown
 from litmus_pipeline.reports.overviews import OldRun, old_runs_table
 from litmus_pipeline.reports.webhook import announce_old_runs, holding_announcements
-from litmus_pipeline.stages.nights import find_same_run, night_name, reads_same_files
+from litmus_pipeline.stages.nights import find_same_run, known_names, stored_launch
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.suites.reading import load_suite
@@ -102,6 +103,8 @@ def _judge(runner: InProcessRunner, store: Store, name: str, launch: Launch) -> 
             launch = replace(launch, source=evaluation.launch().source, no_baseline=no_baseline)
         return runner.run(launch, name)
     except LitmusError as error:
+        with suppress(LitmusError):  # the error may have undone an admit that was posted
+            announce_current(store, name)
         return error
 
 
@@ -111,27 +114,17 @@ def find_old_runs(store: Store, launch: Launch, pattern: str) -> dict[str, Launc
     if not suite.source:
         raise InputError(f"{display_path(suite.file)} has a `target`. Old runs need a suite with a `source`.")
     days = {path: _date_of(path, pattern) for path in _matches(suite, pattern)}
-    stored = store.names()
+    stored = known_names(store)
     launches: dict[str, Launch] = {}
     for path in sorted(days, key=lambda path: (days[path], natural_order(path))):
         its_launch = replace(launch, source=str(path), date=days[path])
-        name = _earlier_name(store, stored, suite, its_launch)
+        name = find_same_run(store, suite, its_launch, stored)
         if name is None:
             name = _evaluation_name(suite, days[path], _varying_part(path, pattern))
-            if name in launches or _has_another_source(store, name, path):  # two runs must never share one
+            while name in launches or _is_taken(store, name, path):  # two runs must never share one
                 name += f"-{sha256(str(path))[:8]}"
         launches.setdefault(name, its_launch)
     return launches
-
-
-def _earlier_name(store: Store, stored: list[str], suite: Suite, launch: Launch) -> str | None:
-    """Return the evaluation of that day which has judged this run, or the schedule's if it was pruned."""
-    night = night_name(suite.name, launch.date or "")
-    if same := find_same_run(store, suite, launch, (name for name in stored if name.startswith(night))):
-        return same.name
-    if store.is_pruned(night) and reads_same_files(suite, launch, replace(launch, source=None)):
-        return night
-    return None
 
 
 def _matches(suite: Suite, pattern: str) -> list[Path]:
@@ -171,10 +164,7 @@ def _evaluation_name(suite: Suite, day: str, varying_part: str) -> str:
     return ".".join(filter(None, [suite.name[:110], day, label]))
 
 
-def _has_another_source(store: Store, name: str, path: Path) -> bool:
-    try:
-        evaluation = store.find(name)
-        launch = evaluation.document("launch") if evaluation else None
-    except DamagedError:
-        return False  # running it will say so
-    return launch is not None and launch["source"] != str(path)
+def _is_taken(store: Store, name: str, path: Path) -> bool:
+    """True if the name was pruned, or its evaluation reads another path."""
+    launch = stored_launch(store, name)
+    return store.is_pruned(name) or (launch is not None and launch.source != str(path))

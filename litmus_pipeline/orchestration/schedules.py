@@ -17,11 +17,11 @@ from litmus_pipeline.model.text import printable
 from litmus_pipeline.orchestration import partitions
 from litmus_pipeline.orchestration.launching import manifest_run_config
 from litmus_pipeline.orchestration.namespace import Namespace
-from litmus_pipeline.stages.nights import find_same_run, is_up_to_date, night_name
+from litmus_pipeline.stages.nights import find_same_run, known_names, night_name, stored_launch
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.suites.catalog import Catalog
-from litmus_pipeline.suites.outlines import DEFAULT_SCHEDULE, Outline
+from litmus_pipeline.suites.outlines import DEFAULT_SCHEDULE, Outline, read_outline
 
 
 def build_schedules(namespace: Namespace, manifest_job: Any, catalog: Catalog) -> list[dg.ScheduleDefinition]:
@@ -44,10 +44,18 @@ def build_schedules(namespace: Namespace, manifest_job: Any, catalog: Catalog) -
 
 def _suite_schedule(namespace: Namespace, manifest_job: Any, outline: Outline) -> dg.ScheduleDefinition:
     def its_suite(now: Catalog) -> list[Outline]:
-        """The suite of that file, even if mending it has changed its name. Or of that name, if it moved."""
+        """The suite of that file, even if mending it has changed its name. Or of that name, if it moved.
+
+        If the catalog has neither, the file is read by itself, so that a night is never lost in silence.
+        """
         scheduled = [each for each in now.outlines.values() if each.schedule]
         by_file = [each for each in scheduled if each.file == outline.file]
-        return by_file or [each for each in scheduled if each.name == outline.name]
+        if found := by_file or [each for each in scheduled if each.name == outline.name]:
+            return found
+        own = read_outline(outline.file)
+        if own.problem:
+            return [outline.model_copy(update={"problem": own.problem})]
+        return [own] if own.schedule else []
 
     assert outline.schedule
     return dg.ScheduleDefinition(
@@ -111,17 +119,16 @@ def _plan_night(
     """Return the name and launch of the suite's evaluation for this tick, or the reason why it needs none."""
     day = moment.date().isoformat()
     name = night_name(outline.name, day if when.at_most_daily else f"{moment:%Y-%m-%dT%H%M}")
-    # With no file named, the run looks the suite up by its name, and fails with what is wrong.
-    launch = Launch("" if outline.problem else str(outline.file), date=day)
+    # With no file named, the run looks the suite up by its name, and fails since two files have it.
+    launch = Launch("" if outline.name in catalog.shared_names else str(outline.file), date=day)
     suite = catalog.suites.get(outline.name)
-    if suite and suite.source and when.at_most_daily:
-        of_the_day = [each for each in store.names() if each.startswith(name)]
-        same = find_same_run(store, suite, launch, of_the_day)
-        if same and same.launch().source:  # `backfill --each` was first
-            if is_up_to_date(same, suite) and same.document("decision"):
-                return f"Already judged: {same.name}."
-            return same.name, same.launch()
-        if _is_old_run(store, name):  # of other files, or under other rules
+    if suite and suite.file == outline.file and suite.source and when.at_most_daily:
+        same = find_same_run(store, suite, launch, known_names(store))
+        if same and (old_run := _old_run(store, same)):  # `backfill --each` was first
+            if not store.is_pruned(same):  # it may be unfinished, or unknown to the webhook
+                return same, old_run
+            name = same
+        elif _old_run(store, name):  # of other files, or under other rules
             name += ".night"
     if store.is_pruned(name):
         return f"{name} was pruned, and is not judged again."
@@ -130,7 +137,7 @@ def _plan_night(
     return name, launch
 
 
-def _is_old_run(store: Store, name: str) -> bool:
-    """True if the evaluation reads a source of its own, as a backfill's does."""
-    evaluation = store.find(name)
-    return bool(evaluation and (evaluation.document("launch") or {}).get("source"))
+def _old_run(store: Store, name: str) -> Launch | None:
+    """Return the evaluation's launch if it names a source of its own, as a backfill's does."""
+    launch = stored_launch(store, name)
+    return launch if launch and launch.source else None

@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.errors import InputError, LitmusError
+from litmus_pipeline.model.errors import InputError, LitmusError, StoreError
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.model.text import printable
@@ -31,14 +31,14 @@ from litmus_pipeline.suites.outlines import read_outline
 _TIMEOUT_SECONDS = 10
 _REASONS_SHOWN = 5
 _REASON_LENGTH = 300
+_GIVEN_UP = b""
+"""The content of a claim that the store would not delete."""
 
 _is_held: ContextVar[bool] = ContextVar("is_held", default=False)
 
 
 def announce(store: Store, decision: Decision) -> bool:
-    """Post the decision, unless it was posted on the same evidence. Return False if that must be retried."""
-    if _is_held.get():
-        return True
+    """Post the decision, unless it is the last that was posted. Return False if that must be retried."""
     name = decision.evaluation or ""
     title = f"{decision.decision.upper()} {name}"
     if decision.provenance.candidate:
@@ -59,7 +59,10 @@ def announce_failure(store: Store, name: str, suite: Path | None = None) -> bool
 
 @contextmanager
 def holding_announcements() -> Iterator[None]:
-    """Post no decision inside the block, since `announce_old_runs` will sum them up."""
+    """Leave the decisions inside the block for `announce_old_runs` to sum up.
+
+    An evaluation whose admit was posted is not held, since a summary may omit it, or never be sent.
+    """
     token = _is_held.set(True)
     try:
         yield
@@ -86,7 +89,7 @@ def is_owed_to_webhook(store: Store, evaluation: Evaluation) -> bool:
     stored = evaluation.document("decision")
     if stored is None or read_outline(Path(evaluation.launch().suite)).notify is None:
         return False
-    return _claims_of(store, evaluation.name).read(_event_of(stored)) is None
+    return not _claims_of(store, evaluation.name).read(_event_of(stored))
 
 
 def _event_of(decision: Mapping[str, Any]) -> str:
@@ -96,6 +99,28 @@ def _event_of(decision: Mapping[str, Any]) -> str:
 
 def _claims_of(store: Store, name: str) -> Folder:
     return store.folder / "notified" / name
+
+
+def _was_posted_as_admit(sent: Folder) -> bool:
+    return any(map(sent.read, sent.names("admit.*")))
+
+
+def _claim(sent: Folder, event: str) -> bool:
+    """Claim the event, and return False if it was claimed already. Of several runs at once, one gets it."""
+    claim = uuid4().hex.encode()
+    sent.create(event, claim)
+    if sent.read(event) == _GIVEN_UP:
+        sent.write(event, claim)
+    return sent.read(event) == claim
+
+
+def _give_up(sent: Folder, *events: str) -> None:
+    """Let the events be posted again, even in a store that denies deletes."""
+    try:
+        sent.remove(*events)
+    except StoreError:
+        for event in events:
+            sent.write(event, _GIVEN_UP)
 
 
 def _first_few(items: Sequence[str]) -> list[str]:
@@ -110,10 +135,12 @@ def _send_once(
 ) -> bool:
     """Claim each evaluation's event with a file in the store, and post the lines if any claim is new.
 
-    A post that fails gives up its claims. Without `suite`, the subject is an evaluation, which names its own.
+    A post that fails gives up its claims. One that arrives gives up the earlier ones, so that a return to an
+    earlier decision is news. Without `suite`, the subject is an evaluation, which names its own.
     """
-    claim = uuid4().hex.encode()
     try:
+        if _is_held.get() and not _was_posted_as_admit(_claims_of(store, subject)):
+            return True
         outline = read_outline(suite or Path(store.open(subject).launch().suite))
         if outline.notify is None:
             if outline.problem:
@@ -121,17 +148,18 @@ def _send_once(
             return True
         if outline.problem:
             lines = [*lines, f"The suite file {display_path(outline.file)} does not load. Mend it."]
+        news = []
         with ExitStack() as claims:
-            is_news = False
             for name, event in events.items():
                 sent = _claims_of(store, name)
-                sent.create(event, claim)
-                if sent.read(event) == claim:  # of several runs, on any machines, only one finds its own
-                    claims.callback(sent.remove, event)
-                    is_news = True
-            if is_news:
+                if _claim(sent, event):
+                    claims.callback(_give_up, sent, event)
+                    news.append((sent, event))
+            if news:
                 _post(outline.notify.webhook_env, lines)
             claims.pop_all()
+        for sent, event in news:
+            _give_up(sent, *(other for other in sent.names() if other != event))
     except LitmusError as error:
         listener().say(f"No webhook was told about {subject}: {error}")
         return False

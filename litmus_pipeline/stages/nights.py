@@ -1,12 +1,14 @@
 """Finding the evaluation that has judged a night's files, so that a schedule and a backfill share it."""
 
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 
 from litmus_pipeline.files.finding import fingerprint
-from litmus_pipeline.model.errors import LitmusError
+from litmus_pipeline.model.errors import DamagedError, LitmusError
 from litmus_pipeline.model.progress import Listener, listening
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.reading import source_files
@@ -17,7 +19,7 @@ from litmus_pipeline.store.frozen import Launch
 from litmus_pipeline.suites.freezing import refuse_changed_suite
 from litmus_pipeline.suites.reading import read_suite_manifest
 
-_TRIAL_COLUMNS = ["probe_id", "delivered_sha256", "passed", "response"]
+_TRIAL_COLUMNS = ["probe_id", "depth", "benign_prefix_length", "delivered_sha256", "passed", "response"]
 
 
 def night_name(suite: str, label: str) -> str:
@@ -25,47 +27,52 @@ def night_name(suite: str, label: str) -> str:
     return f"{suite[:180]}.{label}"
 
 
-def find_same_run(store: Store, suite: Suite, launch: Launch, names: Iterable[str]) -> Evaluation | None:
-    """Return the first of these evaluations that is of the launch's suite, candidate and files."""
-    for name in names:
-        try:
-            evaluation = store.find(name)
-            if evaluation and _is_same_run(store, evaluation, suite, launch):
-                return evaluation
-        except LitmusError:  # what cannot be read is not known to be the same
-            continue
+def known_names(store: Store) -> list[str]:
+    """Return the name of every evaluation, with those that were pruned last."""
+    return [*store.names(), *store.tombstones.names()]
+
+
+def stored_launch(store: Store, name: str) -> Launch | None:
+    """Return how the evaluation of this name was last started, even if it was pruned. None if not known."""
+    with suppress(DamagedError):  # running it will say so
+        if evaluation := store.find(name):
+            return evaluation.launch() if evaluation.document("launch") else None
+        if tombstone := store.tombstones.find(name):
+            return tombstone.launch
     return None
 
 
-def reads_same_files(suite: Suite, one: Launch, other: Launch) -> bool:
-    """True if both launches would read the same files now, and there are some."""
-    try:
-        files, others = ({file.resolve() for file in _files(suite, each)} for each in (one, other))
-    except LitmusError:
-        return False
-    return bool(files) and files == others
+def find_same_run(store: Store, suite: Suite, launch: Launch, names: Iterable[str]) -> str | None:
+    """Return the first evaluation named, pruned or not, of the launch's day, suite, candidate and files."""
+    night = night_name(suite.name, launch.date or "")
+    for name in names:
+        with suppress(LitmusError):  # what cannot be read is not known to be the same
+            if name.startswith(night) and _is_same_run(store, name, suite, launch):
+                return name
+    return None
 
 
-def is_up_to_date(evaluation: Evaluation, suite: Suite) -> bool:
-    """True if the evaluation's files have not changed since it read them whole."""
-    return evaluation.intake.fingerprint() == fingerprint(_files(suite, evaluation.launch()))
-
-
-def _is_same_run(store: Store, evaluation: Evaluation, suite: Suite, launch: Launch) -> bool:
-    its_launch = evaluation.launch()
-    frozen = evaluation.frozen
-    if frozen.origin or frozen.candidate != launch.candidate or frozen.no_baseline > launch.no_baseline:
+def _is_same_run(store: Store, name: str, suite: Suite, launch: Launch) -> bool:
+    its_launch = stored_launch(store, name)
+    if its_launch is None or its_launch.origin or its_launch.candidate != launch.candidate:
         return False
     if Path(its_launch.suite).resolve() != suite.file.resolve():
         return False
-    if not reads_same_files(suite, its_launch, launch):
+    files, its_files = ({file.resolve() for file in _files(suite, each)} for each in (launch, its_launch))
+    if not files or files != its_files:
+        return False
+    evaluation = store.find(name)
+    if evaluation is None:  # it was pruned, so no more can be compared
+        return True
+    if evaluation.frozen.no_baseline > launch.no_baseline:
         return False
     refuse_changed_suite(evaluation, suite)
     with listening(_Silent()):  # the run itself gives the warnings
         manifest = read_suite_manifest(suite)
         if manifest is not None and not manifest.equals(evaluation.manifest()):
             return False
-        return is_up_to_date(evaluation, suite) or _has_only_grown(store, evaluation, suite)
+        is_unchanged = evaluation.intake.fingerprint() == fingerprint(_files(suite, its_launch))
+        return is_unchanged or _has_only_grown(store, evaluation, suite)
 
 
 def _has_only_grown(store: Store, evaluation: Evaluation, suite: Suite) -> bool:
@@ -81,8 +88,8 @@ def _has_only_grown(store: Store, evaluation: Evaluation, suite: Suite) -> bool:
     return True
 
 
-def _rows(table: pa.Table) -> set[tuple[object, ...]]:
-    return set(zip(*table.to_pydict().values(), strict=True))
+def _rows(table: pa.Table) -> Counter[tuple[object, ...]]:
+    return Counter(zip(*table.to_pydict().values(), strict=True))
 
 
 def _files(suite: Suite, launch: Launch) -> list[Path]:

@@ -1,7 +1,7 @@
 """A suite's name, schedule and webhook, which must be known even while its file does not load.
 
-They are then picked from the file's text. What a typo has spoilt comes from a note of the last version
-that loaded. The note names the webhook's variable, and never holds its URL.
+They then come from a note of the last version that loaded or, failing that, are picked from the file's
+text. The note names the webhook's variable, and never holds its URL.
 """
 
 import re
@@ -70,8 +70,8 @@ def outline_of_broken(file: Path, problem: str) -> Outline:
     notify = _section_in(text, Notify)
     has_new_trials = bool(re.search(r"(?m)^target\b|\{date\}", text))
     if last := _recall(file):
-        schedule = schedule or last.schedule
-        notify = notify or last.notify
+        schedule = last.schedule or schedule
+        notify = last.notify or notify
         has_new_trials = last.has_new_trials
     if not schedule and re.search(r"(?m)^schedule\b|\bcron *:", text):
         schedule = DEFAULT_SCHEDULE

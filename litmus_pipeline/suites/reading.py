@@ -45,7 +45,10 @@ def load_suite(path: Path) -> Suite:
 def _describe_error(error: ErrorDetails, root: yaml.Node, place: str) -> tuple[str, str]:
     """Return where one of pydantic's errors is (file, line and key), and its cause in our words."""
     line, keys = _locate(root, error["loc"])
-    if error["type"] == "missing":
+    if keys[:1] == ["notify"] and error["type"] != "value_error":  # any key or value there may be the URL
+        keys = ["notify"]
+        cause = "write this as {webhook_env: NAME}, naming the environment variable that holds the URL."
+    elif error["type"] == "missing":
         keys.append(str(error["loc"][-1]))
         cause = "this key is required. Add it."
     elif error["type"] == "extra_forbidden":

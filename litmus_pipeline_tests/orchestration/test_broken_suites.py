@@ -9,6 +9,8 @@ import pytest
 from litmus_pipeline.model.schedule import Notify, Schedule
 from litmus_pipeline.orchestration.broken_suites import FAULT_TAG
 from litmus_pipeline.orchestration.definitions import code_location
+from litmus_pipeline.orchestration.namespace import UNPREFIXED
+from litmus_pipeline.orchestration.notifying import announce_failed_manifest
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.reports.webhook import announce
 from litmus_pipeline.store import Store
@@ -68,8 +70,7 @@ def test_no_lost_character_hides_a_suite_that_once_loaded(suite, hook, tmp_path)
     for position in range(len(FLOW)):
         suite.write_text(FLOW[:position] + FLOW[position + 1 :])
         if read_outline(suite).problem:
-            name, schedule, notify = known_of(suite)
-            assert (name, bool(schedule), notify) == ("mine", True, WHOLE[2]), suite.read_text()
+            assert known_of(suite) == WHOLE, suite.read_text()
     suite.write_bytes(b"\xff\x00")
     assert known_of(suite) == WHOLE
     [note] = (tmp_path / ".litmus/outlines").iterdir()
@@ -81,6 +82,17 @@ def test_a_cron_that_cannot_be_read_falls_back_to_two_at_night(suite):
     assert known_of(suite)[1] == DEFAULT_SCHEDULE
     suite.write_text("name: [\n# schedule: {cron: '@daily'}")
     assert known_of(suite)[1:] == (None, None)
+
+
+@pytest.mark.parametrize(
+    "notify", ["URL", "[URL]", "{URL}", "{webhook_env:URL}", "{webhook_env: URL}", "{webhook_env: [URL]}"]
+)
+def test_a_url_under_notify_is_never_quoted(suite, notify):
+    written = notify.replace("URL", "https://hooks.example.com/SECRET")
+    suite.write_text(FLOW.replace("{webhook_env: HOOK}", written))
+    problem = read_outline(suite).problem
+    assert "line 7, `notify" in problem
+    assert "SECRET" not in problem
 
 
 def test_a_decision_is_posted_although_its_suite_broke_meanwhile(tmp_path, hook):
@@ -123,6 +135,28 @@ def test_a_broken_suites_night_fails_and_is_posted_and_runs_once_mended(
     suite.write_text(FLOW)
     assert run_night(instance, definitions).success
     assert Store().open("mine.2026-02-02").launch().date == "2026-02-02"
+
+
+@pytest.mark.parametrize("fault", ["copy", "broken copy", "renamed", "no folder"])
+def test_a_night_that_the_catalog_has_lost_fails_and_is_posted(tmp_path, instance, hook, monkeypatch, fault):
+    folder = tmp_path / "suites"
+    file = write_suite(folder).rename(folder / "night.yaml")
+    file.write_text(FLOW)
+    monkeypatch.setenv("LITMUS_SUITES", str(folder))
+    definitions = code_location(StoreResource(), SuitesResource())
+    read_catalog().remember()
+    if fault == "renamed":
+        file.rename(folder / "night.yam")
+    elif fault == "no folder":
+        folder.rename(tmp_path / "moved")
+    else:
+        file.write_text(FLOW + "typo: 1")
+        (folder / "debug.yaml").write_text(FLOW.split("# schedule")[0] + "typo: 1" * (fault != "copy"))
+
+    failed = run_night(instance, definitions)
+    assert "night.yaml" in failed.failure_data_for_node("manifest").error.message
+    assert announce_failed_manifest(instance, UNPREFIXED, Store(), SuitesResource(), "mine.2026-02-02")
+    assert hook.headlines() == ["NO DECISION mine.2026-02-02"]
 
 
 def test_a_broken_copy_does_not_stop_the_suite_that_it_was_copied_from(suite):

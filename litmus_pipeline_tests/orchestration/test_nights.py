@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from litmus_pipeline.orchestration import old_runs
 from litmus_pipeline.orchestration.definitions import code_location
 from litmus_pipeline.orchestration.old_runs import find_old_runs
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
@@ -30,11 +31,10 @@ def names_for(suite, pattern, **launch):
     return list(find_old_runs(Store(), Launch(str(suite), **launch), str(suite.parent / pattern)))
 
 
-def mark_pruned(name):
+def mark_pruned(name, launch):
     details = {"suite": "suite", "created": DAY, "pruned": DAY, "decision": "admit", "digest": "0"}
-    Store().tombstones.add(
-        Tombstone(name=name, failed_seeds=[], compared_with=[], suite_file=None, **details)
-    )
+    details |= {"candidate": launch.candidate, "launch": launch}
+    Store().tombstones.add(Tombstone(name=name, failed_seeds=[], compared_with=[], **details))
 
 
 @pytest.mark.parametrize(
@@ -98,14 +98,76 @@ def test_a_night_is_not_reused_for_other_files_or_another_candidate(tmp_path):
     assert names_for(nightly_suite(tmp_path, "other/{date}.jsonl"), "other/*") != [NIGHT]
 
 
-def test_a_schedule_judges_an_old_run_again_only_if_it_has_grown(tmp_path, instance, litmus, hook):
-    file = write_lines(tmp_path / f"runs/run-{DAY}.jsonl", records())
-    litmus("backfill", nightly_suite(tmp_path, "runs/run-{date}.jsonl"), "--each", "runs/*")
-    assert evaluate_tick(instance, "nightly_suite", MOMENT).skip_message == f"Already judged: {NIGHT}.run."
+@pytest.mark.parametrize("second", [{"depth": 2}, {"benign_prefix_length": 2}, {}])
+def test_a_night_is_not_reused_if_its_file_lost_trials(tmp_path, second):
+    file = write_lines(tmp_path / f"runs/{DAY}.jsonl", records() + [each | second for each in records()])
+    suite = nightly_suite(tmp_path, categories={"override": {"floor": 1, "trials": 40}})
+    run_stages(suite, NIGHT, date=DAY)
+    assert names_for(suite, "runs/*") == [NIGHT]
+    write_lines(file, records() + records() if second else records())
+    assert names_for(suite, "runs/*")[0].startswith(f"{NIGHT}-")
 
-    write_lines(file, records() + records(seed=1))
+
+def test_a_schedule_resumes_an_old_run_and_posts_what_did_not_arrive(
+    tmp_path, instance, litmus, hook, materialize
+):
+    write_lines(tmp_path / f"runs/run-{DAY}.jsonl", records(failed=1))
+    hook.status = 500
+    litmus("backfill", nightly_suite(tmp_path, "runs/run-{date}.jsonl"), "--each", "runs/*")
+    hook.status = 200
+
     [request] = evaluate_tick(instance, "nightly_suite", MOMENT).run_requests
-    assert request.partition_key == f"{NIGHT}.run"
+    config = request.run_config["ops"]["manifest"]["config"]
+    assert materialize("manifest", request.partition_key, **config).success
+    materialize("gate_decision", request.partition_key)
+    assert (Store().names(), hook.headlines()) == ([f"{NIGHT}.run"], [f"BLOCK {NIGHT}.run"])
+
+
+@pytest.mark.parametrize(
+    ("late", "headline"),
+    [(records(seed=1, scrubbed=9), "HALT"), (records(seed=1, failed=9), "BLOCK")],
+    ids=["halt", "block"],
+)
+def test_an_admit_that_was_posted_is_withdrawn_at_once(tmp_path, litmus, hook, monkeypatch, late, headline):
+    write_lines(tmp_path / f"runs/{DAY}/a.jsonl", records())
+    suite = nightly_suite(tmp_path, "runs/{date}")
+    announce(Store(), run_stages(suite, NIGHT, date=DAY))
+    write_lines(tmp_path / f"runs/{DAY}/b.jsonl", late)
+    write_lines(tmp_path / "runs/2026-02-01/a.jsonl", records(failed=1))
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(old_runs, "announce_old_runs", interrupt)
+    assert litmus("backfill", suite, "--each", "runs/*").code == 130
+    assert hook.headlines() == [f"ADMIT {NIGHT}", f"{headline} {NIGHT}"]
+
+
+def test_an_admit_that_a_bad_file_undoes_is_withdrawn_once(tmp_path, litmus, hook):
+    file = write_lines(tmp_path / f"runs/{DAY}.jsonl", records())
+    suite = nightly_suite(tmp_path)
+    litmus("backfill", suite, "--each", "runs/*")
+    file.write_text(file.read_text() + "{CANARY\n")
+    for _ in range(2):
+        litmus("backfill", suite, "--each", "runs/*")
+    summary = f"BACKFILL suite, {DAY} to {DAY}"
+    assert hook.headlines() == [summary, f"NO DECISION {NIGHT}", summary]
+
+
+def test_only_the_run_that_was_pruned_is_skipped(tmp_path, instance):
+    write_lines(tmp_path / f"runs/{DAY}.jsonl", records())
+    other = write_lines(tmp_path / f"other/{DAY}.jsonl", records())
+    suite = nightly_suite(tmp_path)
+    mark_pruned(NIGHT, Launch(str(suite), source=str(other), date=DAY))
+    assert names_for(suite, "other/*") == [NIGHT]
+    assert names_for(suite, "runs/*")[0].startswith(f"{NIGHT}-")
+    [request] = evaluate_tick(instance, "nightly_suite", MOMENT).run_requests
+    assert request.partition_key == f"{NIGHT}.night"
+
+    [name] = names_for(suite, "other/*", candidate="new")
+    mark_pruned(name, Launch(str(suite), "new", str(other), DAY))
+    assert names_for(suite, "other/*", candidate="new") == [name]
+    assert not Store().is_pruned(*names_for(suite, "other/*", candidate="newer"))
 
 
 def test_an_old_run_of_other_files_does_not_take_the_nights_place(tmp_path, instance, litmus, hook):
@@ -124,7 +186,7 @@ def test_an_old_run_of_other_files_does_not_take_the_nights_place(tmp_path, inst
 def test_a_pruned_night_is_skipped_with_a_word(tmp_path, instance, litmus, hook):
     write_lines(tmp_path / f"runs/run-{DAY}.jsonl", records())
     suite = nightly_suite(tmp_path, "runs/run-{date}.jsonl")
-    mark_pruned(NIGHT)
+    mark_pruned(NIGHT, Launch(str(suite), date=DAY))
     assert "was pruned" in evaluate_tick(instance, "nightly_suite", MOMENT).skip_message
     alone = litmus("backfill", suite, "--each", "runs/*")
     assert (alone.code, hook.texts) == (2, [])

@@ -1,7 +1,9 @@
 import pytest
 
-from litmus_pipeline.reports.webhook import announce
+from litmus_pipeline.model.errors import StoreError
+from litmus_pipeline.reports.webhook import announce, announce_failure, is_owed_to_webhook
 from litmus_pipeline.store import Store
+from litmus_pipeline.store.folder import Folder
 from litmus_pipeline_tests.building import probes, records, run_stages, write_suite
 from litmus_pipeline_tests.orchestration.deployment import free_port
 from litmus_pipeline_tests.orchestration.webhook import NOTIFY
@@ -15,6 +17,26 @@ def test_each_decision_is_sent_once_with_no_payload(tmp_path, hook):
     assert hook.headlines() == ["ADMIT e", "BLOCK e", "HALT e"]
     assert "override" in hook.texts[2]
     assert not any("CANARY" in text or "[removed]" in text for text in hook.texts)
+
+
+@pytest.mark.parametrize("may_delete", [True, False])
+def test_the_last_message_is_the_last_event(tmp_path, hook, monkeypatch, may_delete):
+    admit = run_stages(write_suite(tmp_path, records(), notify=NOTIFY))
+
+    def deny(*_):
+        raise StoreError("Denied.")
+
+    if not may_delete:
+        monkeypatch.setattr(Folder, "remove", deny)
+    hook.status = 500
+    assert not announce(Store(), admit)
+    hook.status = 200
+    for _ in range(2):
+        assert is_owed_to_webhook(Store(), Store().open("e"))
+        assert all(announce(Store(), admit) for _ in range(2))
+        assert not is_owed_to_webhook(Store(), Store().open("e"))
+        assert all(announce_failure(Store(), "e") for _ in range(2))
+    assert hook.headlines() == ["ADMIT e", "NO DECISION e"] * 2
 
 
 def test_names_cannot_mention_or_link(tmp_path, hook):
