@@ -9,8 +9,6 @@ import pytest
 from litmus_pipeline.model.schedule import Notify, Schedule
 from litmus_pipeline.orchestration.broken_suites import FAULT_TAG
 from litmus_pipeline.orchestration.definitions import code_location
-from litmus_pipeline.orchestration.namespace import UNPREFIXED
-from litmus_pipeline.orchestration.notifying import announce_failed_manifest
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
 from litmus_pipeline.reports.webhook import announce
 from litmus_pipeline.store import Store
@@ -155,7 +153,6 @@ def test_a_night_that_the_catalog_has_lost_fails_and_is_posted(tmp_path, instanc
 
     failed = run_night(instance, definitions)
     assert "night.yaml" in failed.failure_data_for_node("manifest").error.message
-    assert announce_failed_manifest(instance, UNPREFIXED, Store(), SuitesResource(), "mine.2026-02-02")
     assert hook.headlines() == ["NO DECISION mine.2026-02-02"]
 
 

@@ -6,16 +6,15 @@ So a tick does as much for 10,000 seeds as for 200.
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 from pydantic import BaseModel
 
-from litmus_pipeline.model.errors import InputError, LitmusError
+from litmus_pipeline.model.errors import LitmusError
 from litmus_pipeline.orchestration import partitions, runs
 from litmus_pipeline.orchestration.namespace import Namespace
-from litmus_pipeline.orchestration.notifying import notify_request
+from litmus_pipeline.orchestration.notifying import announce_failed_manifest, notify_request
 from litmus_pipeline.orchestration.unofficial import is_backfill_running
 from litmus_pipeline.reports.webhook import announce_failure, is_owed_to_webhook
 from litmus_pipeline.stages.cells import is_finished
@@ -168,10 +167,8 @@ class _Tick:
         ]
 
     def _announce_failed_manifest(self, name: str) -> bool:
-        with suppress(InputError):  # a name that was mistyped has no suite
-            suite = self._namespace.suites(self._context).read().outline_of(name)
-            return announce_failure(self._store, name, suite.file)
-        return True
+        suites = self._namespace.suites(self._context)
+        return announce_failed_manifest(self._instance, self._namespace, self._store, suites, name)
 
     def _finish(self, name: str, webhook_knows: bool) -> None:
         if webhook_knows:
