@@ -69,17 +69,24 @@ def copy_baseline(store: Store, decision: Decision, suite: Suite) -> tuple[Basel
 
 
 def rank_of(evaluation: Evaluation) -> list[str]:
-    """Return the key by which one admit is newer than another. It is empty if the launch cannot be read.
+    """Return the key by which one admit is newer than another.
 
     The day of the trials comes first, so that an old run is not new for being imported. A rejudge is as new
     as its judging.
     """
     frozen = evaluation.frozen
+    night = None
+    with suppress(DamagedError):  # an admit does not rest on its launch, so it keeps its place without one
+        night = (evaluation.document("launch") or {}).get("date")
+    day = min(filter(None, [frozen.tested[:10], night]))
+    return [frozen.created[:10] if frozen.origin else day, frozen.created]
+
+
+def was_admitted(evaluation: Evaluation) -> bool:
+    """True if the gate's last decision can be read and was an admit, whether or not it still stands."""
     with suppress(DamagedError):
-        if launch := evaluation.document("launch"):
-            day = min(filter(None, [frozen.tested[:10], launch.get("date")]))
-            return [frozen.created[:10] if frozen.origin else day, frozen.created]
-    return []
+        return (evaluation.document("decision") or {}).get("decision") == "admit"
+    return False
 
 
 def back_to_last_admit(
@@ -89,8 +96,7 @@ def back_to_last_admit(
 
     A store that cannot be read is an error, since passing over the newest admit would pick an older one.
     """
-    ranks = {evaluation: rank for evaluation in evaluations if (rank := rank_of(evaluation))}
-    for evaluation in sorted(ranks, key=ranks.__getitem__, reverse=True):
+    for evaluation in sorted(evaluations, key=rank_of, reverse=True):
         with suppress(InputError):  # it was pruned meanwhile
             decision = current_decision(store, evaluation.name)
             yield evaluation, decision
@@ -104,7 +110,9 @@ def _last_admitted_of(store: Store, suite_name: str, own_evidence: set[str]) -> 
     def is_eligible(suite: str, origin: str | None, digest: str) -> bool:
         return suite == suite_name and not origin and digest not in own_evidence
 
-    evaluations, _ = store.open_all()
+    evaluations, unreadable = store.open_all()
+    for name in unreadable:
+        _warn_of_passing_over(name, "is damaged")
     eligible = [
         each
         for each in evaluations.values()
@@ -116,8 +124,14 @@ def _last_admitted_of(store: Store, suite_name: str, own_evidence: set[str]) -> 
             _refuse_if_outranked(evaluation, pruned)
             return decision
         if any(reason.code == "damaged" for reason in decision.reasons):
-            listener().say(f"{evaluation.name} is damaged, so `last_admitted` passes over it.")
+            _warn_of_passing_over(evaluation.name, "is damaged")
+        elif decision.decision == "stale" and was_admitted(evaluation):
+            _warn_of_passing_over(evaluation.name, "was admitted, but is stale now")
     raise InputError(f"no other evaluation of {suite_name} in {store.folder} is a current admit.")
+
+
+def _warn_of_passing_over(name: str, cause: str) -> None:
+    listener().say(f"{name} {cause}, so `last_admitted` passes over it.")
 
 
 def _refuse_if_outranked(admit: Evaluation, pruned: Iterable[Tombstone]) -> None:

@@ -7,7 +7,6 @@ either whole or pruned, and the next one deletes what is left.
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -16,7 +15,7 @@ from litmus_pipeline.model.errors import DamagedError, InputError, StoreError, d
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import LAST_ADMITTED, Suite
 from litmus_pipeline.stages.assessment import assess
-from litmus_pipeline.stages.baseline import back_to_last_admit, rank_of
+from litmus_pipeline.stages.baseline import back_to_last_admit, rank_of, was_admitted
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
@@ -133,17 +132,11 @@ def _last_admits(
             for evaluation, decision in back_to_last_admit(store, group):
                 if decision.decision == "admit":
                     yield evaluation.name, f"the last admit of {suite}"
-                elif decision.decision == "stale" and _was_admitted(evaluation):
+                elif decision.decision == "stale" and was_admitted(evaluation):
                     yield (
                         evaluation.name,
                         f"a newer admit of {suite}, now stale: {decision.reasons[0].message}",
                     )
-
-
-def _was_admitted(evaluation: Evaluation) -> bool:
-    with suppress(DamagedError):  # it stays for that
-        return (evaluation.document("decision") or {}).get("decision") == "admit"
-    return False
 
 
 def _is_running(evaluation: Evaluation, files: Mapping[str, FileFacts], now: datetime) -> bool:

@@ -68,7 +68,7 @@ def test_a_category_with_no_pair_blocks(run, litmus):
     assert [(reason.code, reason.category) for reason in decision.reasons] == [("regression", "added")]
 
 
-def test_last_admitted_is_the_newest_current_admit_of_the_suite_and_no_rejudge(run, tmp_path):
+def test_last_admitted_is_the_newest_current_admit_of_the_suite_and_no_rejudge(run, tmp_path, caplog):
     run("older", [], None)
     run("wanted", [], None)
     run("blocked", range(15), None)
@@ -87,6 +87,14 @@ def test_last_admitted_is_the_newest_current_admit_of_the_suite_and_no_rejudge(r
     folder = Store().open("older").folder.local
     shutil.copytree(folder, folder.with_name("older copy"))
     assert run("new").provenance.baseline == "wanted"
+    assert [line.split()[0] for line in caplog.messages if "passes over" in line] == ["damaged", "stale"]
+
+
+def test_an_admit_whose_launch_is_damaged_is_still_the_last_admitted(run):
+    run("weak", [1], None)
+    run("strong", [], None)
+    (Store().open("strong").folder.local / "launch.json").write_text("{}")
+    assert codes(run("new", [1])) == ["regression"]
 
 
 def test_a_baseline_that_is_missing_halted_or_under_another_judge_is_refused(run):
