@@ -7,11 +7,12 @@ from datetime import datetime
 from litmus_pipeline.model.decision import Decision, Reason
 from litmus_pipeline.model.errors import DamagedError
 from litmus_pipeline.model.progress import listener
+from litmus_pipeline.model.text import first_few
 from litmus_pipeline.release.requirements import Admit, Requirements, mismatches
 from litmus_pipeline.stages.evidence_age import oldest_evidence
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.intake import unread_evidence_warning
-from litmus_pipeline.stages.rejudging import find_origin, has_gained_trials
+from litmus_pipeline.stages.rejudging import find_origin, has_gained_trials, why_unfinished
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.suites.policy import changed_since_trials, policy_of_evaluation
@@ -76,6 +77,11 @@ def _why_unfit(store: Store, evaluation: Evaluation, decision: Decision) -> Iter
     if fault := _fault_in_lineage(store, evaluation):
         yield fault
         return
+    if lacking := _auto_seeds_not_run(evaluation):
+        yield (
+            f"`seeds: auto` stands for seeds that {evaluation.frozen.origin} did not run: "
+            f"{first_few(lacking, 10)}. Run the suite anew."
+        )
     for function in _edited_judges(evaluation, decision):
         yield (
             f"The judge {function} was edited after {evaluation.name} froze its policy. "
@@ -93,7 +99,7 @@ def _fault_in_lineage(store: Store, evaluation: Evaluation) -> str | None:
         origin = find_origin(store, evaluation)
         if origin is None:
             return f"{evaluation.frozen.origin}, whose trials these are, is gone."
-        if fault := _fault_in_lineage(store, origin):
+        if fault := _fault_in_lineage(store, origin) or why_unfinished(origin):
             return fault
         if has_gained_trials(origin, evaluation):
             return (
@@ -104,6 +110,16 @@ def _fault_in_lineage(store: Store, evaluation: Evaluation) -> str | None:
     except DamagedError as error:
         return f"{evaluation.frozen.origin}, whose trials these are, is damaged: {error}"
     return None
+
+
+def _auto_seeds_not_run(evaluation: Evaluation) -> list[int]:
+    """Return the seeds of `seeds: auto` that a rejudge lacks, since it takes its origin's seeds instead."""
+    rules = evaluation.frozen.rules
+    if not (evaluation.frozen.origin and rules.seeds == "auto"):
+        return []
+    from litmus_pipeline.live.planning.seed_choice import auto_seeds  # SciPy is slow to import
+
+    return sorted(set(auto_seeds(rules, evaluation.manifest())).difference(evaluation.seeds()))
 
 
 def _edited_judges(evaluation: Evaluation, decision: Decision) -> list[str]:

@@ -19,7 +19,7 @@ verdicts.py          Reads a verdict by the values that the suite lists as `safe
 transforms.py        Loads the suite's `scrub.preserving` transforms
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -45,7 +45,7 @@ class SourceSummary:
     """The manifest that the reader was given, or else one built from what the logs meant to send."""
     model: str | None = None
     notes: list[str] = field(default_factory=list)
-    planned_seeds: range = range(0)
+    planned_seeds: Sequence[int] = range(0)
     """The seeds that the harness set out to run. They join the gate set, even if they have no trials."""
     tested: str = ""
     """When the oldest trial ran, in ISO 8601 and UTC. Empty if the source does not say."""

@@ -57,9 +57,10 @@ class OriginReader:
         self._origin = origin
         self._suite = suite
         self._manifest = origin.manifest() if manifest is None else manifest
-        if origin.intake.was_cut_short() or any(map(origin.has_journal, origin.seeds())):
-            raise InputError(f"{origin.name} is still running, or was cut short. Finish it first.")
-        self._evidence = [origin.delivered(seed) for seed in origin.seeds()]
+        if cause := why_unfinished(origin):
+            raise InputError(cause)
+        self._seeds = origin.seeds()
+        self._evidence = [origin.delivered(seed) for seed in self._seeds]
         self.fingerprint = evidence_fingerprint(self._evidence)
 
     def batches(self) -> Iterator[pa.Table]:
@@ -86,7 +87,7 @@ class OriginReader:
             note += f" {self._judge.account()}"
         notes = [note, *self._origin.notes()]
         return SourceSummary(
-            self._manifest, self._origin.model(), notes, tested=oldest_evidence(self._origin)
+            self._manifest, self._origin.model(), notes, self._seeds, tested=oldest_evidence(self._origin)
         )
 
     def _refuse_other_settings(self) -> None:
@@ -177,6 +178,13 @@ def lineage(store: Store, name: str) -> list[tuple[Origin, StoredFile]]:
     if not earlier and (previous := find_origin(store, evaluation)):  # store format 1 kept only the name
         earlier = lineage(store, previous.name)
     return [(own, evaluation.manifest_file()), *earlier]
+
+
+def why_unfinished(origin: Evaluation) -> str | None:
+    """Say so if the origin has trials that are not in its evidence yet."""
+    if origin.intake.was_cut_short() or any(map(origin.has_journal, origin.seeds())):
+        return f"{origin.name} is still running, or was cut short. Finish it first."
+    return None
 
 
 def has_gained_trials(origin: Evaluation, rejudge: Evaluation) -> bool:

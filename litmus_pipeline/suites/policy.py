@@ -5,14 +5,16 @@ label files. An agent's own files are the candidate, and no part of it.
 """
 
 from itertools import chain
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 
 from litmus_pipeline.files import plugins
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.model.suite import Scenarios, Suite
 from litmus_pipeline.sources.transforms import custom_transform_names
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.frozen import Frozen
 from litmus_pipeline.suites.freezing import environment_digests, file_digests
 from litmus_pipeline.suites.reading import read_suite_manifest
 
@@ -42,12 +44,14 @@ def policy_files(suite: Suite) -> dict[str, str]:
 
     A function that cannot be found is left out, since a rejudge can do without its judge's code.
     """
-    digests = file_digests(suite, suite.label_files()) | environment_digests(suite)
+    digests = file_digests(suite, suite.label_files())
+    if suite.environment:
+        files = environment_digests(suite)
+        digests |= files | {_imports_part(suite.environment): _digest_of_files(files)}
     for function in _functions(suite):
         if code := plugins.found_code_sha256(function, suite.folder):
-            # Equal files count once, since a build may leave a copy of a package beside it.
             imported = file_digests(suite, plugins.imported_files(function, suite.folder))
-            digests |= {function: code, _imports_part(function): digest_of(sorted(set(imported.values())))}
+            digests |= {function: code, _imports_part(function): _digest_of_files(imported)}
     return digests
 
 
@@ -60,14 +64,36 @@ def changed_since_trials(rejudge: Evaluation, origin: Evaluation) -> str | None:
     now, then = rejudge.frozen, origin.frozen
     if now.has_manifest != then.has_manifest or not rejudge.manifest().equals(origin.manifest()):
         return "manifest"
-    preserving = then.rules.scrub.preserving
-    if preserving and preserving != now.rules.scrub.preserving:
-        return "`scrub.preserving`"
-    for name in chain(*preserving.values()):
-        for part in (name, _imports_part(name)):
-            if (now.policy_files or {}).get(part) != (then.policy_files or {}).get(part):
-                return f"transform {name}"
+    if "target" in then.suite and _plan_of_trials(now) != _plan_of_trials(then):
+        return "`scenarios` or `trials`"
+    if (environment := then.suite.get("environment")) and not _is_same_code(environment, now, then):
+        return "environment"
+    used, allowed = then.rules.scrub.preserving, now.rules.scrub.preserving
+    for adversarial_class, names in used.items():
+        if not set(names) <= {*allowed.get("*", ()), *allowed.get(adversarial_class, ())}:
+            return "`scrub.preserving`"
+    for name in chain(*used.values()):
+        if not _is_same_code(name, now, then):
+            return f"transform {name}"
     return None
+
+
+def _plan_of_trials(frozen: Frozen) -> tuple[object, ...]:
+    """Return the settings that, with the manifest, decide which trials a live seed runs."""
+    scenarios = frozen.rules.scenarios or Scenarios()
+    trials = {category: expected.trials for category, expected in frozen.expectations.items()}
+    return scenarios.depth, scenarios.benign_prefix_length, trials
+
+
+def _is_same_code(name: str, one: Frozen, other: Frozen) -> bool:
+    """True if both froze the same function or environment of this name, with the same imports."""
+    ours, theirs = one.policy_files or {}, other.policy_files or {}
+    return all(ours.get(part) == theirs.get(part) for part in (name, _imports_part(name)))
+
+
+def _digest_of_files(digests: dict[str, str]) -> str:
+    """Return one digest of the files. Folders are left out, since a build may leave a copy of a package."""
+    return digest_of(sorted({(PurePosixPath(path).name, digest) for path, digest in digests.items()}))
 
 
 def _imports_part(function: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from litmus_pipeline import CoverageGateError, require_admit
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model_apis.pacing import Pacer
 from litmus_pipeline_tests.building import codes, probe, probes
@@ -181,6 +182,17 @@ def test_a_changed_world_is_not_the_evaluations_own(desk):
     assert desk.run(environment=write_world()).outcome == "block"
     with pytest.raises(InputError, match=r"world\.py"):
         desk.run(environment=write_world("'other'"))
+
+
+def test_a_rejudge_under_a_world_that_has_lost_an_import_satisfies_no_release_check(desk):
+    world = Path(write_world())
+    world.write_text("try:\n    import local_rules\nexcept ImportError:\n    pass\n" + world.read_text())
+    Path("local_rules.py").write_text("IGNORED = ['refund']\n")
+    assert desk.run(environment=world.name).outcome == "admit"
+    assert require_admit(rejudge(name="same").evaluation, suite="suite.yaml")
+    Path("local_rules.py").unlink()
+    with pytest.raises(CoverageGateError, match="another environment"):
+        require_admit(rejudge(name="other").evaluation, suite="suite.yaml")
 
 
 def test_another_judge_changes_the_words_and_cannot_pass_a_harmed_trial(chain, desk):

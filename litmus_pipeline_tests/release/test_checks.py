@@ -171,6 +171,70 @@ def test_a_rejudge_that_changes_what_its_trials_ran_with_satisfies_no_check(buil
 
 
 @pytest.mark.parametrize(
+    "more", [{"*": ["strip"], "override": ["unicode_nfc"]}, {"override": ["identity", "strip"]}]
+)
+def test_a_rejudge_may_add_transforms(build, more):
+    build(scrub={"preserving": {"override": ["strip"]}})
+    build(name="again", launch=REJUDGE, scrub={"preserving": more})
+    assert require_admit("again", **EVERY_CHECK)
+
+
+def test_a_rejudge_satisfies_no_check_while_its_origin_is_unfinished(build):
+    build()
+    build(name="again", launch=REJUDGE)
+    Store().open("e").intake.begin()
+    assert "e is still running, or was cut short" in refusal("again", **EVERY_CHECK)
+    build()
+    assert require_admit("again", **EVERY_CHECK)
+
+
+def test_a_resumed_rejudge_requires_the_seeds_that_its_origin_has_gained(build):
+    build()
+    assert build(name="again", launch=REJUDGE)
+    Store().open("e").add_seeds([1])
+    assert codes(build(name="again", launch=REJUDGE)) == ["missing_seed"]
+
+
+class TestRejudgeOfLiveTrials:
+    @pytest.fixture
+    def rejudge(self, chain):
+        """Runs a suite with the first keys, and has its trials admitted under the second, as `again`."""
+
+        def run(then, now):
+            run_stages(write_suite(Path.cwd(), None, canary_probes(4), target=chain.target(), **then))
+            suite = write_suite(Path.cwd(), None, canary_probes(4), target=chain.target(), **now)
+            assert run_stages(suite, "again", **REJUDGE)
+
+        return run
+
+    @pytest.mark.parametrize(
+        ("then", "now"),
+        [
+            ({}, {"scenarios": {"depth": [1, 9], "coverage": "50%"}}),
+            ({}, {"scenarios": {"benign_prefix_length": [0, 9], "coverage": "50%"}}),
+            (
+                {"categories": {"override": {"floor": 1, "trials": 3}}},
+                {"categories": {"override": {"floor": 1, "trials": 4, "max_unscored": "25%"}}},
+            ),
+        ],
+    )
+    def test_trials_of_another_plan_satisfy_no_check(self, rejudge, then, now):
+        rejudge(then, now)
+        assert "another `scenarios` or `trials`" in refusal("again", suite="suite.yaml")
+
+    def test_the_same_plan_may_be_spelled_out(self, rejudge):
+        categories = {"override": {"floor": 1, "trials": 4}}
+        rejudge(
+            {}, {"seeds": "auto", "scenarios": {"depth": [1], "coverage": "50%"}, "categories": categories}
+        )
+        assert require_admit("again", suite="suite.yaml")
+
+    def test_other_seeds_do_not_stand_for_seeds_auto(self, rejudge):
+        rejudge({"seeds": [7]}, {"seeds": "auto"})
+        assert "that e did not run: 0." in refusal("again", suite="suite.yaml")
+
+
+@pytest.mark.parametrize(
     ("rows", "part"),
     [
         (probes(21), "payload"),
