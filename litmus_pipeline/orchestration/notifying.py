@@ -62,8 +62,8 @@ def announce_failed_manifest(
 
     The suite that its last run asked for comes first, since that file may be gone, or share its name.
     """
-    for run in instance.get_runs(dg.RunsFilter(tags={"dagster/partition": name}), limit=1):
-        config: Any = run.run_config
+    for record in instance.get_run_records(dg.RunsFilter(tags={"dagster/partition": name}), limit=1):
+        config: Any = record.dagster_run.run_config
         for key in ("ops", namespace.name("manifest"), "config", "suite"):
             config = (config or {}).get(key)
         if isinstance(config, str) and config and read_outline(file := suites.find_file(config)).notify:
