@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -58,17 +57,10 @@ def kill_tree(process):
     process.wait()
 
 
-def _hear_ctrl_c():
-    """Tests that were started in the background have it ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 @contextmanager
 def running(command, log, **options):
     with Path(log).open("ab") as output:
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=output, preexec_fn=_hear_ctrl_c, **options
-        )
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
     try:
         yield process
     finally:
