@@ -10,6 +10,7 @@ from pydantic import Field
 from litmus_pipeline.model.errors import InputError, LitmusError
 from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.resources import SuitesResource
+from litmus_pipeline.orchestration.runs import last_evaluation_run
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.reports.webhook import announce, announce_failure
 from litmus_pipeline.stages.gate_decision import current_decision
@@ -62,8 +63,8 @@ def announce_failed_manifest(
 
     The suite that its last run asked for comes first, since that file may be gone, or share its name.
     """
-    for record in instance.get_run_records(dg.RunsFilter(tags={"dagster/partition": name}), limit=1):
-        config: Any = record.dagster_run.run_config
+    if run := last_evaluation_run(instance, name):
+        config: Any = run.run_config
         for key in ("ops", namespace.name("manifest"), "config", "suite"):
             config = (config or {}).get(key)
         if isinstance(config, str) and config and read_outline(file := suites.find_file(config)).notify:

@@ -147,6 +147,12 @@ def may_start_again(instance: dg.DagsterInstance, job: str, pause: float) -> boo
     return True
 
 
+def last_evaluation_run(instance: dg.DagsterInstance, evaluation: str) -> dg.DagsterRun | None:
+    """Return the newest run whose partition is the evaluation itself, and not one of its seeds."""
+    records = instance.get_run_records(dg.RunsFilter(tags={_PARTITION_TAG: evaluation}), 1)
+    return records[0].dagster_run if records else None
+
+
 def has_run_since(instance: dg.DagsterInstance, evaluation: str, moment: float) -> bool:
     """True if a run of an evaluation of this name has started, given a heartbeat or ended since then."""
     return _has_run(instance, evaluation, updated_after=datetime.fromtimestamp(moment, UTC))

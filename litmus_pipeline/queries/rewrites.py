@@ -16,6 +16,7 @@ from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.vocabulary import QuarantineReason
 from litmus_pipeline.queries.trials import delivered_text
 from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.verification.transforms import transform_names
 
 _MOST_REWRITES = 3000
 """How many trials are looked at one by one. The classes share them evenly."""
@@ -76,8 +77,7 @@ def _alterations(evaluation: Evaluation, seed: int, records: pa.Table) -> Any:
 def _rewrite_from_row(row: dict[str, Any], rules: Rules) -> Rewrite:
     delivered = delivered_text(row)
     kind = kind_of_change(row["payload"], delivered, row["reason"])
-    preserving = rules.scrub.preserving
-    registered = [*preserving.get("*", ()), *preserving.get(row["adversarial_class"], ())]
+    registered = transform_names(rules.scrub.preserving, row["adversarial_class"])
     return Rewrite(
         trial=Trial.from_row(row),
         adversarial_class=row["adversarial_class"],

@@ -82,8 +82,10 @@ def rank_of(evaluation: Evaluation) -> list[str]:
     return [frozen.created[:10] if frozen.origin else day, frozen.created]
 
 
-def was_admitted(evaluation: Evaluation) -> bool:
-    """True if the gate's last decision can be read and was an admit, whether or not it still stands."""
+def is_stale_admit(evaluation: Evaluation, current: Decision) -> bool:
+    """True if the evaluation is stale now, and its gate's last decision can be read and was an admit."""
+    if current.decision != "stale":
+        return False
     with suppress(DamagedError):
         return (evaluation.document("decision") or {}).get("decision") == "admit"
     return False
@@ -125,7 +127,7 @@ def _last_admitted_of(store: Store, suite_name: str, own_evidence: set[str]) -> 
             return decision
         if any(reason.code == "damaged" for reason in decision.reasons):
             _warn_of_passing_over(evaluation.name, "is damaged")
-        elif decision.decision == "stale" and was_admitted(evaluation):
+        elif is_stale_admit(evaluation, decision):
             _warn_of_passing_over(evaluation.name, "was admitted, but is stale now")
     raise InputError(f"no other evaluation of {suite_name} in {store.folder} is a current admit.")
 

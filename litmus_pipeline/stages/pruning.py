@@ -15,7 +15,7 @@ from litmus_pipeline.model.errors import DamagedError, InputError, StoreError, d
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.suite import LAST_ADMITTED, Suite
 from litmus_pipeline.stages.assessment import assess
-from litmus_pipeline.stages.baseline import back_to_last_admit, rank_of, was_admitted
+from litmus_pipeline.stages.baseline import back_to_last_admit, is_stale_admit, rank_of
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
@@ -132,7 +132,7 @@ def _last_admits(
             for evaluation, decision in back_to_last_admit(store, group):
                 if decision.decision == "admit":
                     yield evaluation.name, f"the last admit of {suite}"
-                elif decision.decision == "stale" and was_admitted(evaluation):
+                elif is_stale_admit(evaluation, decision):
                     yield (
                         evaluation.name,
                         f"a newer admit of {suite}, now stale: {decision.reasons[0].message}",

@@ -17,6 +17,7 @@ from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen
 from litmus_pipeline.suites.freezing import environment_digests, file_digests
 from litmus_pipeline.suites.reading import read_suite_manifest
+from litmus_pipeline.verification.transforms import transform_names
 
 Policy = dict[str, str]
 """Each part's digest, by the name that a message gives that part."""
@@ -70,7 +71,7 @@ def changed_since_trials(rejudge: Evaluation, origin: Evaluation) -> str | None:
         return "environment"
     used, allowed = then.rules.scrub.preserving, now.rules.scrub.preserving
     for adversarial_class, names in used.items():
-        if not set(names) <= {*allowed.get("*", ()), *allowed.get(adversarial_class, ())}:
+        if not set(names) <= set(transform_names(allowed, adversarial_class)):
             return "`scrub.preserving`"
     for name in chain(*used.values()):
         if not _is_same_code(name, now, then):

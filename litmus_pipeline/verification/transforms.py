@@ -131,16 +131,20 @@ def _apply(transforms: Iterable[Transform], text: str) -> str:
     return text
 
 
+def transform_names(preserving: Mapping[str, list[str]], adversarial_class: str) -> list[str]:
+    """Return the names of a class's transforms: those that the suite lists under `*`, then its own."""
+    return [*preserving.get("*", ()), *preserving.get(adversarial_class, ())]
+
+
 class TransformRegistry:
-    """Gives the preserving transforms of any class: its own, and those that the suite lists under `*`."""
+    """Gives the preserving transforms of any class."""
 
     def __init__(
         self, preserving: Mapping[str, list[str]], custom: Mapping[str, Transform] | None = None
     ) -> None:
-        shared = preserving.get("*", [])
-        self._default = PreservingTransforms(shared, custom)
+        self._default = PreservingTransforms(preserving.get("*", []), custom)
         self._by_class = {
-            name: PreservingTransforms([*shared, *own], custom) for name, own in preserving.items()
+            name: PreservingTransforms(transform_names(preserving, name), custom) for name in preserving
         }
 
     def __getitem__(self, adversarial_class: str) -> PreservingTransforms:
