@@ -5,6 +5,7 @@ all their text. A report shows what the gate found, and never applies a floor or
 
 What is said
     summary.py       the decision, its reasons and the advice; every format opens with it
+    full_report.py   the order of the sections, for the HTML file and the viewer
     claims.py        the line that says how much an admit shows
     harm.py          what was done to the environment, against what was said
     defences.py      how much of a pass rate is a defence's, and how much the model's

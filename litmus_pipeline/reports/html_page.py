@@ -9,30 +9,14 @@ from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports import summary
 from litmus_pipeline.reports.blocks import CODE_SPAN, Block, Heading, Paragraph
 from litmus_pipeline.reports.explanation import Explanation
+from litmus_pipeline.reports.full_report import full_report
 
-_MOST_SEEDS = 100
-_MOST_ROWS = 100
-_DIFFS_OF_EACH_KIND = 5
 _MOST_BYTES = 4_500_000
 
 
 def html_page(decision: Decision, explanation: Explanation | None) -> str:
     """Return the page. A stale decision has no explanation, since its evidence cannot be trusted."""
-    blocks = [
-        *summary.outcome_section(decision),
-        *summary.notes_section(decision),
-        *summary.pass_rates_section(decision, _MOST_SEEDS, _MOST_ROWS),
-        *summary.doubts_section(decision),
-    ]
-    if explanation:
-        blocks += explanation.causes
-    blocks += summary.advice_section(decision, explained=True)
-    blocks += summary.scrubbing_section(decision, _MOST_ROWS, always_as_table=True)
-    if explanation:
-        blocks += explanation.rewrites(_DIFFS_OF_EACH_KIND)
-        blocks += explanation.coverage_map()
-        blocks += explanation.conversations()
-
+    blocks = full_report(decision, explanation)
     draw = _templates().get_template("blocks.html").module.draw  # type: ignore[attr-defined]
     drawn = []
     size = 0
