@@ -47,6 +47,14 @@ class CodeBlock:
 
 
 @dataclass(frozen=True)
+class Link:
+    """A way to another page of the viewer. No other format shows it."""
+
+    text: str
+    path: str
+
+
+@dataclass(frozen=True)
 class Entry:
     """One box of a table. ("Cell" means a seed's trials of a category.)"""
 
@@ -56,12 +64,16 @@ class Entry:
     """How strong its colour is, from 0 to 1."""
     bar: tuple[float, float] | None = None
     """A share and its limit, for a format that can draw them."""
+    link: str = ""
+    """The path of the viewer's page that has more on it."""
 
 
 @dataclass(frozen=True)
 class Table:
     head: Sequence[str]
     rows: Sequence[Sequence[Entry]]
+    is_heat_map: bool = False
+    """True for a grid of short counts, which a page draws compactly."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,8 @@ class Piece:
 
     text: str
     changed: bool = False
+    is_payload: bool = False
+    """True for the payload's own text, inside the turn that held it."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,7 @@ class Quote:
     pieces: Sequence[Piece]
     is_committed: bool = False
     """True for the committed side of a diff, whose changed pieces were removed and not added."""
+    tone: Tone = "plain"
 
     def mark_change(self, piece: Piece) -> str:
         """Return a piece as plain text, with a change marked as `git diff --word-diff` does."""
@@ -103,7 +118,7 @@ class Collapsible:
     blocks: Sequence["Block"]
 
 
-Block = Title | Heading | Paragraph | Bullets | CodeBlock | Table | Facts | Quote | Collapsible
+Block = Title | Heading | Paragraph | Bullets | CodeBlock | Link | Table | Facts | Quote | Collapsible
 
 
 def table_row(*entries: Entry | str) -> list[Entry]:

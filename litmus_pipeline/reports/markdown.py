@@ -45,7 +45,7 @@ def scrub_markdown(
 def as_markdown(blocks: Iterable[b.Block]) -> str:
     """Return as many of the blocks as fit a GitHub comment."""
     text = ""
-    for drawn in map(_draw, blocks):
+    for drawn in filter(None, map(_draw, blocks)):
         if len(text) + len(drawn) > _MOST_CHARACTERS:
             return f"{text}The rest is left out, to fit a comment. The HTML report has it.\n"
         text += f"{drawn}\n\n"
@@ -67,6 +67,8 @@ def _draw(block: b.Block) -> str:
             return _draw(b.Bullets([f"{name}: {value}" for name, value in pairs]))
         case b.CodeBlock(text):
             return _fence(text)
+        case b.Link():
+            return ""
         case b.Table(head, rows):
             lines = [[_escape(name) for name in head], ["---"] * len(head)]
             lines += [[_draw_entry(entry) for entry in row] for row in rows]
