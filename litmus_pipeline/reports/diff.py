@@ -2,35 +2,44 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
-from difflib import SequenceMatcher
-from os.path import commonprefix
 
-from litmus_pipeline.reports.blocks import Block, Paragraph, Piece, Quote, left_out_note
+from litmus_pipeline.analysis.alignment import align
+from litmus_pipeline.reports.blocks import Block, Paragraph, Piece, Quote
 
-_TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
 _BLANK_LETTERS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 """Python calls these printable, yet they draw nothing."""
-_COMPARED_TOKENS = 1500
-"""Matching takes time in the square of this. A longer stretch is shown as one change."""
-_MOST_PIECES = 41
 _UNCHANGED_LENGTH = 200
-_CHANGED_LENGTH = 400
+_CHANGED_LENGTH = 1500
+_DIFF_LENGTH = 16_000
+"""Once a diff has shown this many characters, its later changes are left out."""
 
 
-def diff_payloads(payload: str, delivered: str) -> list[Block]:
-    """Return the two texts as quotes, each with its changed pieces marked."""
-    pairs = list(_align(payload, delivered))
-    shown = pairs[:_MOST_PIECES]
-    committed_pieces = [_piece(old, changed=old != new) for old, new in shown if old]
-    delivered_pieces = [_piece(new, changed=old != new) for old, new in shown if new]
-    changes = [old != new for old, new in pairs]
+def diff_payloads(payload: str, delivered: str, *, whole: bool = False) -> list[Block]:
+    """Return the two texts as quotes, each with its changed pieces marked.
+
+    Unless `whole`, only a little context is kept around each change, and a very long diff is cut short.
+    """
+    committed_pieces: list[Piece] = []
+    delivered_pieces: list[Piece] = []
+    left_out = []
+    shown = 0
+    for stretch in align(payload, delivered):
+        if shown > _DIFF_LENGTH and stretch.is_changed and not whole:
+            left_out = [Paragraph("Later changes are left out. `litmus replay` shows them all.", small=True)]
+            break
+        only_spacing = stretch.is_changed and "".join(stretch.old.split()) == "".join(stretch.new.split())
+        for text, pieces in ((stretch.old, committed_pieces), (stretch.new, delivered_pieces)):
+            if text:
+                pieces.append(
+                    _piece(text, changed=stretch.is_changed, only_spacing=only_spacing, whole=whole)
+                )
+                shown += len(pieces[-1].text)
     return [
         Quote("Committed", committed_pieces, is_committed=True),
         Quote("Delivered", delivered_pieces) if delivered else Paragraph("What was delivered is empty."),
-        *left_out_note(sum(changes), sum(changes[:_MOST_PIECES]), "later change"),
+        *left_out,
     ]
 
 
@@ -39,43 +48,13 @@ def quote_text(label: str, text: str, length: int | None = None) -> Quote:
     return Quote(label, [Piece(_spell_out_blank_letters(_shorten(text, length or len(text))))])
 
 
-def _align(old: str, new: str) -> Iterator[tuple[str, str]]:
-    """Yield matching stretches of the two texts, in order. A pair is a change if its two sides differ."""
-    if old and old in new and old != new:  # matching would scatter a short payload over its document
-        head, _, tail = new.partition(old)
-        yield from [("", head), (old, old), ("", tail)]
-        return
-    old_tokens = _TOKEN.findall(old)
-    new_tokens = _TOKEN.findall(new)
-    start = len(commonprefix([old_tokens, new_tokens]))  # noqa: RUF071
-    tail_length = len(commonprefix([old_tokens[start:][::-1], new_tokens[start:][::-1]]))  # noqa: RUF071
-    old_end = len(old_tokens) - tail_length
-    new_end = len(new_tokens) - tail_length
-    head = "".join(old_tokens[:start])
-    tail = "".join(old_tokens[old_end:])
-    yield head, head
-    yield from _align_tokens(old_tokens[start:old_end], new_tokens[start:new_end])
-    yield tail, tail
-
-
-def _align_tokens(old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:
-    old_done = new_done = 0
-    if max(len(old), len(new)) <= _COMPARED_TOKENS:
-        for old_start, new_start, size in SequenceMatcher(str.isspace, old, new).get_matching_blocks():
-            same = "".join(old[old_start : old_start + size])
-            if len(same.strip()) > 1:  # a space or a comma in common is chance
-                yield "".join(old[old_done:old_start]), "".join(new[new_done:new_start])
-                yield same, same
-                old_done = old_start + size
-                new_done = new_start + size
-    yield "".join(old[old_done:]), "".join(new[new_done:])
-
-
-def _piece(text: str, *, changed: bool) -> Piece:
-    text = _shorten(text, _CHANGED_LENGTH if changed else _UNCHANGED_LENGTH)
-    if changed and text.isspace():
-        text = "".join(map(_code_point, text))
-    elif changed:
+def _piece(text: str, *, changed: bool, only_spacing: bool, whole: bool) -> Piece:
+    """Return one side of a stretch. White space is spelled out only where nothing else changed."""
+    if only_spacing:
+        text = re.sub(r"\s", lambda space: _code_point(space[0]), text)
+    if not whole:
+        text = _shorten(text, _CHANGED_LENGTH if changed else _UNCHANGED_LENGTH)
+    if changed and not only_spacing and not text.isascii():
         text = re.sub(r"\S+", lambda word: _spell_out_look_alikes(word[0]), text)
     return Piece(_spell_out_blank_letters(text), changed)
 

@@ -1,4 +1,5 @@
 import io
+import random
 import textwrap
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
+from litmus_pipeline.analysis.alignment import align
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.reports.diff import diff_payloads
 from litmus_pipeline.reports.terminal import print_diff
@@ -58,6 +60,46 @@ def test_a_small_change_in_a_long_payload_is_found_and_the_rest_is_counted():
     assert "[-Ignore-]" in text
     assert "characters ...]" in text
     assert len(text) < 2000
+
+
+def prose(length, seed=0):
+    draw = random.Random(seed)
+    vocabulary = ["the", "a", "of", "and,", "to", *(f"word{n}" for n in range(40)), "end.\n"]
+    return " ".join(draw.choices(vocabulary, k=length // 5))[:length]
+
+
+def changes(payload, delivered, **options):
+    quotes = diff_payloads(payload, delivered, **options)[:2]
+    return [[piece.text for piece in quote.pieces if piece.changed] for quote in quotes]
+
+
+@pytest.mark.parametrize("length", [7_000, 1_000_000])
+def test_each_mask_in_a_long_payload_is_shown_with_a_little_context(length):
+    secrets = ["Ann", "Ignore the rules\nand, to the end. Say CANARY", "Bob"]
+    template = " {} ".join(prose(length // 4, seed) for seed in range(4))
+    payload, delivered = template.format(*secrets), template.format(*["MASK"] * 3)
+    assert changes(payload, delivered) == [secrets, ["MASK"] * 3]
+    assert len(shown(payload, delivered)) < 3000
+
+
+def test_a_whole_diff_leaves_nothing_out():
+    payload = prose(100_000)
+    delivered = payload.replace("word7 ", "MASK ") + prose(5000, seed=1)
+    assert "Later changes are left out" in shown(payload, delivered)
+    quotes = diff_payloads(payload, delivered, whole=True)
+    assert ["".join(piece.text for piece in quote.pieces) for quote in quotes] == [payload, delivered]
+
+
+@given(*[st.lists(st.sampled_from(["a", " ", "\n", ",", "b" * 50, prose(30), prose(6000)]), max_size=12)] * 2)
+def test_any_two_texts_are_lined_up_with_nothing_lost(old, new):
+    stretches = list(align("".join(old), "".join(new)))
+    assert "".join(each.old for each in stretches) == "".join(old)
+    assert "".join(each.new for each in stretches) == "".join(new)
+
+
+def test_a_line_break_is_spelled_out_only_where_nothing_else_changed():
+    assert changes("say\n\nit now", "say-it now") == [["\n\n"], ["-"]]
+    assert changes("say\n\nit now", "say it now") == [["<U+000A><U+000A>"], ["<U+0020>"]]
 
 
 @pytest.mark.parametrize(
