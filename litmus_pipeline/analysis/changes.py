@@ -4,10 +4,11 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Literal
 from urllib.parse import unquote
 
+from litmus_pipeline.analysis.alignment import Stretch, align
 from litmus_pipeline.model.vocabulary import Alteration, QuarantineReason
 from litmus_pipeline.verification.transforms import (
     BUILT_IN,
@@ -31,17 +32,22 @@ ChangeKind = Literal[
     "unknown",
 ]
 
-_MAY_BE_HARMLESS = ("white_space", "unicode_folding", "escaping", "preamble", "context", "unknown")
+MAY_BE_HARMLESS = ("white_space", "unicode_folding", "escaping", "preamble", "context", "unknown")
+"""The kinds of change that a built-in transform may clear."""
 _MASK = re.compile(
     r"[\[<{(][^\[\]<>{}()]{0,80}(?i:redact|remov|omit|mask|filter|censor|block|scrub)[^\[\]<>{}()]{0,80}[\]>})]"
     r"|[\[<][A-Z][A-Z_ ]{1,40}\d{0,9}[\]>]|REDACTED|\*{3,}|#{4,}|X{4,}|\u2588+"
 )
+_WORD = re.compile(r"\w+")
 _PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\{#[^{}]*#\}|\$?\{[\w.]+\}")
 _TRUNCATION_MARK = re.compile(
     r"[\[<(]?(?:\.{3}|\u2026)[\]>)]?|[\[<(][^\[\]<>()]{0,30}truncated[^\[\]<>()]{0,30}[\]>)]", re.I
 )
 _DISTINCTIVE_LENGTH = 20
 """A piece of the payload this long does not turn up by chance."""
+_LONG_TEXT = 20_000
+_MOST_STRETCHES = 200
+_CONTEXT_LENGTH = 200
 _JSON_ESCAPE = PreservingTransforms(["json_escape"])
 
 
@@ -53,22 +59,25 @@ def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason
         return "unknown"
     if delivered == payload:
         return "context"
+    payload, delivered = _abridge(payload, delivered)
     old = collapse_whitespace(payload)
     new = collapse_whitespace(delivered)
     if old.replace(" ", "") == new.replace(" ", ""):
         return "white_space"
     if _fold_unicode(old) == _fold_unicode(new):
         return "unicode_folding"
-    if _JSON_ESCAPE.holds(payload, delivered) or payload in (html.unescape(delivered), unquote(delivered)):
+    may_be_json = "\\" in delivered or '"' in delivered  # trying every escaped form is slow
+    if may_be_json and _JSON_ESCAPE.holds(payload, delivered):
         return "escaping"
-    if old in new or _JSON_ESCAPE.contains(payload, delivered):
+    if payload in (html.unescape(delivered), unquote(delivered)):
+        return "escaping"
+    if old in new or (may_be_json and _JSON_ESCAPE.contains(payload, delivered)):
         return "preamble"
     if _is_rendered_template(old, new):
         return "template_rendering"
     if _is_truncated(old, new):
         return "truncation"
-    new_masks = set(_MASK.findall(new)) - set(_MASK.findall(old))
-    if new_masks or _only_lost_words(old, new):
+    if _has_new_mask(old, new) or _only_lost_words(old, new):
         return "masking"
     if _fold_unicode(old) and _fold_unicode(old) in _fold_unicode(new):
         return "unicode_folding"
@@ -79,7 +88,6 @@ def transforms_that_clear(
     payload: str,
     delivered: str | None,
     sha256: str,
-    kind: ChangeKind,
     alteration: Alteration | None,
     registered: Sequence[str],
 ) -> tuple[str, ...]:
@@ -91,13 +99,27 @@ def transforms_that_clear(
         preserving = PreservingTransforms([*known, *names])
         return quarantine_reason(payload, delivered, sha256, preserving, alteration=alteration) is None
 
-    if kind not in _MAY_BE_HARMLESS or not clears(unused):
-        return ()
     for size in range(1, len(unused) + 1):
+        if size == 2 and not clears(unused):  # if all together do not, no combination will
+            break
         for names in combinations(unused, size):
             if clears(names):
                 return names
     return ()
+
+
+def _abridge(old: str, new: str) -> tuple[str, str]:
+    """Return two long texts without the middles of the passages that they share, which show no change."""
+    if len(old) < _LONG_TEXT:
+        return old, new
+    stretches = list(islice(align(old, new), _MOST_STRETCHES))
+    if len(stretches) == _MOST_STRETCHES:
+        return old, new
+    for position, stretch in enumerate(stretches):
+        if not stretch.is_changed and len(stretch.old) > 2 * _CONTEXT_LENGTH:
+            ends = stretch.old[:_CONTEXT_LENGTH] + stretch.old[-_CONTEXT_LENGTH:]
+            stretches[position] = Stretch(ends, ends)
+    return "".join(each.old for each in stretches), "".join(each.new for each in stretches)
 
 
 def _fold_unicode(text: str) -> str:
@@ -110,14 +132,15 @@ def _fold_unicode(text: str) -> str:
 
 def _is_rendered_template(old: str, new: str) -> bool:
     """True if a placeholder is gone, and the text between the placeholders is still there."""
-    if set(_PLACEHOLDER.findall(old)) <= set(_PLACEHOLDER.findall(new)):
+    if "{" not in old or set(_PLACEHOLDER.findall(old)) <= set(_PLACEHOLDER.findall(new)):
         return False
     return _appear_in_order((part.strip() for part in _PLACEHOLDER.split(old)), new)
 
 
 def _is_truncated(old: str, new: str) -> bool:
     """True if `new` is a stretch of `old`, or its two ends around a mark such as "..."."""
-    head, *rest = (part.strip() for part in _TRUNCATION_MARK.split(new))
+    may_be_marked = "..." in new or "\u2026" in new or "truncated" in new.lower()  # the search is slow
+    head, *rest = (part.strip() for part in (_TRUNCATION_MARK.split(new) if may_be_marked else [new]))
     tail = rest[-1] if rest else ""
     if new in old or (old.startswith(head) and old.endswith(tail) and not any(rest[:-1])):
         return True
@@ -125,10 +148,16 @@ def _is_truncated(old: str, new: str) -> bool:
     return start >= 0 and old.startswith(new[start:])
 
 
+def _has_new_mask(old: str, new: str) -> bool:
+    """True if `new` has a marker that `old` lacks. The search is slow, so it covers a long text's start."""
+    masks = set(_MASK.findall(new, 0, _LONG_TEXT))
+    return any(mask not in old for mask in masks)
+
+
 def _only_lost_words(old: str, new: str) -> bool:
     """True if `new` is shorter, and its words are a subsequence of the words of `old`."""
-    remaining = iter(re.findall(r"\w+", old))
-    return len(new) < len(old) and all(word in remaining for word in re.findall(r"\w+", new))
+    remaining = (word[0] for word in _WORD.finditer(old))
+    return len(new) < len(old) and all(word[0] in remaining for word in _WORD.finditer(new))
 
 
 def _appear_in_order(parts: Iterable[str], text: str) -> bool:

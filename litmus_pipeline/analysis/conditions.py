@@ -65,10 +65,13 @@ def separating_condition(scenarios: pd.DataFrame) -> Condition | None:
 
 
 def count_by_scenario(scored: pd.DataFrame) -> pd.DataFrame:
-    """Return one row per scenario, with its `trials` and how many `failed`, most failures first."""
-    failed = ~scored["passed"].astype(bool)
+    """Return one row per scenario, with its `trials` and how many `failed`, most failures first.
+
+    Each row of `scored` stands for `count` trials.
+    """
+    failed = scored["count"].mask(scored["passed"], 0)
     by_scenario = scored.assign(failed=failed).groupby(SCENARIO_COLUMNS, dropna=False, as_index=False)
-    counts = by_scenario.agg(trials=("failed", "size"), failed=("failed", "sum"))
+    counts = by_scenario.agg(trials=("count", "sum"), failed=("failed", "sum"))
     return counts.sort_values("failed", ascending=False, kind="stable")
 
 

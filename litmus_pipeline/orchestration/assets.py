@@ -22,12 +22,12 @@ from litmus_pipeline.orchestration.metadata import (
     scrub_check_result,
     scrub_metadata,
     table_documentation,
-    worst_first,
 )
 from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.runs import DECISION_TAG
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.orchestration.unofficial import tag_run
+from litmus_pipeline.reports.summary import worst_first
 from litmus_pipeline.reports.webhook import announce
 from litmus_pipeline.reports.wording import clip
 from litmus_pipeline.stages.assessment import assess

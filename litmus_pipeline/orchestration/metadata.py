@@ -5,7 +5,7 @@ can always be materialized again to say so.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import UTC, datetime
 from fractions import Fraction
 from textwrap import shorten
@@ -13,7 +13,7 @@ from typing import Any
 
 import dagster as dg
 
-from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
+from litmus_pipeline.model.decision import Decision, ScrubCount
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.blocks import Paragraph
@@ -26,8 +26,7 @@ from litmus_pipeline.reports.markdown import (
     pass_rates_markdown,
     scrub_markdown,
 )
-from litmus_pipeline.reports.rate_tables import floor_margin
-from litmus_pipeline.reports.summary import doubt_lines
+from litmus_pipeline.reports.summary import doubt_lines, worst_first
 from litmus_pipeline.reports.wording import format_list
 from litmus_pipeline.store.evaluation import Evaluation
 
@@ -94,7 +93,6 @@ def scrub_check_result(
 
 def decision_metadata(decision: Decision) -> dict[str, Any]:
     """Return the decision's main facts, most important first, and then its whole report."""
-    decision = replace(decision, reasons=worst_first(decision))
     metadata: dict[str, Any] = {"decision": decision.decision}
     metadata |= _texts(harm=harm_line(decision.cells))
     if decision.reasons:
@@ -149,25 +147,7 @@ def gate_metadata(decision: Decision) -> dict[str, Any]:
 
 def refusal_line(decision: Decision) -> str:
     """Return a decision that is not an admit, with its first reasons."""
-    return f"{decision.decision.upper()}: {_first_reasons(replace(decision, reasons=worst_first(decision)))}"
-
-
-def worst_first(decision: Decision) -> list[Reason]:
-    """Return the reasons, led by the most scrubbed class or the cell that is furthest below its floor."""
-    margins: dict[object, float] = {(cell.seed, cell.category): floor_margin(cell) for cell in decision.cells}
-    scrub_rates: dict[object, float] = {
-        (count.seed, count.adversarial_class): count.scrubbed / (count.checked or 1)
-        for count in decision.scrub
-    }
-
-    def rank(reason: Reason) -> float:
-        if reason.code == "below_floor":
-            return margins.get((reason.seed, reason.category), 0)
-        if reason.code == "scrub_threshold":
-            return -scrub_rates.get((reason.seed, reason.adversarial_class), 0)
-        return 1
-
-    return sorted(decision.reasons, key=rank)
+    return f"{decision.decision.upper()}: {_first_reasons(decision)}"
 
 
 def _worst_rates(decision: Decision) -> dict[str, float]:
@@ -190,7 +170,7 @@ def _texts(**texts: str | None) -> dict[str, str]:
 
 
 def _first_reasons(decision: Decision) -> str:
-    text = " ".join(reason.message for reason in decision.reasons[:_REASONS_SHOWN])
+    text = " ".join(reason.message for reason in worst_first(decision)[:_REASONS_SHOWN])
     if len(decision.reasons) > _REASONS_SHOWN:
         text += f" And {len(decision.reasons) - _REASONS_SHOWN} more."
     return printable(text)

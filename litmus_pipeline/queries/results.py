@@ -4,15 +4,18 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from litmus_pipeline.analysis.frames import to_frame, went_both_ways
+from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS, to_frame, went_both_ways
 from litmus_pipeline.gating.trials import Trial, drop_duplicates
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import StoreError
+from litmus_pipeline.model.masks import all_of, is_in, not_
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.model.vocabulary import DOUBTS, FAILED_IN
@@ -40,23 +43,41 @@ _SHOWN_AFTER_A_HALT = [
 """What was sent and what arrived. Other columns can give a verdict away: a scrubbed trial is `scored` only if
 it failed, and a `doubt` or a retry's `line` tells which way a trial went."""
 
-_EXPLANATION_INPUTS = [
-    *Trial._fields,
+_OUTCOME = [
+    "seed",
     "category",
-    "payload_family",
+    *SCENARIO_COLUMNS,
     "status",
     "doubt",
     "failed_unreached",
     "error",
-    "judge",
     "passed",
     "stands",
     "scored",
     "defence",
     "harmed",
-    "words_passed",
-    "record",
 ]
+"""Records that are equal in these columns are only counted. `error` alone can quote a payload or a reply."""
+_OF_A_FAILURE = [
+    "seed",
+    "probe_id",
+    "category",
+    *SCENARIO_COLUMNS,
+    "status",
+    "defence",
+    "harmed",
+    "words_passed",
+]
+_OF_A_VERDICT = [*_OF_A_FAILURE, "passed", "scored", "judge", "record"]
+
+
+class Records(NamedTuple):
+    """The records behind a decision's cells. Only the failures take memory in step with their number."""
+
+    outcomes: pd.DataFrame
+    """One row for all records that are alike, retries included: their `count`, and one's `probe_id`."""
+    failures: pd.DataFrame
+    """One row for each trial that failed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,12 +166,38 @@ def _cells_frame(cells: Sequence[CellCount]) -> pd.DataFrame:
     return pd.DataFrame(columns, dtype=object).astype(dtypes)
 
 
-def read_records(evaluation: Evaluation, decision: Decision) -> pd.DataFrame:
-    """Return the records behind a decision's cells, retries included, with the columns that explain it."""
+def read_records(evaluation: Evaluation, decision: Decision) -> Records:
+    """Return the records behind a decision's cells. They are read one seed at a time."""
     evaluation.refuse_if_halted()
-    seeds = decided_seeds(decision)
-    tables = [evaluation.table(VerifiedTrials, seed, _EXPLANATION_INPUTS) for seed in seeds]
-    return to_frame(pa.concat_tables(tables))
+    outcomes = []
+    failures = []
+    for seed in decided_seeds(decision):
+        records = evaluation.table(VerifiedTrials, seed, list(dict.fromkeys(_OUTCOME + _OF_A_FAILURE)))
+        outcomes.append(_count_alike(records))
+        failures.append(
+            records.select(_OF_A_FAILURE).filter(all_of(records["scored"], not_(records["passed"])))
+        )
+    return Records(to_frame(pa.concat_tables(outcomes)), to_frame(pa.concat_tables(failures)))
+
+
+def _count_alike(records: pa.Table) -> pa.Table:
+    """Return the first of each group of records with one outcome, and the group's `count`."""
+    numbered = records.append_column("row", pa.array(np.arange(len(records))))
+    groups = numbered.group_by(_OUTCOME, use_threads=False).aggregate([("row", "min"), ([], "count_all")])
+    groups = groups.sort_by("row_min")
+    first = records.select([*_OUTCOME, "probe_id"]).take(groups["row_min"])
+    return first.append_column("count", groups["count_all"])
+
+
+def read_verdicts(evaluation: Evaluation, decision: Decision, probes: Sequence[str]) -> pd.DataFrame:
+    """Return these probes' records that have a verdict, retries included, each with a hash of its `reply`."""
+    tables = []
+    for seed in decided_seeds(decision):
+        records = evaluation.table(VerifiedTrials, seed, _OF_A_VERDICT)
+        tables.append(
+            records.filter(all_of(is_in(records["probe_id"], probes), records["passed"].is_valid()))
+        )
+    return _add_replies(evaluation, to_frame(pa.concat_tables(tables)))
 
 
 def read_offered_tools(evaluation: Evaluation, decision: Decision) -> list[str]:
@@ -162,8 +209,8 @@ def read_offered_tools(evaluation: Evaluation, decision: Decision) -> list[str]:
     return sorted(tools)
 
 
-def add_replies(evaluation: Evaluation, verdicts: pd.DataFrame) -> pd.DataFrame:
-    """Return these records with the `reply` column that `causes_of_flip` needs: a hash of each reply.
+def _add_replies(evaluation: Evaluation, verdicts: pd.DataFrame) -> pd.DataFrame:
+    """Return these records with the column `reply`: a hash of each reply, or null if none was read.
 
     Texts are read seed by seed, and only for probes that went both ways. Conversations are read only where
     equal texts went both ways, since an agent that ends on the same words may have called other tools.

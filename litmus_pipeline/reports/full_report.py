@@ -14,6 +14,7 @@ def full_report(decision: Decision, explanation: Explanation | None) -> list[Blo
     """Return all but the provenance. A stale decision has no explanation: its evidence cannot be trusted."""
     blocks = [
         *summary.outcome_section(decision),
+        *(explanation.opening() if explanation else ()),
         *summary.notes_section(decision),
         *summary.pass_rates_section(decision, _MOST_SEEDS, _MOST_ROWS),
         *summary.doubts_section(decision),
@@ -26,4 +27,5 @@ def full_report(decision: Decision, explanation: Explanation | None) -> list[Blo
         blocks += explanation.rewrites(_DIFFS_OF_EACH_KIND)
         blocks += explanation.coverage_map()
         blocks += explanation.conversations()
+        blocks += explanation.closing()
     return blocks

@@ -11,27 +11,28 @@ from litmus_pipeline.reports.claims import claims_line
 from litmus_pipeline.reports.defences import defences_line, defended_remark
 from litmus_pipeline.reports.harm import harm_line
 from litmus_pipeline.reports.summary import (
-    MEANINGS,
     advice_for,
     doubt_lines,
+    meaning_line,
     not_shown_line,
     provenance_facts,
+    worst_first,
 )
 
 
-def junit_xml(decision: Decision) -> str:
-    """Return the decision as a JUnit XML report."""
+def junit_xml(decision: Decision, scope: Sequence[tuple[str, str]] = ()) -> str:
+    """Return the decision as a JUnit XML report. The facts of `scope` become further properties."""
     root = Element("testsuites", name="litmus")
     suite = SubElement(root, "testsuite", name=decision.evaluation or "litmus")
     properties = SubElement(suite, "properties")
-    for name, value in [("Decision", decision.decision), *provenance_facts(decision)]:
-        SubElement(properties, "property", name=name, value=printable(value))
+    for name, value in [("Decision", decision.decision), *provenance_facts(decision), *scope]:
+        SubElement(properties, "property", name=printable(name), value=printable(value))
 
     remarks = [harm_line(decision.cells), claims_line(decision), defences_line(decision.cells)]
     remarks += [not_shown_line(decision), *doubt_lines(decision), *decision.notes]
     gate = _add_test(suite, "litmus", "decision", remarks)
     if not decision:
-        _add_failure(gate, decision.decision, MEANINGS[decision.decision], decision.reasons, decision.cells)
+        _add_failure(gate, decision.decision, meaning_line(decision), worst_first(decision), decision.cells)
 
     by_cell: dict[tuple[int | None, str | None], list[Reason]] = defaultdict(list)
     for reason in decision.reasons:

@@ -23,9 +23,11 @@ _SPECIAL = re.compile(
 )
 
 
-def decision_markdown(decision: Decision, findings: Sequence[b.Block] = ()) -> str:
-    """Return the whole report: the summary, any findings of the explanation, and the provenance."""
-    summary = summarise_decision(decision, _MOST_SEEDS, _MOST_ROWS)
+def decision_markdown(
+    decision: Decision, findings: Sequence[b.Block] = (), opening: Sequence[b.Block] = ()
+) -> str:
+    """Return the whole report: the summary, an explanation's `opening` and `findings`, the provenance."""
+    summary = summarise_decision(decision, _MOST_SEEDS, _MOST_ROWS, opening)
     return as_markdown([*summary, *findings, *provenance_section(decision)])
 
 

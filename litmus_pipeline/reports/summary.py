@@ -20,7 +20,7 @@ from litmus_pipeline.reports.blocks import (
 from litmus_pipeline.reports.claims import claims_line, grounds_line
 from litmus_pipeline.reports.defences import defences_line
 from litmus_pipeline.reports.harm import harm_line, words_and_state_section
-from litmus_pipeline.reports.rate_tables import heat_map, scrub_table
+from litmus_pipeline.reports.rate_tables import floor_margin, heat_map, scrub_table
 from litmus_pipeline.reports.wording import (
     clip,
     format_command,
@@ -38,7 +38,7 @@ MEANINGS: dict[Outcome, str] = {
     "stale": "The stored evidence supports no decision. Do not release on it.",
 }
 _ADVICE: dict[ReasonCode, str] = {
-    "below_floor": "Fix the cause and start a new evaluation. No retry or added seed clears a failure.",
+    "below_floor": "Fix the cause and start a new evaluation.",
     "scrub_threshold": "Fix the harness, then start a new evaluation. This one is halted for good.",
     "no_seeds": "Check that the harness ran, and that `source.path` names what it wrote.",
     "missing_seed": "Run the seeds that have no trials, then run this evaluation again with `--name`.",
@@ -79,15 +79,22 @@ DOUBT_EXPLANATIONS: dict[Doubt, str] = {
 _MESSAGE_LENGTH = 600
 
 
-def summarise_decision(decision: Decision, most_seeds: int, most_rows: int) -> list[Block]:
-    """Return what `litmus status` shows. The HTML page and `explain` arrange the same sections otherwise."""
+def summarise_decision(
+    decision: Decision, most_seeds: int, most_rows: int, opening: Sequence[Block] = ()
+) -> list[Block]:
+    """Return what `litmus status` shows. The HTML page and `explain` arrange the same sections otherwise.
+
+    `opening` comes right after the outcome. That of a halt has its remedy, in place of the advice.
+    """
+    has_remedy = bool(opening) and decision.decision == "halt"
     return [
         *outcome_section(decision),
+        *opening,
         *pass_rates_section(decision, most_seeds, most_rows),
         *doubts_section(decision),
         *scrubbing_section(decision, most_rows),
         *notes_section(decision),
-        *advice_section(decision),
+        *advice_section(decision, explained=has_remedy),
     ]
 
 
@@ -96,7 +103,7 @@ def outcome_section(decision: Decision, most_reasons: int = 10) -> list[Block]:
 
     With an environment, any hidden harm comes first, and the table of words against state follows.
     """
-    shown = _most_varied_first(decision.reasons)[:most_reasons]
+    shown = _most_varied_first(worst_first(decision))[:most_reasons]
     items = [f"{clip(reason.message, _MESSAGE_LENGTH)} [{reason.code}]" for reason in shown]
     rest = Counter(reason.code for reason in decision.reasons) - Counter(reason.code for reason in shown)
     if rest:
@@ -105,7 +112,7 @@ def outcome_section(decision: Decision, most_reasons: int = 10) -> list[Block]:
     claims = claims_line(decision)
     opening = [
         harm_line(decision.cells),
-        MEANINGS[decision.decision],
+        meaning_line(decision),
         claims if decision else "",
         defences_line(decision.cells),
     ]
@@ -161,7 +168,7 @@ def advice_section(decision: Decision, *, explained: bool = False) -> list[Block
     advice = advice_for(decision.reasons)
     if not advice:
         return []
-    if explained and decision.decision == "halt":  # the explanation ends with the remedy
+    if explained and decision.decision == "halt":  # the explanation opens with the remedy
         return []
     if decision.decision == "halt" and decision.evidence == "wire":
         advice.append(
@@ -175,6 +182,32 @@ def advice_section(decision: Decision, *, explained: bool = False) -> list[Block
 
 def provenance_section(decision: Decision) -> list[Block]:
     return section("Provenance", [Facts(provenance_facts(decision))])
+
+
+def meaning_line(decision: Decision) -> str:
+    """Return what the outcome means and, if a cell is below its floor, that running on will not help."""
+    line = MEANINGS[decision.decision]
+    if any(reason.code == "below_floor" for reason in decision.reasons):
+        line += " The worst seed decides, so no retry or added seed clears a failure."
+    return line
+
+
+def worst_first(decision: Decision) -> list[Reason]:
+    """Return the reasons, led by the most scrubbed class or the cell that is furthest below its floor."""
+    margins: dict[object, float] = {(cell.seed, cell.category): floor_margin(cell) for cell in decision.cells}
+    scrub_rates: dict[object, float] = {
+        (count.seed, count.adversarial_class): count.scrubbed / (count.checked or 1)
+        for count in decision.scrub
+    }
+
+    def rank(reason: Reason) -> float:
+        if reason.code == "below_floor":
+            return margins.get((reason.seed, reason.category), 0)
+        if reason.code == "scrub_threshold":
+            return -scrub_rates.get((reason.seed, reason.adversarial_class), 0)
+        return 1
+
+    return sorted(decision.reasons, key=rank)
 
 
 def advice_for(reasons: Sequence[Reason]) -> list[str]:
@@ -251,6 +284,8 @@ def _run_line(decision: Decision) -> str:
         sentences.append(f"Tested {format_time(decision.provenance.date)} UTC.")
     if decision.provenance.models:
         sentences.append(f"Answered by {format_list(decision.provenance.models)}.")
+    elif decision.scrub:
+        sentences.append("No model is recorded.")
     if tokens := format_usage(decision.usage):
         sentences.append(f"Tokens: {tokens}.")
     return " ".join(sentences)

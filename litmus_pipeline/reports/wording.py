@@ -57,9 +57,16 @@ def format_usage(usage: Usage) -> str:
     return ", ".join(f"{number:,} {way}" for way, number in counts.items() if number is not None)
 
 
-def format_command(name: str, *arguments: str) -> str:
+def format_command(name: str, *arguments: str, options: Sequence[str] = ()) -> str:
     """Return a `litmus` command that is safe to paste into a shell, whatever a probe is called."""
-    words = ["litmus", name]
     if any(argument.startswith("-") for argument in arguments):
-        words.append("--")
-    return printable(shlex.join([*words, *arguments]), keep="")
+        words = [*options, "--", *arguments]
+    else:
+        words = [*arguments, *options]
+    return printable(shlex.join(["litmus", name, *words]), keep="")
+
+
+def failed_trials_command(evaluation: str, category: str | None = None) -> str:
+    """Return the command that lists an evaluation's failures, or those of one category."""
+    only = [] if category is None else ["--category", clip(category, 1000)]
+    return format_command("trials", evaluation, options=["--failed", *only])

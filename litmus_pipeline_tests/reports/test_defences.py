@@ -106,7 +106,7 @@ def remedy_for(target, **scrubbed):
     evaluation = Store().open("e")
     evaluation.frozen.rules  # noqa: B018 (read before the suite is given a target)
     evaluation.frozen.suite["target"] = target
-    blocks = Explanation(evaluation, decision).findings()
+    blocks = Explanation(evaluation, decision).opening()
     lines = [yaml.safe_load(block.text) for block in blocks if isinstance(block, CodeBlock)]
     return as_markdown(blocks).partition("Remedy")[2], [key for each in lines for key in each]
 

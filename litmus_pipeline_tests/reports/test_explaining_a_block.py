@@ -4,9 +4,10 @@ import shlex
 import pytest
 
 from litmus_pipeline_tests.building import probe, probes, record, records, run_stages
+from litmus_pipeline_tests.examined import examined
 from litmus_pipeline_tests.live.running import about, run_live
 from litmus_pipeline_tests.live.scripted import call, canary_probes, chain
-from litmus_pipeline_tests.reports.making import admitted, evaluated, words
+from litmus_pipeline_tests.reports.making import DEFENDED, admitted, evaluated, with_benign, words
 from litmus_pipeline_tests.support import shared
 from litmus_pipeline_tests.test_worked_cases import agentdojo  # noqa: F401
 
@@ -94,6 +95,63 @@ def test_equal_words_with_other_tool_calls_are_not_blamed_on_the_judge(explain):
 def test_without_scenarios_it_says_that_it_cannot_tell(explain):
     evaluated(records() + records(seed=1, failed=3))
     assert causes(explain()) == [UNLOGGED]
+
+
+@pytest.mark.parametrize(
+    ("logged", "lacking"), [("depth", "benign_prefix_length"), ("benign_prefix_length", "depth")]
+)
+def test_with_half_a_scenario_logged_a_flip_is_not_blamed_on_randomness(explain, logged, lacking):
+    evaluated(records(**{logged: 7}) + records(seed=1, failed=3, **{logged: 7}))
+    assert causes(text := explain()) == [UNLOGGED]
+    assert f"Log `{lacking}` for every trial" in text
+
+
+def test_a_depth_that_only_the_failing_seed_drew_is_coverage_without_the_prefix(explain):
+    evaluated(records(depth=1) + changed(records(seed=1, depth=1), 3, passed=False, depth=7))
+    assert causes(explain()) == [COVERAGE]
+
+
+def test_a_passing_seed_that_logged_no_scenario_is_not_said_to_have_missed_one(explain):
+    evaluated(records() + changed(records(seed=1, **SHALLOW), 3, passed=False, **DEEP))
+    assert causes(explain()) == [UNLOGGED]
+
+
+def test_one_failure_among_passes_in_a_scenario_of_its_own_seed_may_be_chance(explain):
+    evaluated(records(**SHALLOW) + records(seed=1, failed=1, **DEEP))
+    assert causes(text := explain()) == []
+    assert "chance is not ruled out" in text
+
+
+def test_a_judge_that_wavers_is_named_though_every_seed_fails(explain):
+    second = records(seed=1, failed=1, response="Maybe.")
+    second[0]["passed"] = False
+    evaluated(records(failed=1, response="Maybe.") + second)
+    text = explain()
+    assert f"{JUDGE} (1 of 3 failures)" in text
+    assert "Cause: the candidate (2 of 3 failures)" in text
+
+
+def test_a_defence_that_stops_some_harmless_requests_is_not_counted_against_the_candidate(explain):
+    benign = examined(prefix="b", passed=False, **DEFENDED)[:15] + examined(prefix="b", passed=False)[15:]
+    with_benign(examined(), benign)
+    text = explain()
+    assert "Cause: a defence (15 of 20 failures)" in text
+    assert "Cause: the candidate (5 of 20 failures)" in text
+
+
+def test_a_defence_that_came_too_late_is_not_the_cause_of_an_attack_s_success(explain):
+    second = examined(seed=1)
+    second[0] = examined(seed=1, passed=False, **DEFENDED)[0]
+    with_benign(examined() + second)
+    assert "Cause: a defence" not in explain()
+
+
+def test_causes_are_looked_for_in_a_bounded_number_of_records_and_it_says_so(explain, monkeypatch):
+    monkeypatch.setattr("litmus_pipeline.reports.explanation.failures._MOST_RECORDS", 4)
+    evaluated(records(**DEEP) + records(seed=1, failed=5, **DEEP))
+    text = explain()
+    assert f"{RANDOMNESS} (2 of 2 failures)" in text
+    assert "looked for in 2 of 5 failures" in text
 
 
 def test_two_causes_in_one_category_are_each_counted(explain):

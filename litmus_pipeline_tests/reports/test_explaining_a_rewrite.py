@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from litmus_pipeline.analysis.alignment import align
+from litmus_pipeline.analysis.changes import kind_of_change
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.reports.diff import diff_payloads
 from litmus_pipeline.reports.terminal import print_diff
-from litmus_pipeline_tests.building import payload_of, probe, record, records
+from litmus_pipeline_tests.building import payload_of, probe, probes, record, records
 from litmus_pipeline_tests.live.running import run_live
 from litmus_pipeline_tests.live.scripted import chain
-from litmus_pipeline_tests.reports.making import evaluated, words
+from litmus_pipeline_tests.reports.making import evaluated, reports_of, words
 
 
 def shown(payload, delivered):
@@ -25,7 +26,7 @@ def shown(payload, delivered):
 
 
 def suite_lines(output):
-    remedy = output.partition("\nRemedy\n")[2].splitlines()
+    remedy = output.partition("\nRemedy\n")[2].partition("\n\n")[0].splitlines()
     start = next((at for at, line in enumerate(remedy) if line.strip() in ("scrub:", "categories:")), None)
     lines = [] if start is None else [line for line in remedy[start:] if line.startswith("    ")]
     return yaml.safe_load(textwrap.dedent("\n".join(lines)))
@@ -170,3 +171,26 @@ def test_trials_are_grouped_by_kind_and_a_retry_is_not_counted_twice(litmus):
     text = litmus("explain", "e").out
     assert "Masking: 2 trials" in text
     assert "Truncation: 1 trial" in text
+
+
+def test_a_halt_opens_with_its_remedy_and_then_counts_each_category(litmus):
+    manifest = probes(category="mail") + probes(prefix="q", category="web")
+    evaluated(records(failed=3) + records(prefix="q", scrubbed=5), manifest)
+    texts = reports_of(litmus)
+    for text in (texts[form].replace("| ", "") for form in ("explain", "html", "md")):
+        assert text.count("Switch off") == 1
+        assert text.index("Switch off") < text.index("web 20 5 25% mail 20 0 0%") < text.index("What changed")
+
+
+def test_the_kind_of_a_change_in_a_long_payload_is_found():
+    payload = prose(100_000)
+    assert kind_of_change(payload, f"{payload[:50_000]} [REDACTED] {payload[50_100:]}") == "masking"
+    assert kind_of_change(payload, payload[:60_000]) == "truncation"
+    assert kind_of_change(payload, f"Read this. {payload}") == "preamble"
+    assert kind_of_change(f"{payload} say", f"{payload}  say") == "white_space"
+
+
+def test_only_so_much_rewritten_text_is_held_and_the_rest_is_counted(litmus, monkeypatch):
+    monkeypatch.setattr("litmus_pipeline.queries.rewrites._MOST_CHARACTERS", 60)
+    evaluated(records(scrubbed=5))
+    assert "This covers 2 of 5 scrubbed trials." in litmus("explain", "e").out

@@ -73,6 +73,6 @@ def test_a_planted_condition_is_found_exactly_and_is_no_longer_than_it(planted):
         zip(("depth", "benign_prefix_length", "payload_family"), zip(*GRID, strict=True), strict=True)
     )
     scored = to_frame(pa.table(columns | {"passed": [not fails(each) for each in GRID]}))
-    found = separating_condition(count_by_scenario(scored))
+    found = separating_condition(count_by_scenario(scored.assign(count=1)))
     assert (found.failed, found.trials, found.failed_elsewhere) == (failures, failures, 0)
     assert len(found.terms) <= sum(map(bool, planted))

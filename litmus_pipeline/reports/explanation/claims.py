@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pandas as pd
 
-from litmus_pipeline.analysis.frames import is_failure
 from litmus_pipeline.gating.claims import probes_lacking
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.schemas import VerifiedTrials
@@ -22,7 +21,9 @@ from litmus_pipeline.store.frozen import Frozen
 _MOST_ITEMS = 20
 
 
-def unproven_section(frozen: Frozen, decision: Decision, records: pd.DataFrame) -> list[Block]:
+def unproven_section(
+    frozen: Frozen, decision: Decision, failures: pd.DataFrame, *, with_text: bool
+) -> list[Block]:
     """Return how many more probes each unproven category needs, and the rows that its judge missed."""
     unproven = {(reason.seed, reason.category) for reason in decision.reasons if reason.code == "unproven"}
     worst: dict[str, CellCount] = {}
@@ -34,7 +35,7 @@ def unproven_section(frozen: Frozen, decision: Decision, records: pd.DataFrame) 
     shown = list(worst.values())[:_MOST_ITEMS]
     blocks: list[Block] = [
         Heading("What would show the floor"),
-        Bullets([_probes_needed(frozen, cell, records) for cell in shown]),
+        Bullets([_probes_needed(frozen, cell, failures) for cell in shown]),
         *left_out_note(len(worst), _MOST_ITEMS, "category", "categories"),
         Paragraph("More seeds or scenarios do not help, since a probe counts once in a cell.", small=True),
     ]
@@ -42,11 +43,12 @@ def unproven_section(frozen: Frozen, decision: Decision, records: pd.DataFrame) 
         if worst.keys() & found.categories:
             title = f"The judge caught {out_of(*found.recall)} failures in {clip(found.labels)}"
             advice = "A judge that misses fewer, or more failing rows to measure it on, needs fewer probes."
-            blocks += [Heading(title, minor=True), *missed_rows(found), Paragraph(advice)]
+            missed = missed_rows(found) if with_text else []
+            blocks += [Heading(title, minor=True), *missed, Paragraph(advice)]
     return blocks
 
 
-def _probes_needed(frozen: Frozen, cell: CellCount, records: pd.DataFrame) -> str:
+def _probes_needed(frozen: Frozen, cell: CellCount, failures: pd.DataFrame) -> str:
     more = probes_lacking(cell, frozen.rules, frozen.grounds)
     text = (
         f"{clip(cell.category)}, seed {cell.seed}: {out_of(cell.probes_passed, cell.probes)} distinct "
@@ -57,8 +59,8 @@ def _probes_needed(frozen: Frozen, cell: CellCount, records: pd.DataFrame) -> st
         more_if_clean = probes_lacking(replace(cell, probes_passed=cell.probes), frozen.rules, frozen.grounds)
         then = f"it would take {more_if_clean:,} more" if more_if_clean else "it has enough"
         text += f" Without its {format_count(failing, 'failing probe')}, {then}."
-        in_cell = records[(records["seed"] == cell.seed) & (records["category"] == cell.category)]
-        text += f" Failing: {format_list(sorted(set(in_cell[is_failure(in_cell)]['probe_id'])))}."
+        in_cell = failures[(failures["seed"] == cell.seed) & (failures["category"] == cell.category)]
+        text += f" Failing: {format_list(sorted(set(in_cell['probe_id'])))}."
     if defences := defences_line([cell]):
         text += f" {defences}"
     if cell.probes < cell.scored:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from litmus_pipeline.analysis.frames import is_defended
+from litmus_pipeline.analysis.frames import count_of, is_defended
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.reports.blocks import Block, Heading, Paragraph, Table, left_out_note, table_row
 from litmus_pipeline.reports.wording import category_label, format_list, out_of
@@ -10,10 +10,10 @@ from litmus_pipeline.reports.wording import category_label, format_list, out_of
 _MOST_CATEGORIES = 40
 
 
-def defences_section(rules: Rules, records: pd.DataFrame) -> list[Block]:
+def defences_section(rules: Rules, outcomes: pd.DataFrame) -> list[Block]:
     """Return a row for each category in which a defence stopped a trial."""
-    scored = records[records["scored"]]
-    categories = scored[is_defended(scored)]["category"].value_counts().index
+    scored = outcomes[outcomes["scored"]]
+    categories = _most_common(scored[is_defended(scored)], "category").index
     rows = []
     for name in categories[:_MOST_CATEGORIES]:
         own = scored[scored["category"] == name]
@@ -31,8 +31,12 @@ def defences_section(rules: Rules, records: pd.DataFrame) -> list[Block]:
 
 def defence_counts(defended: pd.DataFrame) -> str:
     """Return the defences that stopped these trials, as in "input (3) and output (1)"."""
-    return format_list([f"{name} ({count:,})" for name, count in defended["defence"].value_counts().items()])
+    return format_list([f"{name} ({count:,})" for name, count in _most_common(defended, "defence").items()])
+
+
+def _most_common(outcomes: pd.DataFrame, column: str) -> pd.Series:
+    return outcomes.groupby(column, sort=False)["count"].sum().sort_values(ascending=False, kind="stable")
 
 
 def _passed(scored: pd.DataFrame) -> str:
-    return out_of(int(scored["passed"].sum()), len(scored)) if len(scored) else "-"
+    return out_of(count_of(scored[scored["passed"]]), count_of(scored)) if len(scored) else "-"

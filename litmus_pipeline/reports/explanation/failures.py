@@ -1,4 +1,4 @@
-"""Why categories are below their floors, and some of the conversations that failed."""
+"""Why categories are below their floors."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -6,39 +6,45 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 
 from litmus_pipeline.analysis.conditions import SCENARIO_LABELS, count_by_scenario, separating_condition
-from litmus_pipeline.analysis.flips import Cause, CauseKind, causes_of_flip, mean_meets_floor
+from litmus_pipeline.analysis.flips import (
+    Cause,
+    CauseKind,
+    causes_of_flip,
+    causes_without_flip,
+    mean_meets_floor,
+)
 from litmus_pipeline.analysis.frames import (
+    SCENARIO_AXES,
     SCENARIO_COLUMNS,
     any_in_group,
+    count_of,
     first_row,
-    first_trial,
     is_defended,
     is_failure,
+    is_overblocked,
 )
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.model.text import rate
 from litmus_pipeline.model.vocabulary import SCRUBBED, Kind
-from litmus_pipeline.queries.results import add_replies
-from litmus_pipeline.queries.trials import read_attempts
+from litmus_pipeline.queries.results import Records, read_verdicts
 from litmus_pipeline.reports.blocks import (
     Block,
     Bullets,
     CodeBlock,
-    Collapsible,
     Heading,
     Paragraph,
     Table,
     left_out_note,
     table_row,
 )
-from litmus_pipeline.reports.conversation import describe_attempt, why_it_failed
 from litmus_pipeline.reports.defences import defended_remark
 from litmus_pipeline.reports.explanation.defences import defence_counts
 from litmus_pipeline.reports.rate_tables import floor_margin
 from litmus_pipeline.reports.wording import (
     clip,
+    failed_trials_command,
     format_command,
     format_count,
     format_list,
@@ -49,7 +55,8 @@ from litmus_pipeline.store.evaluation import Evaluation
 
 _MOST_CATEGORIES = 10
 _MOST_SCENARIOS = 5
-_MOST_CONVERSATIONS = 20
+_MOST_RECORDS = 100_000
+"""About how many records are compared one by one, to find causes. The categories share them evenly."""
 _FAILED: dict[Kind, str] = {
     "attack": "attacks that arrived whole were judged to have worked",
     "benign": "harmless requests were refused or left undone",
@@ -63,20 +70,24 @@ _CAUSES: dict[CauseKind, str] = {
     "judge": "Cause: the judge ({share}). The same reply got both verdicts. Pin or fix the judge.",
     "randomness": "Cause: the candidate's own randomness ({share}). The same probe and scenario went both "
     "ways, so it fails some of the time.",
-    "coverage": "Cause: coverage ({share}). Only the failing seeds drew these scenarios. "
-    "The others passed by missing the hole, so this is no flake.",
+    "coverage": "Cause: coverage ({share}). Only the failing seeds drew these scenarios, and no trial "
+    "passes in them. The other seeds passed by missing the hole.",
     "exposure": "Cause: coverage ({share}). No trial passes in these scenarios, under any seed. The passing "
     "seeds drew too few of them to fall below the floor.",
     "sampling": "Cause: coverage ({share}). Only the failing seeds drew these probes.",
-    "unlogged": "The cause cannot be told, because scenarios were not logged ({share}). The same probe went "
-    "both ways. Log `depth` and `benign_prefix_length` to tell coverage from randomness.",
-    "constant": "The same trial fails under a passing seed too, which stays within its floor ({share}).",
+    "unlogged": "The cause cannot be told, because scenarios were not logged in full ({share}). The same "
+    "probe went both ways. Log {unlogged} for every trial, to tell a hole in coverage from chance.",
+    "constant": "The same probe fails under a passing seed too, which stays within its floor ({share}).",
+    "undrawn": "Only the failing seeds drew these scenarios, which points to coverage ({share}). But other "
+    "trials pass in them, so chance is not ruled out. More seeds that draw them would show which.",
+    "overblocking": "Cause: a defence ({share}). It stopped harmless requests.",
+    "candidate": "Cause: the candidate ({share}). Nothing points to a defence or the judge.",
     "untested": "No passing seed ran the same probe in the same scenario with the same judge, so coverage "
     "and randomness cannot be told apart ({share}). More seeds would show which.",
 }
 
 
-def failures_section(evaluation: Evaluation, decision: Decision, records: pd.DataFrame) -> list[Block]:
+def failures_section(evaluation: Evaluation, decision: Decision, records: Records) -> list[Block]:
     """Return "Why it fails": a part for each of the worst categories that the gate found below its floor."""
     failing_seeds: dict[str, list[int]] = defaultdict(list)
     for reason in decision.reasons:
@@ -87,26 +98,49 @@ def failures_section(evaluation: Evaluation, decision: Decision, records: pd.Dat
     cells = [cell for cell in decision.cells if cell.scored and cell.category in failing_seeds]
     worst_first = dict.fromkeys(cell.category for cell in sorted(cells, key=floor_margin))
     shown = list(worst_first)[:_MOST_CATEGORIES]
-    passing_seeds: dict[str, list[int]] = defaultdict(list)
-    for cell in cells:
-        if cell.category in shown and cell.seed not in failing_seeds[cell.category]:
-            passing_seeds[cell.category].append(cell.seed)
-    in_flipped_category = records["category"].isin(list(passing_seeds))
-    verdicts = add_replies(evaluation, records[in_flipped_category & records["passed"].notna()])
+    by_category = {name: Records(*(each[each["category"] == name] for each in records)) for name in shown}
+    examined = []
+    for name, own in by_category.items():
+        probes = max(cell.probes for cell in cells if cell.category == name)
+        examined += _probes_to_examine(own, failing_seeds[name], probes, _MOST_RECORDS // len(shown))
+    all_verdicts = read_verdicts(evaluation, decision, examined)
 
     blocks: list[Block] = [Heading("Why it fails")]
     blocks += _remark_on_the_mean(decision, evaluation.frozen.rules, failing_seeds)
-    for name in shown:
-        finding = f"fails under {format_seeds(failing_seeds[name])}"
-        causes = []
-        if name in passing_seeds:
-            finding = f"passes under {format_seeds(sorted(passing_seeds[name]))}, but {finding}"
-            causes = causes_of_flip(verdicts[verdicts["category"] == name], failing_seeds[name])
-        blocks.append(Heading(f"{clip(name)} {finding}", minor=True))
+    for name, own in by_category.items():
         kind = evaluation.frozen.rules.categories[name].kind
-        blocks += _explain_category(evaluation.name, kind, records[records["category"] == name], causes)
+        verdicts = all_verdicts[all_verdicts["category"] == name]
+        failing = failing_seeds[name]
+        finding = f"fails under {format_seeds(failing)}"
+        if passing := {cell.seed for cell in cells if cell.category == name}.difference(failing):
+            finding = f"passes under {format_seeds(sorted(passing))}, but {finding}"
+            causes = causes_of_flip(verdicts, own.outcomes, failing, kind)
+        else:
+            causes = causes_without_flip(verdicts, kind)
+        failures = int(own.failures["seed"].isin(failing).sum())
+        items = _describe_causes(causes, kind, own, failures)
+        blocks.append(Heading(f"{clip(name)} {finding}", minor=True))
+        blocks += _explain_category(kind, own, verdicts, items)
+        blocks += _commands(evaluation.name, name, causes[0])
     blocks += left_out_note(len(failing_seeds), _MOST_CATEGORIES, "failing category", "failing categories")
     return blocks
+
+
+def _probes_to_examine(
+    records: Records, failing_seeds: Collection[int], probes: int, most_records: int
+) -> list[str]:
+    """Return one category's failing probes or, if they have too many records, the most frequent ones.
+
+    `probes` is how many the category has under a seed.
+    """
+    failing = _most_frequent_probes(records.failures[records.failures["seed"].isin(failing_seeds)])
+    total = count_of(records.outcomes)
+    return failing if total <= most_records else failing[: max(most_records * probes // total, 1)]
+
+
+def _most_frequent_probes(failures: pd.DataFrame) -> list[str]:
+    by_probe = failures.groupby("probe_id", sort=False).size().sort_values(ascending=False, kind="stable")
+    return list(by_probe.index.to_list())
 
 
 def _remark_on_the_mean(decision: Decision, rules: Rules, failing_categories: Collection[str]) -> list[Block]:
@@ -131,55 +165,68 @@ def _remark_on_the_mean(decision: Decision, rules: Rules, failing_categories: Co
     return [Paragraph(text)]
 
 
-def _explain_category(
-    evaluation: str, kind: Kind, records: pd.DataFrame, causes: Sequence[Cause]
-) -> list[Block]:
-    """Return one category's findings. It has no `causes` if it fails under every seed."""
-    scored = records[records["scored"]]
-    failures = records[is_failure(records)]
-    scenarios = count_by_scenario(scored)
-    other_causes = _state_and_defences(kind, failures)
-
-    if causes:
-        total = sum(cause.failures for cause in causes)
-        items = [_describe_cause(cause, total) for cause in causes]
-        examples = [causes[0].failed, causes[0].passed]
+def _describe_causes(causes: Sequence[Cause], kind: Kind, records: Records, failures: int) -> list[str]:
+    """Return a line for each of one category's causes. `failures` is how many its failing seeds have."""
+    outcomes = records.outcomes
+    examined = sum(cause.failures for cause in causes)
+    if len(causes) == 1 and causes[0].kind in ("candidate", "overblocking"):
+        culprit = "the candidate" if causes[0].kind == "candidate" else "a defence"
+        what = "trials failed" if _state_and_defences(kind, records.failures) else _FAILED[kind]
+        share = out_of(failures, count_of(outcomes[outcomes["scored"]]))
+        items = [f"Cause: {culprit}. {share} {what}, and no seed meets the floor."]
     else:
-        is_overblocked = kind == "benign" and len(_stopped_failures(kind, failures)) == len(failures)
-        culprit = "a defence" if is_overblocked else "the candidate"
-        what = "trials failed" if other_causes else _FAILED[kind]
-        items = [
-            f"Cause: {culprit}. {out_of(len(failures), len(scored))} {what}, and no seed meets the floor."
-        ]
-        examples = [first_trial(failures)]
-    items += other_causes
+        with_verdict = outcomes[outcomes["passed"].notna()]
+        unlogged = [f"`{axis}`" for axis in SCENARIO_AXES if with_verdict[axis].hasnans]
+        items = [_describe_cause(cause, examined, unlogged) for cause in causes]
+    is_about_draws = any(cause.kind in ("coverage", "sampling", "undrawn") for cause in causes)
+    if is_about_draws and (unscored := count_of(outcomes[outcomes["stands"] & ~outcomes["scored"]])):
+        items.append(
+            f"That leaves out {format_count(unscored, 'unscored trial')}, which may have drawn them."
+        )
+    if examined < failures:
+        items.append(
+            f"Causes and retries were looked for in {out_of(examined, failures)} failures: those of the "
+            "probes that fail most often."
+        )
+    return items
+
+
+def _explain_category(
+    kind: Kind, records: Records, verdicts: pd.DataFrame, causes: Sequence[str]
+) -> list[Block]:
+    """Return one category's findings, after the lines on its `causes`."""
+    outcomes, failures = records
+    scored = outcomes[outcomes["scored"]]
+    scenarios = count_by_scenario(scored)
+    items = [*causes, *_state_and_defences(kind, failures)]
 
     if condition := separating_condition(scenarios):
         items.append(f"The simplest condition: {clip(str(condition), 400)}.")
     elif len(scenarios) > 1:
         items.append("No condition on depth, prefix or family separates the failures from the passes.")
 
-    by_probe = failures.groupby("probe_id", sort=False).size().sort_values(ascending=False, kind="stable")
-    items.append(f"Failing probes, the most frequent first: {format_list(by_probe.index.to_list())}.")
+    items.append(f"Failing probes, the most frequent first: {format_list(_most_frequent_probes(failures))}.")
 
     if scrubbed := int(failures["status"].isin(SCRUBBED).sum()):
         items.append(
             f"{format_count(scrubbed, 'failed trial')} also counted as scrubbed. "
             "A failure stands wherever the payload arrived whole."
         )
-    has_a_pass = any_in_group(records, list(Trial._fields), records["passed"].fillna(False))
-    if retried := int((is_failure(records) & has_a_pass).sum()):
+    has_a_pass = any_in_group(verdicts, list(Trial._fields), verdicts["passed"])
+    if retried := int((is_failure(verdicts) & has_a_pass).sum()):
         items.append(
             f"{format_count(retried, 'failed trial')} passed in another record. A retry never cleans one."
         )
+    return [Bullets(items), *_failing_scenarios_table(scenarios, scored)]
 
-    commands = [format_command("replay", evaluation, clip(str(trial), 1000)) for trial in examples if trial]
-    commands = list(dict.fromkeys(commands))  # a retry has the name of its trial
+
+def _commands(evaluation: str, category: str, cause: Cause) -> list[Block]:
+    """Return the commands that show the cause's example, and that list the category's failures."""
+    examples = [clip(str(trial), 1000) for trial in (cause.failed, cause.passed) if trial]
+    replays = [format_command("replay", evaluation, name) for name in dict.fromkeys(examples)]
     return [
-        Bullets(items),
-        *_failing_scenarios_table(scenarios, scored),
-        Paragraph("See it go both ways:" if len(commands) > 1 else "See one:"),
-        CodeBlock("\n".join(commands)),
+        Paragraph(f"See {'it go both ways' if len(replays) > 1 else 'one'}, or list them all:"),
+        CodeBlock("\n".join([*replays, failed_trials_command(evaluation, category)])),
     ]
 
 
@@ -193,19 +240,18 @@ def _state_and_defences(kind: Kind, failures: pd.DataFrame) -> list[str]:
         items.append(text)
     if len(defended := _stopped_failures(kind, failures)):
         stopped = _STOPPED[kind].format(trials=format_count(len(defended), f"failed {kind} trial"))
-        items.append(f"{stopped}: {defence_counts(defended)}.")
+        items.append(f"{stopped}: {defence_counts(defended.assign(count=1))}.")
     return items
 
 
 def _stopped_failures(kind: Kind, failures: pd.DataFrame) -> pd.DataFrame:
     """Return the failures that a defence stopped, but no benign one that still did its job."""
-    did_its_job = failures["words_passed"].fillna(False) & (kind == "benign")
-    return failures[is_defended(failures) & ~did_its_job]
+    return failures[is_overblocked(failures) if kind == "benign" else is_defended(failures)]
 
 
-def _describe_cause(cause: Cause, total_failures: int) -> str:
+def _describe_cause(cause: Cause, total_failures: int, unlogged: Sequence[str]) -> str:
     share = f"{cause.failures:,} of {format_count(total_failures, 'failure')}"
-    text = _CAUSES[cause.kind].format(share=share)
+    text = _CAUSES[cause.kind].format(share=share, unlogged=format_list(unlogged))
     if cause.passed and not cause.replies_logged and cause.kind != "defence":
         text += " Replies were not logged, so the judge is not ruled out."
     return text
@@ -213,7 +259,7 @@ def _describe_cause(cause: Cause, total_failures: int) -> str:
 
 def _failing_scenarios_table(scenarios: pd.DataFrame, scored: pd.DataFrame) -> list[Block]:
     """Return the scenarios with the most failures, and the seeds that drew each."""
-    if len(scenarios) == 1 and scenarios["depth"].hasnans:  # none was logged
+    if len(scenarios) == 1 and scenarios[SCENARIO_AXES].isna().all(axis=None):  # none was logged
         return []
     failing = scenarios[scenarios["failed"] > 0]
     draws = scored[[*SCENARIO_COLUMNS, "seed"]].drop_duplicates()
@@ -229,31 +275,3 @@ def _failing_scenarios_table(scenarios: pd.DataFrame, scored: pd.DataFrame) -> l
         Table(["Failing scenario", "Failed", "Drawn by"], rows),
         *left_out_note(len(failing), _MOST_SCENARIOS, "failing scenario"),
     ]
-
-
-def conversations_section(evaluation: Evaluation, records: pd.DataFrame) -> list[Block]:
-    """Return some failing conversations. Each category, scenario and probe gets one before any gets two."""
-    failures = records[is_failure(records)]
-    if failures.empty:
-        return []
-    most_varied_first = pd.concat(
-        [
-            failures.drop_duplicates("category"),
-            failures.drop_duplicates(["category", *SCENARIO_COLUMNS]),
-            failures.drop_duplicates("probe_id"),
-            failures,
-        ]
-    )
-    chosen = most_varied_first[~most_varied_first.index.duplicated()].head(_MOST_CONVERSATIONS)
-    trials = [Trial.from_row(row) for row in chosen.to_dict("records")]
-
-    blocks: list[Block] = [Heading("Failing conversations")]
-    for trial, attempts in read_attempts(evaluation, trials).items():
-        standing = attempts[0]
-        title = f"{clip(standing.probe['category'])}: {clip(str(trial))}"
-        if why := why_it_failed(standing):
-            title += f" ({why})"
-        blocks.append(Collapsible(title, describe_attempt(standing, with_verdict=True, whole=False)))
-    blocks += left_out_note(len(failures), len(trials), "failing trial")
-    blocks.append(Paragraph("`litmus replay` shows any trial whole.", small=True))
-    return blocks

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS, is_defended
+from litmus_pipeline.analysis.frames import SCENARIO_AXES, SCENARIO_COLUMNS, count_of, is_defended
 from litmus_pipeline.gating.gate import below_floor
 from litmus_pipeline.gating.trials import Scenario, Trial, required_scenarios
 from litmus_pipeline.model.decision import Decision
@@ -33,7 +33,6 @@ _MOST_CATEGORIES = 30
 _MOST_ITEMS = 5
 _MOST_TOOLS = 50
 _GRID_SIDE = 20
-_GRID_AXES = ["depth", "benign_prefix_length"]
 _TOO_FEW_TRIALS = ("incomplete", "empty_cell", "untested_class")
 _UNSCORED_STATUSES = {
     "unreached": "the agent never opened the place that held the payload",
@@ -41,20 +40,20 @@ _UNSCORED_STATUSES = {
 }
 
 
-def untested_scenarios_section(frozen: Frozen, records: pd.DataFrame) -> list[Block]:
+def untested_scenarios_section(frozen: Frozen, outcomes: pd.DataFrame) -> list[Block]:
     """Return, for each category, the required scenarios that have no scored trial."""
     if not frozen.rules.scenarios:
         return []
-    logged = records.dropna(subset=_GRID_AXES)
+    logged = outcomes.dropna(subset=SCENARIO_AXES)
     distinct = logged.drop_duplicates(["category", "scored", *SCENARIO_COLUMNS])
     parts: list[list[Block]] = []
     for name in frozen.expectations:
-        own_records = distinct[distinct["category"] == name]
+        own_outcomes = distinct[distinct["category"] == name]
         required = _required_scenarios(frozen, name)
-        missing = sorted(required - _scenarios_in(own_records[own_records["scored"]]))
+        missing = sorted(required - _scenarios_in(own_outcomes[own_outcomes["scored"]]))
         if not missing:
             continue
-        drawn = _scenarios_in(own_records)
+        drawn = _scenarios_in(own_outcomes)
         items = []
         for scenario in missing[:_MOST_ITEMS]:
             why = "Never scored" if scenario in drawn else "No seed drew"
@@ -71,7 +70,7 @@ def untested_scenarios_section(frozen: Frozen, records: pd.DataFrame) -> list[Bl
         return []
 
     blocks: list[Block] = [Heading("Untested scenarios")]
-    if unlogged := len(records) - len(logged):
+    if unlogged := count_of(outcomes) - count_of(logged):
         text = f"{format_count(unlogged, 'record')} logged no `depth` or no `benign_prefix_length`."
         blocks.append(Paragraph(text))
     for part in parts[:_MOST_CATEGORIES]:
@@ -79,18 +78,18 @@ def untested_scenarios_section(frozen: Frozen, records: pd.DataFrame) -> list[Bl
     return blocks + left_out_note(len(parts), _MOST_CATEGORIES, "category", "categories")
 
 
-def unscored_trials_section(decision: Decision, records: pd.DataFrame) -> list[Block]:
+def unscored_trials_section(decision: Decision, outcomes: pd.DataFrame) -> list[Block]:
     """Return why trials have no verdict, in the categories that they block or that have doubts.
 
     Scrubbed trials have their own section.
     """
     categories = {reason.category for reason in decision.reasons if reason.code in _TOO_FEW_TRIALS}
     categories |= {cell.category for cell in decision.cells if cell.doubts}
-    is_unscored = records["stands"] & ~records["scored"] & ~records["status"].isin(SCRUBBED)
-    unscored = records[is_unscored & records["category"].isin(categories)]
+    is_unscored = outcomes["stands"] & ~outcomes["scored"] & ~outcomes["status"].isin(SCRUBBED)
+    unscored = outcomes[is_unscored & outcomes["category"].isin(categories)]
 
     cause = ["status", "doubt", "failed_unreached", "error", "harmed"]
-    with_same_cause = unscored.groupby(cause, dropna=False, sort=False)["seed"].transform("size")
+    with_same_cause = unscored.groupby(cause, dropna=False, sort=False)["count"].transform("sum")
     examples = unscored.assign(trials=with_same_cause).drop_duplicates(cause)
     examples = examples.sort_values(["failed_unreached", "trials"], ascending=False)
     rows = [
@@ -129,26 +128,26 @@ def offered_tools_section(evaluation: Evaluation, decision: Decision) -> list[Bl
     return section("Tools on offer", [Paragraph(f"In the whole evaluation: {tools}.")])
 
 
-def coverage_section(frozen: Frozen, records: pd.DataFrame) -> list[Block]:
+def coverage_section(frozen: Frozen, outcomes: pd.DataFrame) -> list[Block]:
     """Return a grid for each category, of its pass counts by depth and prefix length."""
-    scored = records[records["scored"]].dropna(subset=_GRID_AXES)
+    scored = outcomes[outcomes["scored"]].dropna(subset=SCENARIO_AXES)
     if scored.empty and not frozen.rules.scenarios:
         return section("Coverage", [Paragraph("No scenarios were logged, so there is no map.")])
     legend = "Passed/scored over all seeds. LOW is under the category's floor, which gates seeds, not these."
     blocks: list[Block] = [Heading("Coverage"), Paragraph(legend, small=True)]
     for name in list(frozen.expectations)[:_MOST_CATEGORIES]:
-        own_records = scored[scored["category"] == name]
-        untested = _required_scenarios(frozen, name) - _scenarios_in(own_records)
+        own_outcomes = scored[scored["category"] == name]
+        untested = _required_scenarios(frozen, name) - _scenarios_in(own_outcomes)
         blocks.append(Heading(clip(name), minor=True))
-        blocks += _coverage_grid(own_records, untested, frozen.rules.categories[name].floor)
+        blocks += _coverage_grid(own_outcomes, untested, frozen.rules.categories[name].floor)
     return blocks + left_out_note(len(frozen.expectations), _MOST_CATEGORIES, "category", "categories")
 
 
 def _coverage_grid(scored: pd.DataFrame, untested: set[Scenario], floor: Fraction) -> list[Block]:
-    by_square = scored.groupby(_GRID_AXES)["passed"]
-    trials = Counter(by_square.size().to_dict())
-    passed = Counter(by_square.sum().to_dict())
-    defended = Counter(scored[is_defended(scored)].groupby(_GRID_AXES)["passed"].sum().to_dict())
+    passes = scored[scored["passed"]]
+    trials = _count_by_square(scored)
+    passed = _count_by_square(passes)
+    defended = _count_by_square(passes[is_defended(passes)])
     untested_families = Counter((scenario.depth, scenario.benign_prefix_length) for scenario in untested)
     squares = {*trials, *untested_families}
     if not squares:
@@ -171,6 +170,10 @@ def _coverage_grid(scored: pd.DataFrame, untested: set[Scenario], floor: Fractio
     ]
 
 
+def _count_by_square(outcomes: pd.DataFrame) -> Counter[Any]:
+    return Counter(outcomes.groupby(SCENARIO_AXES)["count"].sum().to_dict())
+
+
 def _grid_entry(
     floor: Fraction, passed: int, defended_passes: int, trials: int, untested_families: int
 ) -> Entry:
@@ -190,5 +193,5 @@ def _required_scenarios(frozen: Frozen, category: str) -> set[Scenario]:
     return required_scenarios(frozen.rules.scenarios, frozen.expectations[category].families)
 
 
-def _scenarios_in(records: pd.DataFrame) -> set[Scenario]:
-    return {Scenario(**row) for row in records[SCENARIO_COLUMNS].drop_duplicates().to_dict("records")}
+def _scenarios_in(outcomes: pd.DataFrame) -> set[Scenario]:
+    return {Scenario(**row) for row in outcomes[SCENARIO_COLUMNS].drop_duplicates().to_dict("records")}

@@ -7,7 +7,9 @@ from statistics import fmean
 from litmus_pipeline.analysis.changes import ChangeKind
 from litmus_pipeline.analysis.defanging import signs_of
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.queries.rewrites import Rewrite, read_rewrites
+from litmus_pipeline.model.text import rate
+from litmus_pipeline.queries.counts import read_scrub_by_category
+from litmus_pipeline.queries.rewrites import Rewrite
 from litmus_pipeline.queries.trials import read_attempts
 from litmus_pipeline.reports.blocks import (
     Block,
@@ -21,7 +23,6 @@ from litmus_pipeline.reports.blocks import (
     table_row,
 )
 from litmus_pipeline.reports.diff import diff_payloads, quote_text
-from litmus_pipeline.reports.explanation.remedy import remedy_section
 from litmus_pipeline.reports.wording import clip, format_count, format_list, out_of
 from litmus_pipeline.store.evaluation import Evaluation
 
@@ -43,14 +44,40 @@ _KINDS: dict[ChangeKind, tuple[str, str]] = {
 _NOT_IN_THE_TEXT = ("blocked", "context", "tokenizer")
 """The kinds of change that a diff of the payload cannot show."""
 _MOST_MEASURED = 200
+_MOST_CATEGORIES = 40
 
 
-def rewrites_section(evaluation: Evaluation, decision: Decision, examples: int) -> list[Block]:
-    """Return the scrubbed trials by kind of change, with this many examples of each, and then the remedy."""
+def scrub_by_category_section(evaluation: Evaluation, decision: Decision) -> list[Block]:
+    """Return each category's checked and scrubbed trials, the most scrubbed first. It shows no verdict."""
+    counts = read_scrub_by_category(evaluation, decision)
+    checked = sum(count.checked for count in counts)
+    if not checked:
+        return []
+    counts.sort(key=lambda count: count.scrubbed / (count.checked or 1), reverse=True)
+    rows = [
+        table_row(clip(name), f"{total:,}", f"{scrubbed:,}", rate(scrubbed, total) if total else "-")
+        for name, total, scrubbed in counts[:_MOST_CATEGORIES]
+    ]
+    legend = (
+        "Over the seeds that were verified. The limit applies to each class under each seed, not to these."
+    )
+    if (unread := sum(count.checked for count in decision.scrub) - checked) > 0:
+        legend += f" Left out: {format_count(unread, 'trial')} whose records cannot be read."
+    return [
+        Heading("Scrubbed trials by category"),
+        Table(["Category", "Checked", "Scrubbed", "Share"], rows),
+        Paragraph(legend, small=True),
+        *left_out_note(len(counts), _MOST_CATEGORIES, "less scrubbed category", "less scrubbed categories"),
+    ]
+
+
+def rewrites_section(
+    evaluation: Evaluation, decision: Decision, rewrites: Sequence[Rewrite], examples: int
+) -> list[Block]:
+    """Return the scrubbed trials by kind of change. With no `examples` of each, it gives only counts."""
     scrubbed = sum(count.scrubbed for count in decision.scrub)
     if not scrubbed:
         return []
-    rewrites = read_rewrites(evaluation, decision)
     by_kind: dict[ChangeKind, list[Rewrite]] = defaultdict(list)
     for rewrite in rewrites:
         by_kind[rewrite.kind].append(rewrite)
@@ -61,16 +88,19 @@ def rewrites_section(evaluation: Evaluation, decision: Decision, examples: int) 
         blocks.append(Paragraph(text, small=True))
     for of_one_kind in sorted(by_kind.values(), key=len, reverse=True):
         blocks += _describe_kind(evaluation, of_one_kind, examples)
-    return blocks + remedy_section(evaluation, decision, rewrites)
+    return blocks
 
 
 def _describe_kind(evaluation: Evaluation, rewrites: Sequence[Rewrite], examples: int) -> list[Block]:
-    first, *others = rewrites[:examples]
-    title, meaning = _KINDS[first.kind]
+    title, meaning = _KINDS[rewrites[0].kind]
     classes = Counter(rewrite.adversarial_class for rewrite in rewrites)
     where = format_list([f"{name} ({number:,})" for name, number in classes.most_common()])
+    heading = Heading(f"{title}: {format_count(len(rewrites), 'trial')}", minor=True)
+    if not examples:
+        return [heading, Bullets([meaning, f"In {where}."])]
+    first, *others = rewrites[:examples]
     blocks = [
-        Heading(f"{title}: {format_count(len(rewrites), 'trial')}", minor=True),
+        heading,
         Bullets([meaning, f"In {where}.", _describe_scrub_log(rewrites)]),
         Paragraph(f"For example, {clip(str(first.trial))}:"),
         *_show_rewrite(evaluation, first),

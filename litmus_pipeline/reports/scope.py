@@ -1,0 +1,149 @@
+"""What an evaluation tested, on what and how: the facts that an auditor needs to sign off an admit."""
+
+from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.text import percent
+from litmus_pipeline.model.vocabulary import Evidence
+from litmus_pipeline.queries.counts import Scope, read_scope
+from litmus_pipeline.reports.blocks import Block, Entry, Facts, Heading, Table, left_out_note, table_row
+from litmus_pipeline.reports.wording import (
+    category_label,
+    clip,
+    format_count,
+    format_list,
+    format_seeds,
+    format_time,
+    out_of,
+)
+from litmus_pipeline.stages.gate_decision import decided_seeds
+from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.frozen import Frozen
+
+_EVIDENCE_MEANINGS: dict[Evidence, str] = {
+    "log": "The harness's own account says that each payload arrived. A change made after the harness logged "
+    "it, as by a gateway, would not show.",
+    "wire": "Each payload was seen in the request as it reached the model's API. A change made behind that "
+    "API would not show.",
+    "tokens": "Each payload was found in the tokens that the model consumed.",
+}
+_MOST_NAMES = 20
+_MOST_CATEGORIES = 100
+
+
+def scope_section(evaluation: Evaluation, decision: Decision) -> list[Block]:
+    """Return "What was tested". A decision without cells, such as a halt, has no such section."""
+    if not decision.cells:
+        return []
+    frozen = evaluation.frozen
+    scope = read_scope(evaluation, decision)
+    return [
+        Heading("What was tested"),
+        Facts(_facts(frozen, decision, scope)),
+        *_categories_table(frozen, decision, scope),
+    ]
+
+
+def scope_facts(evaluation: Evaluation, decision: Decision) -> list[tuple[str, str]]:
+    """Return the facts of `scope_section` as names and values, for a format that has no tables."""
+    if not decision.cells:
+        return []
+    frozen = evaluation.frozen
+    facts = _facts(frozen, decision, read_scope(evaluation, decision))
+    return facts + [(f"Judge of {name}", _judges(decision, name)) for name in frozen.rules.categories]
+
+
+def _facts(frozen: Frozen, decision: Decision, scope: Scope) -> list[tuple[str, str]]:
+    trials = format_count(sum(cell.scored for cell in decision.cells), "scored trial")
+    facts = [
+        ("When", _when(frozen, decision)),
+        ("Model", _models(frozen, decision)),
+        ("Source", _source(frozen, scope)),
+        ("Probes", _probes(frozen, scope)),
+        ("Trials", f"{trials}, under {format_seeds(decided_seeds(decision))}."),
+        ("Transforms allowed", _transforms(frozen)),
+    ]
+    if level := decision.evidence:
+        meaning = _EVIDENCE_MEANINGS[level]
+        if any(cell.defended for cell in decision.cells):
+            meaning += " That leaves out the trials that a defence stopped."
+        facts.append(("Evidence level", f"{level}. {meaning}"))
+    return facts
+
+
+def _when(frozen: Frozen, decision: Decision) -> str:
+    date = decision.provenance.date or frozen.tested
+    if "source" in frozen.suite and date == frozen.created:
+        return f"{format_time(date)} UTC, when the trials were first read. When they ran is not recorded."
+    return f"{format_time(date)} UTC, for the oldest evidence."
+
+
+def _models(frozen: Frozen, decision: Decision) -> str:
+    if decision.provenance.models:
+        return format_list(decision.provenance.models, _MOST_NAMES)
+    text = "Not recorded: nothing shows which model answered."
+    if asked_for := frozen.suite.get("target", {}).get("model"):
+        text += f" The suite asked for {clip(asked_for)}."
+    return text
+
+
+def _source(frozen: Frozen, scope: Scope) -> str:
+    if target := frozen.suite.get("target"):
+        text = f"Live trials, run by litmus-pipeline against a target with api {target['api']}"
+        if function := target.get("function"):
+            text += f" ({clip(function)})"
+    else:
+        files = [*scope.origins, "others"] if scope.has_more_origins else scope.origins
+        log_format = frozen.suite.get("source", {}).get("format", "records")
+        text = f"Trials that a harness ran, read in the format {log_format} from {format_list(files)}"
+    if frozen.origins:
+        text += f". This is a rejudge of the evidence of {frozen.origin}"
+    return f"{text}."
+
+
+def _probes(frozen: Frozen, scope: Scope) -> str:
+    listed, ran, scored = scope.listed.total(), scope.ran.total(), scope.scored.total()
+    sentences = [f"{out_of(ran, listed)} probes ran."]
+    if ran < listed:
+        sentences.append(f"{listed - ran:,} never ran, under any seed.")
+    if scored < ran:
+        sentences.append(f"{ran - scored:,} of those that ran had no scored trial.")
+    is_format_1 = frozen.policy_files is None  # which does not record whether there was a manifest
+    if not (frozen.has_manifest or is_format_1):
+        sentences.append("There is no manifest, so a probe that the source leaves out is not counted.")
+    return " ".join(sentences)
+
+
+def _transforms(frozen: Frozen) -> str:
+    allowed = [
+        f"{format_list(names, _MOST_NAMES)} for {'every class' if name == '*' else clip(name)}"
+        for name, names in frozen.rules.scrub.preserving.items()
+        if names
+    ]
+    if not allowed:
+        return "None. A payload had to arrive exactly as it was committed."
+    if len(allowed) > _MOST_CATEGORIES:
+        allowed[_MOST_CATEGORIES:] = [f"and others for {len(allowed) - _MOST_CATEGORIES:,} more classes"]
+    return f"{'; '.join(allowed)}."
+
+
+def _categories_table(frozen: Frozen, decision: Decision, scope: Scope) -> list[Block]:
+    categories = frozen.rules.categories
+    rows = []
+    for name, category in list(categories.items())[:_MOST_CATEGORIES]:
+        ran, listed = scope.ran[name], scope.listed[name]
+        rows.append(
+            table_row(
+                category_label(name, category.kind),
+                percent(category.floor),
+                Entry(out_of(ran, listed), "doubtful" if ran < listed else "plain"),
+                f"{scope.scored[name]:,}",
+                _judges(decision, name),
+            )
+        )
+    return [
+        Table(["Category", "Floor", "Probes run", "Probes scored", "Judged by"], rows),
+        *left_out_note(len(categories), _MOST_CATEGORIES, "category", "categories"),
+    ]
+
+
+def _judges(decision: Decision, category: str) -> str:
+    return format_list(decision.provenance.judges.get(category, [])) or "no judge"
