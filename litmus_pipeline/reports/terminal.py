@@ -1,7 +1,7 @@
 """Reports in the terminal. Rich is given only `Text`, in which it reads no markup."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.padding import Padding
@@ -22,8 +22,9 @@ _RUNNER_COMMAND = re.compile(r"(?<!\S)::")
 """GitHub Actions obeys a line that starts with `::`, and wrapping can put any word at the start of one."""
 
 
-def print_decision(console: Console, decision: Decision) -> None:
-    print_blocks(console, summarise_decision(decision, _seeds_that_fit(console, decision), _MOST_ROWS))
+def print_decision(console: Console, decision: Decision, opening: Sequence[b.Block] = ()) -> None:
+    most_seeds = _seeds_that_fit(console, decision)
+    print_blocks(console, summarise_decision(decision, most_seeds, _MOST_ROWS, opening))
 
 
 def print_diff(console: Console, payload: str, delivered: str) -> None:
