@@ -2,9 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from rich.console import Console
@@ -13,6 +13,9 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from litmus_pipeline.model.decision import Decision, Outcome
 from litmus_pipeline.model.progress import Listener, listening
 from litmus_pipeline.model.text import printable
+
+if TYPE_CHECKING:
+    from litmus_pipeline.reports.blocks import Block
 
 EXIT_CODES: dict[Outcome, int] = {"admit": 0, "block": 1, "stale": 1, "halt": 3}
 EXIT_BAD_INPUT = 2
@@ -27,7 +30,17 @@ def show_decision(decision: Decision, as_json: bool) -> None:
     if as_json:
         print(json.dumps(decision.to_dict(), indent=2))
     else:
-        print_decision(console(), decision)
+        print_decision(console(), decision, _scope_of_admit(decision))
+
+
+def _scope_of_admit(decision: Decision) -> "list[Block]":
+    """Return what an admit tested. A block leads with its reasons, and leaves this to `explain`."""
+    from litmus_pipeline.reports.scope import scope_section
+    from litmus_pipeline.store import Store
+
+    if not (decision and decision.evaluation):
+        return []
+    return scope_section(Store().open(decision.evaluation), decision)
 
 
 def exit_with(decision: Decision) -> NoReturn:
@@ -39,6 +52,16 @@ def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else 160
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def print_lines(lines: Iterable[str]) -> int:
+    """Print lines that are safe to show and too many for Rich, and return how many there were."""
+    count = 0
+    encoding = sys.stdout.encoding
+    for line in lines:
+        sys.stdout.write(f"{line}\n".encode(encoding, "backslashreplace").decode(encoding))
+        count += 1
+    return count
 
 
 def complain(message: str) -> None:

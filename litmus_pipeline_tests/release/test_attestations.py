@@ -123,6 +123,12 @@ def test_only_a_current_admit_with_an_artifact_leaves_a_file(signed, build, litm
     assert not Path("admit.json").exists()
 
 
+def test_a_mistyped_evaluation_name_leaves_an_attestation_alone(signed, litmus):
+    before = Path("admit.json").read_bytes()
+    assert litmus("attest", "typo", *ATTEST[2:]).code == 2
+    assert Path("admit.json").read_bytes() == before
+
+
 @pytest.mark.parametrize("out", ["key.pem", "suite.yaml", "model.bin", "."])
 def test_attest_overwrites_no_other_kind_of_file(signed, litmus, out):
     before = {path: path.read_bytes() for path in Path().glob("*.*") if path.is_file()}

@@ -129,7 +129,6 @@ def test_run_writes_the_reports_and_one_that_cannot_be_written_is_no_admit(litmu
     [
         ("run", "absent.yaml", *FILES),
         ("run", "suite-e/suite.yaml", "--seeds", "x", *FILES),
-        ("report", "absent", *FILES),
         ("report", "e", "--html", "suite-e", *FILES[2:]),
         ("report", "e", "--html", "r.xml", *FILES[2:]),
     ],
@@ -142,11 +141,54 @@ def test_bad_input_leaves_no_older_admitting_report(litmus, arguments):
     assert not Path("r.md").exists()
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("report", "typo"),
+        ("report", "no/such name"),
+        ("report", "pruned"),
+        ("run", "suite-e/suite.yaml", "--name", "no/such name"),
+    ],
+)
+def test_a_mistyped_evaluation_name_changes_no_file(litmus, arguments):
+    making.admitted()
+    Path(".litmus/store/pruned").mkdir()
+    Path(".litmus/store/pruned/pruned.json").touch()
+    litmus("report", "e", *FILES)
+    before = [read(name) for name in FILES[1::2]]
+    assert litmus(*arguments, *FILES).code == 2
+    assert [read(name) for name in FILES[1::2]] == before
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("run", "absent.yaml", *FILES),
+        ("run", "suite-e/suite.yaml", "--seeds", "x", *FILES),
+        ("run", "suite-e/suite.yaml", "--html", "suite-e", *FILES[2:]),
+        ("report", "e", "--html", "suite-e", *FILES[2:]),
+    ],
+)
+def test_a_command_that_is_refused_keeps_every_file_that_does_not_admit(litmus, arguments):
+    making.blocked()
+    litmus("report", "e", "--junit", "r.xml")
+    before = read("r.xml")
+    assert litmus(*arguments).code == 2
+    assert (list(Path().glob("r.*")), read("r.xml")) == ([Path("r.xml")], before)
+
+
+def test_a_missing_suite_leaves_no_page_that_admits(litmus):
+    making.admitted()
+    litmus("report", "e", *FILES)
+    assert litmus("run", "absent.yaml", *FILES).code == 2
+    assert list(Path().glob("r.*")) == []
+
+
 def test_an_older_report_is_gone_before_the_run_starts(litmus, tmp_path, monkeypatch):
     seen = []
     Path("r.xml").write_text("older")
     instead_of_dagster(monkeypatch, lambda: seen.append(read("r.xml")) or making.blocked())
-    assert litmus("run", "suite.yaml", "--junit", "r.xml").code == 1
+    assert litmus("run", write_suite(tmp_path, records()), "--junit", "r.xml").code == 1
     assert seen == [""]
 
 

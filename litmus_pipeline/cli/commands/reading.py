@@ -14,7 +14,14 @@ from litmus_pipeline.cli.commands.releasing import (
     Require,
     parse_checks,
 )
-from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
+from litmus_pipeline.cli.report_files import (
+    Html,
+    Junit,
+    Markdown,
+    NoText,
+    ReportFiles,
+    refuse_unknown_evaluation,
+)
 from litmus_pipeline.cli.terminal import (
     AsJson,
     complain,
@@ -84,19 +91,26 @@ def explain(evaluation: EvaluationName) -> None:
     store = Store()
     decision = current_decision(store, evaluation)
     blocks = summary.outcome_section(decision, most_reasons=5)
-    blocks += summary.notes_section(decision)
-    blocks += summary.doubts_section(decision)
-    if decision.decision != "stale":
-        blocks += Explanation(store.open(evaluation), decision).findings()
+    remarks = [*summary.notes_section(decision), *summary.doubts_section(decision)]
+    if decision.decision == "stale":
+        blocks += remarks
+    else:
+        explanation = Explanation(store.open(evaluation), decision)
+        blocks += [*explanation.opening(), *remarks, *explanation.findings(), *explanation.closing()]
     blocks += summary.advice_section(decision, explained=True)
     print_blocks(console(), blocks)
     exit_with(decision)
 
 
 def report(
-    evaluation: EvaluationName, html: Html = None, junit: Junit = None, markdown: Markdown = None
+    evaluation: EvaluationName,
+    html: Html = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    no_text: NoText = False,
 ) -> None:
     """Write the decision as HTML, JUnit or Markdown (default: EVALUATION.html). It exits as `status` does."""
+    refuse_unknown_evaluation(evaluation)
     if not (html or junit or markdown):
         html = Path(f"{check_name(evaluation)}.html")
     files = ReportFiles(html, junit, markdown)
@@ -105,7 +119,7 @@ def report(
         from litmus_pipeline.store import Store
 
         decision = current_decision(Store(), evaluation)
-        files.write(decision)
+        files.write(decision, with_text=not no_text)
     written = ", ".join(map(display_path, files.paths.values()))
     complain(f"{decision.decision.upper()} {evaluation}: wrote {written}")
     exit_with(decision)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from litmus_pipeline.cli.report_files import refuse_unknown_evaluation
 from litmus_pipeline.cli.terminal import EXIT_CODES, complain, showing_messages
 from litmus_pipeline.files.text import display_path, expand_home
 from litmus_pipeline.model.errors import InputError
@@ -39,6 +40,7 @@ def attest(
     from litmus_pipeline.release.signing import load_signer, sign
     from litmus_pipeline.store import Store
 
+    refuse_unknown_evaluation(evaluation)
     out = expand_home(out)
     _remove_attestation(out)
     signer = load_signer(expand_home(key))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from litmus_pipeline.cli.report_files import Html, Junit, Markdown, ReportFiles
+from litmus_pipeline.cli.report_files import Html, Junit, Markdown, NoText, ReportFiles
 from litmus_pipeline.cli.terminal import (
     EXIT_BAD_INPUT,
     EXIT_CODES,
@@ -20,7 +20,7 @@ from litmus_pipeline.cli.terminal import (
 )
 from litmus_pipeline.files.text import expand_home
 from litmus_pipeline.model.errors import InputError, LitmusError
-from litmus_pipeline.model.section import parse_seeds
+from litmus_pipeline.model.section import check_name, parse_seeds
 
 if TYPE_CHECKING:
     from litmus_pipeline.reports.overviews import OldRun
@@ -68,22 +68,30 @@ def run(
     markdown: Markdown = None,
     no_baseline: NoBaseline = False,
     artifact: Artifact = None,
+    no_text: NoText = False,
 ) -> None:
     """Verify a suite's trials and decide: admit, block or halt."""
+    if name is not None:
+        check_name(name)
     reports = ReportFiles(html, junit, markdown)
+    reports.remove_older_admits()  # a suite that is missing may be the very change under test
+
+    from litmus_pipeline.suites.reading import load_suite
+
+    added = parse_seeds(seeds)
+    pattern = None if source is None else _absolute_pattern(source)
+    load_suite(suite.absolute())  # only to refuse it before any other file is emptied
     with reports.reserve():
-        added = parse_seeds(seeds)
         with showing_progress():
             from litmus_pipeline.orchestration.in_process import run_evaluation
             from litmus_pipeline.store.frozen import Launch
 
-            pattern = None if source is None else _absolute_pattern(source)
             launch = Launch(
                 str(suite.absolute()), candidate, pattern, no_baseline=no_baseline, artifact=artifact
             )
             decision = run_evaluation(launch, name, added)
         show_decision(decision, as_json)
-        reports.write(decision)
+        reports.write(decision, with_text=not no_text)
     exit_with(decision)
 
 
