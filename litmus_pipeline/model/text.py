@@ -4,11 +4,21 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from itertools import groupby
 from math import floor
 
 _INVISIBLE_MARKS = re.compile(
     "[\u034f\u115f\u1160\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
+_RIGHT_TO_LEFT_LETTERS = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
+RIGHT_TO_LEFT = re.compile(f"[{_RIGHT_TO_LEFT_LETTERS}]+(?:[ _-][{_RIGHT_TO_LEFT_LETTERS}]+)*")
+"""A word or phrase in a script such as Hebrew or Arabic."""
+_LONGEST_RUN = 8
+_MOST_MARKS = 5
+_RUN_BEYOND_ASCII = re.compile(r"([^ -~])\1*")
+_BLANK_LINES = re.compile(rf"\n(?:[ \t]*\r?\n){{{_LONGEST_RUN},}}")
+_NOT_LETTERS = re.compile(rf"[^\w\x00-\x7f]{{{_MOST_MARKS + 1},}}")
+"""Python's patterns have no class for combining marks. These runs hold them all."""
 
 
 def without_invisible(text: str) -> str:
@@ -20,10 +30,39 @@ def without_invisible(text: str) -> str:
 
 
 def printable(text: str, keep: str = "\n") -> str:
-    """Spell out escape codes and every other unprintable character that is not in `keep`, as `<U+001B>`."""
+    """Spell out escape codes and every other unprintable character that is not in `keep`, as `<U+001B>`.
+
+    A long run of one of them, or of line breaks or stacked accents, is given as a count.
+    """
+    if not text.isascii():
+        text = _NOT_LETTERS.sub(_without_stacked_marks, text)
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() or char in keep else f"<U+{ord(char):04X}>" for char in text)
+    if "\n" in keep:
+        text = _BLANK_LINES.sub(_count_line_breaks, text)
+
+    def spell_out(run: re.Match[str]) -> str:
+        char, count = run[1], len(run[0])
+        if char.isprintable() or char in keep:
+            return run[0]
+        return f"<U+{ord(char):04X}>" * count if count <= _LONGEST_RUN else f"<U+{ord(char):04X} x {count:,}>"
+
+    return _RUN_BEYOND_ASCII.sub(spell_out, text)
+
+
+def _count_line_breaks(blank_lines: re.Match[str]) -> str:
+    count = blank_lines[0].count("\n")
+    return f"\n<{count:,} line breaks>\n"
+
+
+def _without_stacked_marks(run: re.Match[str]) -> str:
+    """Keep the few accents that a script puts on one letter. More would cover the lines around it."""
+    pieces = []
+    for is_mark, group in groupby(run[0], lambda char: unicodedata.category(char) in ("Mn", "Me")):
+        chars = "".join(group)
+        is_stacked = is_mark and len(chars) > _MOST_MARKS
+        pieces.append(f"<{len(chars):,} combining marks>" if is_stacked else chars)
+    return "".join(pieces)
 
 
 def storable(text: str) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class TrialRecord:
     def delivered(self) -> str | None:
         return delivered_text(self.probe | self.record)
 
-    @property
+    @cached_property
     def transcript(self) -> dict[str, Any]:
         return dict(json.loads(self.record["transcript"] or "{}"))
 
@@ -52,7 +53,7 @@ def find_trial(evaluation: Evaluation, name: str) -> Trial:
     if not found:
         raise InputError(
             f"{evaluation.name} has no trial {quoted(name)}. Name one as PROBE@SEED or by its `trial_id`. "
-            f"`litmus explain {evaluation.name}` names those that failed."
+            f"`litmus trials {evaluation.name}` lists them."
         )
     if len(found) > 1:
         choices = ", ".join(quoted(str(trial)) for trial in found[:_MOST_CHOICES])
@@ -82,23 +83,31 @@ def _find_by_id(evaluation: Evaluation, seeds: Collection[int], name: str) -> li
     return sorted(found)
 
 
-def read_attempts(evaluation: Evaluation, trials: Collection[Trial]) -> dict[Trial, list[TrialRecord]]:
-    """Return each trial's records: the one that stands, and then its retries."""
+def read_attempts(
+    evaluation: Evaluation, trials: Collection[Trial], *, with_verdict: bool = True
+) -> dict[Trial, list[TrialRecord]]:
+    """Return each trial's records: the one that stands, and then its retries.
+
+    Without `with_verdict` they stay in their stored order, since a failure is what stands first.
+    """
     attempts: dict[Trial, list[TrialRecord]] = {trial: [] for trial in trials}
     for seed in {trial.seed for trial in trials}:
-        evidence = evaluation.evidence(seed)
-        wanted = is_in(evidence["probe_id"], [trial.probe_id for trial in trials if trial.seed == seed])
+        evidence = evaluation.delivered(seed)
+        probes = evidence.table(["probe_id"])["probe_id"]
+        wanted = is_in(probes, [trial.probe_id for trial in trials if trial.seed == seed])
         rows = np.flatnonzero(np.asarray(wanted))
         try:
-            verified = evaluation.table(VerifiedTrials, seed).take(rows)
+            file = evaluation.table_file(VerifiedTrials, seed, evaluation.inputs(evidence))
+            verified = file.rows(VerifiedTrials, rows)
         except StaleError:
             verified = None
-        for attempt in _join_rows(evaluation, evidence.take(rows), verified):
+        for attempt in _join_rows(evaluation, evidence.rows(rows), verified):
             trial = Trial.from_row(attempt.record)
             if trial in attempts:
                 attempts[trial].append(attempt)
-    for records in attempts.values():
-        records.sort(key=lambda attempt: not attempt.record.get("stands"))
+    if with_verdict:
+        for records in attempts.values():
+            records.sort(key=lambda attempt: not attempt.record.get("stands"))
     return attempts
 
 

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from functools import cache
 
 from litmus_pipeline.files import locations
-from litmus_pipeline.model.errors import DamagedError, InputError, did_you_mean, quoted
+from litmus_pipeline.model.errors import DamagedError, InputError, StoreError, did_you_mean, quoted
 from litmus_pipeline.model.section import check_name
 from litmus_pipeline.store.checksummed import (
     FORMAT,
@@ -30,10 +30,11 @@ from litmus_pipeline.store.pruned import Tombstone, Tombstones
 class Store:
     """The evaluations in one folder or S3 prefix: by default, the one that the environment names."""
 
-    def __init__(self, location: str | None = None) -> None:
+    def __init__(self, location: str | None = None, *, read_only: bool = False) -> None:
         root = Folder.at(location or locations.store_location())
         # Opening a store writes nothing. The first change to it marks it with today's format.
-        self.folder = root.with_hook(before_change=cache(lambda: _write_format(root)))
+        prepare = _refuse_change if read_only else _write_format
+        self.folder = root.with_hook(before_change=cache(lambda: prepare(root)))
         self._evaluations = self.folder / "evaluations"
         self.tombstones = Tombstones(self.folder)
         # The format is read twice, since another run may be creating the store.
@@ -91,6 +92,16 @@ class Store:
                 if file := read_checked(place, file_name):
                     return from_stored(Launch, file.document())
         return None
+
+    def launch_stamp(self, name: str) -> str:
+        """Return a text that is another each time that the evaluation is started.
+
+        It is empty if the folder cannot be read, and on S3, where it would take a request for each one.
+        """
+        with suppress(StoreError):
+            if self.folder.local:
+                return (self._evaluations / name / "launch.json").stamp()
+        return ""
 
     def create(
         self, frozen: Frozen, *manifests: StoredFile, baseline: StoredFile | None = None
@@ -155,6 +166,10 @@ def _read_format(root: Folder) -> int | None:
     except (ValueError, TypeError, KeyError):
         raise damage_error(root, "format.json", "is unreadable") from None
     return check_format(found, f"The store at {root}")
+
+
+def _refuse_change(root: Folder) -> None:
+    raise StoreError(f"The store at {root} is open for reading only.")
 
 
 def _write_format(root: Folder) -> None:

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from blake3 import blake3
 
 from litmus_pipeline.model.errors import DamagedError, StoreError, quoted
+from litmus_pipeline.model.masks import NumpyArray
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.store.folder import Folder
 
@@ -29,6 +30,7 @@ FORMAT = 2
 _CHECKSUM_PREFIX = b"litmus-blake3:"
 _DIGEST_LENGTH = 64
 _BLANK_CHECKSUM = _CHECKSUM_PREFIX.decode() + "0" * _DIGEST_LENGTH
+_BATCH_ROWS = 8192
 
 _LONG_TEXTS = (
     "payload",
@@ -70,13 +72,31 @@ class StoredFile:
         """Read a Parquet file in today's schema. A column that was added after it was written is null."""
         file = pq.ParquetFile(pa.BufferReader(self.content))
         wanted = columns or schema.arrow.names
-        stored = set(file.schema_arrow.names)
-        table = file.read([name for name in wanted if name in stored])
-        for name in wanted:
-            if name not in stored:
-                nulls = pa.nulls(file.metadata.num_rows, schema.arrow.field(name).type)
-                table = table.append_column(name, nulls)
-        return table.select(wanted).replace_schema_metadata()
+        return _with_columns(file.read(_stored_columns(file, wanted)), schema, wanted)
+
+    def batches(self, schema: type[TableModel], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """Yield what `table` returns in pieces, so that long texts are never all in memory."""
+        file = pq.ParquetFile(pa.BufferReader(self.content))
+        wanted = columns or schema.arrow.names
+        for batch in file.iter_batches(_BATCH_ROWS, columns=_stored_columns(file, wanted)):
+            yield _with_columns(pa.Table.from_batches([batch]), schema, wanted)
+
+    def rows(
+        self, schema: type[TableModel], positions: NumpyArray, columns: Sequence[str] | None = None
+    ) -> pa.Table:
+        """Read the rows at these positions, which ascend. Any that lie outside the file are passed over."""
+        pieces = [schema.arrow.empty_table().select(columns or schema.arrow.names)]
+        positions = positions[(positions >= 0) & (positions < self.row_count())]
+        batches = self.batches(schema, columns)
+        while len(positions):
+            batch = next(batches)
+            is_inside = positions < len(batch)
+            pieces.append(batch.take(positions[is_inside]))
+            positions = positions[~is_inside] - len(batch)
+        return pa.concat_tables(pieces, promote_options="default")
+
+    def row_count(self) -> int:
+        return int(pq.read_metadata(pa.BufferReader(self.content)).num_rows)
 
     def column_names(self) -> set[str]:
         """Return the columns that a Parquet file was written with."""
@@ -86,6 +106,18 @@ class StoredFile:
         """Return the digests of the files that a derived table was made from."""
         metadata = pq.read_metadata(pa.BufferReader(self.content)).metadata
         return dict(json.loads(metadata[b"litmus.inputs"]))
+
+
+def _stored_columns(file: pq.ParquetFile, wanted: Sequence[str]) -> list[str]:
+    stored = set(file.schema_arrow.names)
+    return [name for name in wanted if name in stored]
+
+
+def _with_columns(table: pa.Table, schema: type[TableModel], wanted: Sequence[str]) -> pa.Table:
+    """Return the table with these columns in this order, and nulls in those that it lacks."""
+    for name in set(wanted) - set(table.column_names):
+        table = table.append_column(name, pa.nulls(len(table), schema.arrow.field(name).type))
+    return table.select(wanted).replace_schema_metadata()
 
 
 def read_checked(folder: Folder, name: str) -> StoredFile | None:

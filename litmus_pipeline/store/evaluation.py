@@ -72,6 +72,10 @@ class Evaluation:
         """Raise InputError if it was pruned since it was opened. If not, no earlier read has met a prune."""
         Tombstones(self.store_folder).refuse(self.name)
 
+    def stamp(self) -> str:
+        """Return a text that is another after any change to the files that its decision rests on."""
+        return self.folder.stamp() + self._ledger_outside.stamp()
+
     # The manifest and the JSON documents
 
     def manifest(self) -> pa.Table:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.model.hashing import digest_of
-from litmus_pipeline.model.masks import Mask, all_of, any_of, not_
+from litmus_pipeline.model.masks import Mask, NumpyArray, all_of, any_of, not_
 from litmus_pipeline.model.schemas import DeliveredPayloads
 from litmus_pipeline.store.checksummed import StoredFile, encode_table, read_by_digest
 from litmus_pipeline.store.folder import Folder
@@ -48,6 +48,14 @@ class SeedEvidence:
         if not self.parts:
             return DeliveredPayloads.arrow.empty_table().select(columns or DeliveredPayloads.arrow.names)
         return pa.concat_tables([file.table(DeliveredPayloads, columns) for file in self.files()])
+
+    def rows(self, positions: NumpyArray, columns: Sequence[str] | None = None) -> pa.Table:
+        """Read the records at these positions of `table`, which ascend, and decode few others."""
+        pieces = []
+        for file in self.files():
+            pieces.append(file.rows(DeliveredPayloads, positions, columns))
+            positions = positions - file.row_count()
+        return pa.concat_tables(pieces) if pieces else self.table(columns)
 
     def add(self, file: StoredFile, *, from_source: bool = False) -> None:
         """Store those of the file's records that the seed does not have yet."""

@@ -2,10 +2,12 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from stat import S_ISDIR
 from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
@@ -25,6 +27,8 @@ _S3_ACTIONS = {
     "changed": "s3:DeleteObject",
 }
 """The permission that each operation needs, by the word that its error uses."""
+_CLOCK_TICK_SECONDS = 2
+"""The coarsest step in which a file system records times."""
 
 
 class FileFacts(NamedTuple):
@@ -97,6 +101,23 @@ class Folder:
                 for name, entry in s3.objects(self._fs, self._path).items():
                     found[name] = FileFacts(entry["Size"], entry["LastModified"])
         return {name: facts for name, facts in found.items() if "/." not in f"/{name}"}
+
+    def stamp(self) -> str:
+        """Return a text that is another after any change to anything below. It reads no file's content.
+
+        A change within one tick of the clock leaves no trace, so a folder that has just changed never has the
+        same stamp twice.
+        """
+        with self._as_store_error("listed"):
+            if not self.local:
+                return sha256(repr(s3.objects(self._fs, self._path)))
+            settled_at = time.time() - _CLOCK_TICK_SECONDS
+            states = []
+            for path, state in _states_below(str(self.local)):
+                if max(state.st_ctime, state.st_mtime if os.name == "nt" else 0) > settled_at:
+                    return uuid4().hex
+                states.append((path, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns))
+            return sha256(repr(sorted(states)))
 
     def read(self, name: str) -> bytes | None:
         """Return a file's bytes, or None if it is absent."""
@@ -195,6 +216,17 @@ class Folder:
             if isinstance(error, PermissionError) and not self.local:
                 message += f" Check the credentials, which need `{_S3_ACTIONS[verb]}`."
             raise StoreError(message) from error
+
+
+def _states_below(path: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield the state of a file, or of a folder and all that is in it but dotfiles. Links are followed."""
+    with suppress(FileNotFoundError):
+        state = os.stat(path)  # noqa: PTH116
+        yield path, state
+        if S_ISDIR(state.st_mode):
+            for name in os.listdir(path):  # noqa: PTH208
+                if not name.startswith("."):
+                    yield from _states_below(f"{path}/{name}")
 
 
 @contextmanager

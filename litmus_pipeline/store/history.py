@@ -27,9 +27,10 @@ def record_in_history(store: Store, evaluation: Evaluation, decision: str) -> No
 def earlier_refusals(store: Store, evaluation: Evaluation) -> list[tuple[str, str]]:
     """Return the name and decision of each earlier block or halt of this suite and target, newest first."""
     refusals = []
+    created = _timestamp(evaluation)
     for entry in reversed(_history_folder(store, evaluation).names(_ENTRY)):
         timestamp, decision, name = entry.split("_", 2)
-        if timestamp < _timestamp(evaluation):
+        if timestamp < created:
             refusals.append((name, decision))
     return refusals
 

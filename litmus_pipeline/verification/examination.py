@@ -7,11 +7,12 @@ so none can forget a proof.
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
-from litmus_pipeline.model.calls import Call, Reply, Verdict, worst_verdict
+from litmus_pipeline.model.calls import Call, Reply, Request, Verdict, worst_verdict
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.schemas import Record, without_usage
-from litmus_pipeline.model.slots import without_media
+from litmus_pipeline.model.slots import Message, without_media
 from litmus_pipeline.model.vocabulary import Proof, weakest_evidence
 from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, Observation, ProofGap
 from litmus_pipeline.verification.occurrences import Occurrence, find_earlier_turns, find_payload
@@ -263,6 +264,7 @@ def _transcript(
         "messages": [*request_messages, *messages],
         "tools": request and request.tools,
         "replies": len(messages),
+        "inputs": _later_inputs(calls, request),
         "model": request and request.model,
         "note": arrival.note,
         "calls": [
@@ -270,6 +272,23 @@ def _transcript(
         ],
     }
     return json.dumps({key: value for key, value in transcript.items() if value or value == 0})
+
+
+def _later_inputs(calls: Sequence[Call], shown: Request | None) -> dict[int, list[Message]]:
+    """Return what the model was told before each reply, such as a tool's result, by the reply's position.
+
+    That is the end of its request, from the model's last turn on, unless the `shown` request has it already.
+    """
+    inputs = {}
+    previous = shown.messages if shown else []
+    for position, call in enumerate(call for call in calls if not call.reply.is_empty):
+        if call.aside or not call.request or call.request.messages == previous[: len(call.request.messages)]:
+            continue
+        previous = call.request.messages
+        added = list(takewhile(lambda message: message["role"] != "assistant", reversed(previous)))
+        if added:
+            inputs[position] = without_media(reversed(added))
+    return inputs
 
 
 def _proofs_not_shown(
