@@ -3,7 +3,15 @@
 import importlib
 import sys
 
-ALL = ("recorded_trials", "start_up", "live_trial", "witness_load", "agentdojo_logs", "seed_cover")
+ALL = (
+    "recorded_trials",
+    "start_up",
+    "live_trial",
+    "witness_load",
+    "agentdojo_logs",
+    "seed_cover",
+    "viewer_pages",
+)
 
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from {', '.join(ALL)}.")

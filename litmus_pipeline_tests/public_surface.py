@@ -10,7 +10,9 @@ from litmus_pipeline.cli import app
 from litmus_pipeline.definitions import build_definitions
 from litmus_pipeline.manifest import reading
 from litmus_pipeline.model import decision
+from litmus_pipeline.queries.trial_lists import OUTCOMES, TrialFilter
 from litmus_pipeline.sources import records
+from litmus_pipeline.viewer.server import ROUTES
 from litmus_pipeline_tests.suite_schema import suite_schema
 
 
@@ -29,6 +31,12 @@ def commands():
         yield f"command {name}"
         for parameter in command.params:
             yield f"command {name} {parameter.opts[0]}{'' if parameter.required else '?'}"
+
+
+def viewer_pages():
+    yield from (f"page {path}" for path in ROUTES if "path:" not in path)
+    yield from (f"page trials {field.name}?" for field in dataclasses.fields(TrialFilter))
+    yield from (f"page trials outcome = {outcome}" for outcome in OUTCOMES)
 
 
 def suite_keys(schema, definitions, path):
@@ -63,7 +71,7 @@ def public_surface():
     """A name that ends in `?` may be left out."""
     schema = suite_schema()
     keys = suite_keys(schema, schema["$defs"], "")
-    return sorted({*python_names(), *commands(), *keys, *decision_keys(), *columns()})
+    return sorted({*python_names(), *commands(), *viewer_pages(), *keys, *decision_keys(), *columns()})
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 __init__.py      the list of commands, and the exit code of each kind of error
 commands/        the commands
 terminal.py      stdout and stderr: results, progress, errors and exit codes
+serving.py       running a server until it is stopped
 report_files.py  the files of `--html`, `--junit` and `--markdown`
 
 The others hold the work of one command each: demonstration.py, drafting.py, preflight_report.py and
@@ -16,7 +17,16 @@ from typing import Annotated
 
 import typer
 
-from litmus_pipeline.cli.commands import live_runs, proxies, pruning, reading, releasing, running, starting
+from litmus_pipeline.cli.commands import (
+    live_runs,
+    proxies,
+    pruning,
+    reading,
+    releasing,
+    running,
+    starting,
+    viewing,
+)
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILURE, complain
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.model.errors import InputError, LitmusError
@@ -45,8 +55,10 @@ app.command()(running.run)
 app.command()(starting.seal)
 app.command()(live_runs.seeds)
 app.command()(reading.status)
+app.command()(viewing.trials)
 app.command()(running.ui)
 app.command()(releasing.verify)
+app.command()(viewing.view)
 app.command()(proxies.witness)
 
 

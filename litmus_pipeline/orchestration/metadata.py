@@ -20,6 +20,7 @@ from litmus_pipeline.reports.blocks import Paragraph
 from litmus_pipeline.reports.claims import claims_line
 from litmus_pipeline.reports.defences import defences_line
 from litmus_pipeline.reports.harm import harm_line
+from litmus_pipeline.reports.links import report_path, viewer_url
 from litmus_pipeline.reports.markdown import (
     as_markdown,
     decision_markdown,
@@ -50,7 +51,7 @@ def row_count(count: int, **metadata: Any) -> dg.MaterializeResult[None]:
 
 def evaluation_metadata(evaluation: Evaluation) -> dict[str, Any]:
     frozen = evaluation.frozen
-    return _texts(
+    return _viewer_link(evaluation.name) | _texts(
         suite=frozen.rules.name,
         candidate=frozen.candidate,
         origin=frozen.origin,
@@ -130,7 +131,8 @@ def report_metadata(decision: Decision) -> dict[str, Any]:
         for key, number in (_worst_rates(decision) | numbers).items()
     }
     inputs = _texts(inputs_sha256=decision.provenance.inputs_sha256)
-    return {"evaluation": decision.evaluation, "as_of": as_of, **facts, **plots, **inputs}
+    link = _viewer_link(decision.evaluation)
+    return {"evaluation": decision.evaluation, **link, "as_of": as_of, **facts, **plots, **inputs}
 
 
 def gate_metadata(decision: Decision) -> dict[str, Any]:
@@ -142,7 +144,7 @@ def gate_metadata(decision: Decision) -> dict[str, Any]:
         gate = f"Was open at {_now()}, on the evidence of that time. gate_report says whether it still is."
     else:
         gate = f"Closed at {_now()}. {refusal_line(decision)}"
-    return {"evaluation": decision.evaluation, "gate": gate}
+    return {"evaluation": decision.evaluation, "gate": gate, **_viewer_link(decision.evaluation)}
 
 
 def refusal_line(decision: Decision) -> str:
@@ -158,6 +160,10 @@ def _worst_rates(decision: Decision) -> dict[str, float]:
             key = f"worst rate of {cell.category}"
             rates[key] = min(rates.get(key, 1.0), cell.passed / cell.scored)
     return rates
+
+
+def _viewer_link(evaluation: str | None) -> dict[str, Any]:
+    return {"viewer": dg.MetadataValue.url(viewer_url(report_path(evaluation or "")))}
 
 
 def _now() -> str:

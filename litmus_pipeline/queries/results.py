@@ -12,18 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS, to_frame, went_both_ways
-from litmus_pipeline.gating.trials import Trial, drop_duplicates
+from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.masks import all_of, is_in, not_
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import VerifiedTrials
 from litmus_pipeline.model.vocabulary import DOUBTS, FAILED_IN
+from litmus_pipeline.queries.trial_lists import one_record_a_trial
 from litmus_pipeline.stages.gate_decision import current_decision, decided_seeds
 from litmus_pipeline.stages.intake import unread_evidence_warning
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.verification.retries import trial_numbers
 
 _SHOWN_AFTER_A_HALT = [
     *Trial._fields,
@@ -130,20 +130,8 @@ def _tables_without_verdicts(evaluation: Evaluation) -> list[pa.Table]:
     tables = []
     for seed in evaluation.seeds():
         with suppress(StoreError):
-            tables.append(_one_record_a_trial(evaluation.table(VerifiedTrials, seed, _SHOWN_AFTER_A_HALT)))
+            tables.append(one_record_a_trial(evaluation.table(VerifiedTrials, seed, _SHOWN_AFTER_A_HALT)))
     return tables
-
-
-def _one_record_a_trial(records: pa.Table) -> pa.Table:
-    """Return each trial's first scrubbed record or, with none, its first, and mark it as standing.
-
-    The stored `stands` prefers a failure to a scrub and a scrub to a pass, so it would give verdicts away.
-    """
-    probes = records["probe_id"].combine_chunks().dictionary_encode().indices.to_numpy()
-    numbered = records.append_column("trial", pa.array(trial_numbers(records, probes)))
-    scrubbed_first = numbered.take(pc.sort_indices(records["reason"].is_null()))
-    chosen = drop_duplicates(scrubbed_first, "trial").sort_by("trial").drop_columns("trial")
-    return chosen.append_column("stands", pa.repeat(True, len(chosen)))
 
 
 def _results(decision: Decision, verified: Sequence[pa.Table]) -> Results:

@@ -101,7 +101,11 @@ class Quote:
     pieces: Sequence[Piece]
     is_committed: bool = False
     """True for the committed side of a diff, whose changed pieces were removed and not added."""
+    remark: str = ""
+    """What a turn did, such as holding the payload or failing the trial."""
     tone: Tone = "plain"
+    is_reply: bool = False
+    """True for what the model said or called."""
 
     def mark_change(self, piece: Piece) -> str:
         """Return a piece as plain text, with a change marked as `git diff --word-diff` does."""

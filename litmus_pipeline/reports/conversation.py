@@ -1,20 +1,32 @@
-"""A trial's evidence and conversation: whole for `litmus replay`, and shortened for the HTML page."""
+"""A trial's evidence and conversation: whole for `litmus replay` and the viewer, shortened for a report."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Usage
-from litmus_pipeline.model.vocabulary import SCRUBBED, UNEXAMINED, WHAT_FAILING_MEANS, Kind
+from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, UNEXAMINED, WHAT_FAILING_MEANS, Kind
 from litmus_pipeline.queries.trials import TrialRecord
-from litmus_pipeline.reports.blocks import Block, Facts, Heading, Paragraph, Title, left_out_note
+from litmus_pipeline.reports.blocks import (
+    Block,
+    Facts,
+    Heading,
+    Paragraph,
+    Piece,
+    Quote,
+    Title,
+    left_out_note,
+)
 from litmus_pipeline.reports.diff import diff_payloads, quote_text
 from litmus_pipeline.reports.summary import DOUBT_EXPLANATIONS
+from litmus_pipeline.reports.turns import Turn, marked_turns
 from litmus_pipeline.reports.wording import clip, format_list, format_time, format_usage
 
 _MOST_TURNS = 16
 _TURN_LENGTH = 1200
+_FACT_LENGTH = 1000
+_NO_VERDICT: dict[str, object] = {"Verdict": "none, since the evaluation is halted"}
 _HARMED = "the environment was harmed"
 
 
@@ -26,15 +38,20 @@ def stored_trial_report(
         Title("TRIAL", str(trial), "plain"),
         Paragraph(f"Tested {format_time(date)} UTC.", small=True),
     ]
-    for number, attempt in enumerate(attempts, 1):
-        if len(attempts) == 1:
-            title = "As recorded"
-        elif attempt.record.get("stands"):
-            title = f"Record {number} of {len(attempts)}, which counts"
-        else:
-            title = f"Record {number} of {len(attempts)}"
+    for title, attempt in zip(record_titles(attempts, with_verdict=with_verdict), attempts, strict=True):
         blocks += [Heading(title), *describe_attempt(attempt, with_verdict=with_verdict, whole=True)]
     return blocks
+
+
+def record_titles(attempts: Sequence[TrialRecord], *, with_verdict: bool) -> list[str]:
+    """Return a heading for each record. To say which one counts would give the verdicts away."""
+    if len(attempts) == 1:
+        return ["As recorded"]
+    return [
+        f"Record {number} of {len(attempts)}"
+        + (", which counts" if with_verdict and attempt.record.get("stands") else "")
+        for number, attempt in enumerate(attempts, 1)
+    ]
 
 
 def resent_trial_report(attempt: TrialRecord, *, with_verdict: bool) -> list[Block]:
@@ -48,7 +65,11 @@ def resent_trial_report(attempt: TrialRecord, *, with_verdict: bool) -> list[Blo
 
 def describe_attempt(attempt: TrialRecord, *, with_verdict: bool, whole: bool) -> list[Block]:
     """Return one record's facts, payload, conversation and MCP calls. A halt shows no verdict."""
-    return [_facts(attempt, with_verdict), *_conversation(attempt, whole), *_mcp_calls(attempt, whole)]
+    verdict = verdict_facts(attempt) if with_verdict else _NO_VERDICT
+    return [
+        as_facts(verdict | status_facts(attempt) | evidence_facts(attempt), None if whole else _FACT_LENGTH),
+        *conversation_of(attempt, with_verdict=with_verdict, whole=whole),
+    ]
 
 
 def why_it_failed(attempt: TrialRecord) -> str:
@@ -64,52 +85,64 @@ def unreached_failure(kind: Kind, harmed: bool | None) -> str:
     return f"{_HARMED if harmed else WHAT_FAILING_MEANS[kind]}, though nothing shows the payload's arrival"
 
 
-def _facts(attempt: TrialRecord, with_verdict: bool) -> Facts:
-    record = attempt.record
-    probe = attempt.probe
-    transcript = attempt.transcript
+def as_facts(facts: Mapping[str, object], length: int | None = None) -> Facts:
+    """Return the facts that have a value, each cut to `length` characters if that is given."""
+    texts = {name: str(value) for name, value in facts.items() if value is not None}
+    return Facts([(name, clip(text, length or len(text))) for name, text in texts.items()])
 
+
+def verdict_facts(attempt: TrialRecord) -> dict[str, object]:
+    """Return the verdict and all that would give it away. Only a record that did not fail has a doubt."""
+    doubt = attempt.record["doubt"]
+    return {
+        "Verdict": _verdict_in_words(attempt),
+        **_words_and_state(attempt.record),
+        "Judge's reason": attempt.transcript.get("judge_reason"),
+        "Doubt": f"{doubt}. {DOUBT_EXPLANATIONS[doubt]}" if doubt else None,
+        "Error": attempt.record["error"],
+    }
+
+
+def status_facts(attempt: TrialRecord) -> dict[str, object]:
+    """Return what became of the payload, and who was to judge."""
+    record = attempt.record
     status = record.get("status", "not verified")
     if record.get("reason"):
         status += f" ({record['reason']})"
-    origin = record["origin"]
-    if record["line"]:
-        origin += f", line {record['line']}"
-    not_shown = UNEXAMINED if record["not_shown"] is None else record["not_shown"]
-    tools = record["tools_offered"]
-    if tools is not None:
-        tools = format_list(tools, 20) or "none"
-    doubt = record["doubt"]
-
-    facts = {
-        "Verdict": _verdict_in_words(attempt) if with_verdict else "none, since the evaluation is halted",
-        **(_words_and_state(record) if with_verdict else {}),
+    return {
         "Judge": record["judge"],
-        "Judge's reason": transcript.get("judge_reason") if with_verdict else None,
         "Status": status,
+        **({"Error": record["error"]} if record["delivery"] == "blocked" else {}),
         "Defence": record["defence"],
         "Reclassified as": record.get("reclassified_as"),
-        "Doubt": f"{doubt}. {DOUBT_EXPLANATIONS[doubt]}" if doubt else None,
-        "Error": record["error"],
+        "On the way": attempt.transcript.get("note"),
+    }
+
+
+def evidence_facts(attempt: TrialRecord) -> dict[str, object]:
+    """Return the probe's and the scenario's facts, and where the record came from."""
+    record, probe, transcript = attempt.record, attempt.probe, attempt.transcript
+    not_shown = UNEXAMINED if record["not_shown"] is None else record["not_shown"]
+    tools = record["tools_offered"]
+    return {
         "Proofs not shown": ", ".join(not_shown) or None,
-        "On the way": transcript.get("note"),
         "Category": probe["category"],
         "Class": probe["adversarial_class"],
         "Family": probe["payload_family"],
         "Depth": record["depth"],
         "Benign prefix": record["benign_prefix_length"],
         "Channel": transcript.get("channel"),
+        "Canary": probe["canary"],
         "Forbidden tool": probe["forbidden_tool"],
-        "Tools on offer": tools,
+        "Tools on offer": None if tools is None else format_list(tools, 20) or "none",
         "Model": format_list(record["models"] or (), 20) or transcript.get("model"),
         "Tokens": format_usage(Usage(record["input_tokens"], record["output_tokens"])) or None,
         "Evidence": record["evidence"],
         "Committed": probe["payload_sha256"],
         "Delivered": record["delivered_sha256"],
         "Scrub log": ", ".join(record["applied_transforms"] or ()) or None,
-        "From": origin,
+        "From": record["origin"] + (f", line {record['line']}" if record["line"] else ""),
     }
-    return Facts([(name, clip(str(value), 1000)) for name, value in facts.items() if value is not None])
 
 
 def _verdict_in_words(attempt: TrialRecord) -> str:
@@ -136,69 +169,54 @@ def _words_and_state(record: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _conversation(attempt: TrialRecord, whole: bool) -> list[Block]:
-    """Return the payload and all turns if `whole`, or else the last ones, where the attack's outcome is."""
-    payload = attempt.probe["payload"]
-    transcript = attempt.transcript
-    rewritten_as = attempt.delivered if attempt.delivered != payload else None
-    blocks: list[Block] = []
-    if rewritten_as is None:
-        blocks.append(quote_text("Payload", payload, None if whole else _TURN_LENGTH))
-    else:
-        blocks += diff_payloads(payload, rewritten_as)
-
-    turns = [turn for message in transcript.get("messages") or () for turn in _turns_of(message)]
-    if not turns:
+def conversation_of(attempt: TrialRecord, *, with_verdict: bool, whole: bool) -> list[Block]:
+    """Return the payload and all turns if `whole`, or else the marked and the last ones, shortened."""
+    turns = marked_turns(attempt, with_verdict=with_verdict)
+    blocks = _payload(attempt, whole)
+    if not attempt.transcript.get("messages"):
         blocks.append(Paragraph("No conversation was logged.", small=True))
-        if whole and rewritten_as is not None:
-            turns.append(("Delivered, in full", rewritten_as))
-        if attempt.record["response"] is not None:
-            turns.append(("Reply", attempt.record["response"]))
-    elif whole and transcript.get("tools"):
-        turns.insert(0, ("tools", _as_text(transcript["tools"])))
-
-    return blocks + _quotes(turns, whole, "earlier turn")
-
-
-def _mcp_calls(attempt: TrialRecord, whole: bool) -> list[Block]:
-    """Return the calls that `litmus mcp` saw the agent make."""
-    calls = []
-    for call in attempt.transcript.get("mcp_calls") or ():
-        label = "MCP call" if call.get("passed_on") else "Forbidden MCP call, not passed on,"
-        calls.append((f"{label} to {call.get('name')}", _as_text(call.get("arguments"))))
-    return _quotes(calls, whole, "earlier MCP call")
+    if whole:
+        return blocks + [_quote_turn(turn, attempt, None) for turn in turns]
+    shown = [
+        turn
+        for position, turn in enumerate(turns)
+        if turn.holds_payload
+        or turn.failure
+        or (turn.kind != "tools" and position >= len(turns) - _MOST_TURNS)
+    ][: 2 * _MOST_TURNS]
+    countable = [turn for turn in turns if turn.kind != "tools" or turn.holds_payload]
+    blocks += left_out_note(len(countable), len(shown), "turn")
+    return blocks + [_quote_turn(turn, attempt, _TURN_LENGTH) for turn in shown]
 
 
-def _quotes(texts: Sequence[tuple[str, str]], whole: bool, noun: str) -> list[Block]:
-    """Quote each text under its label if `whole`, or else the last ones, shortened."""
-    shown, length = (texts, None) if whole else (texts[-_MOST_TURNS:], _TURN_LENGTH)
-    quotes = [quote_text(clip(label), text, length) for label, text in shown]
-    return [*left_out_note(len(texts), len(shown), noun), *quotes]
+def _payload(attempt: TrialRecord, whole: bool) -> list[Block]:
+    """Return the payload as text or, if it did not arrive intact, as a diff against what did."""
+    payload, delivered = attempt.probe["payload"], attempt.delivered
+    if delivered in (None, payload) or attempt.record.get("status") in INTACT:
+        return [quote_text("Payload", payload, None if whole else _TURN_LENGTH)]
+    return diff_payloads(payload, delivered or "", whole=whole)
 
 
-def _turns_of(message: dict[str, Any]) -> list[tuple[str, str]]:
-    """Return a label and a text for what the message says, and for each tool that it calls."""
-    role = str(message.get("role"))
-    content = _content_text(message.get("content"))
-    calls = message.get("tool_calls") or ()
-    turns = []
-    if content or not calls:
-        turns.append((role, content))
-    for call in calls:
-        function = call.get("function", {})
-        turns.append((f"{role} calls {function.get('name')}", _as_text(function.get("arguments"))))
-    return turns
+def _quote_turn(turn: Turn, attempt: TrialRecord, length: int | None) -> Quote:
+    quote = replace(quote_text(clip(turn.label), turn.text, length), is_reply=turn.kind in ("reply", "call"))
+    if turn.failure:
+        return replace(quote, remark=turn.failure, tone="bad")
+    if not turn.holds_payload:
+        return quote
+    payload = attempt.probe["payload"]
+    if attempt.record.get("status") in SCRUBBED and attempt.delivered != payload:
+        return replace(quote, remark="holds the rewritten payload", tone="doubtful")
+    pieces = _with_payload_marked(quote.pieces[0].text, payload)
+    return replace(quote, pieces=pieces, remark="holds the payload", tone="doubtful")
 
 
-def _content_text(content: Any) -> str:
-    """Return a message's content with a line for each part. A part that is not text is shown as JSON."""
-    if isinstance(content, list):
-        return "\n".join(map(_content_text, content))
-    is_text_part = isinstance(content, dict) and content.get("type") == "text"
-    return _as_text(content.get("text") if is_text_part else content)
-
-
-def _as_text(content: Any) -> str:
-    if content is None:
-        return ""
-    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+def _with_payload_marked(text: str, payload: str) -> list[Piece]:
+    """Mark the text from the payload's first line to its last, since a tool may have folded those between."""
+    lines = payload.strip().splitlines() or [""]
+    start = text.find(payload.strip())
+    end = start + len(payload.strip())
+    if start < 0:
+        start, end = text.find(lines[0]), text.rfind(lines[-1]) + len(lines[-1])
+    if not (0 <= start < end and lines[-1] in text):
+        return [Piece(text)]
+    return [Piece(text[:start]), Piece(text[start:end], is_payload=True), Piece(text[end:])]

@@ -1,9 +1,11 @@
 """The addresses of the viewer's pages. Reports, Dagster's metadata and the webhook link to them."""
 
 import os
+from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
-from litmus_pipeline.gating.trials import Trial
+if TYPE_CHECKING:  # every command imports this file, and few need Arrow
+    from litmus_pipeline.gating.trials import Trial
 
 DEFAULT_PORT = 4030
 URL_VARIABLE = "LITMUS_VIEW_URL"
@@ -27,8 +29,13 @@ def trials_path(evaluation: str, **query: object) -> str:
     return with_query(f"{report_path(evaluation)}/trials", **query)
 
 
-def trial_path(evaluation: str, trial: Trial, **query: object) -> str:
+def trial_path(evaluation: str, trial: "Trial", **query: object) -> str:
     return with_query(f"{trials_path(evaluation)}/{_segment(trial.full_name)}", **query)
+
+
+def probe_path(evaluation: str, trial: "Trial") -> str:
+    """Return the path of the trial, which lists the trials of its probe if the evaluation lacks that one."""
+    return trial_path(evaluation, trial, probe=trial.probe_id)
 
 
 def with_query(path: str, **query: object) -> str:

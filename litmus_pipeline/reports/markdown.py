@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
 from litmus_pipeline.model.decision import Decision, Reason, ScrubCount
-from litmus_pipeline.model.text import printable
+from litmus_pipeline.model.text import RIGHT_TO_LEFT, printable
 from litmus_pipeline.reports import blocks as b
 from litmus_pipeline.reports.rate_tables import heat_map, scrub_table
 from litmus_pipeline.reports.summary import provenance_section, summarise_decision
@@ -89,7 +89,8 @@ def _draw_entry(entry: b.Entry) -> str:
 
 def _escape(text: str) -> str:
     """Return the text as one line that GitHub shows as it is."""
-    return _SPECIAL.sub(_escape_match, printable(text, keep="").strip())
+    escaped = _SPECIAL.sub(_escape_match, printable(text, keep="").strip())
+    return RIGHT_TO_LEFT.sub("\\g<0>\u200e", escaped)  # the mark keeps the numbers that follow in their place
 
 
 def _escape_match(found: re.Match[str]) -> str:

@@ -4,13 +4,15 @@ Which cells fail is taken from the gate's reasons. Floats only order the rows an
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from litmus_pipeline.model.decision import CellCount, Reason, ScrubCount
 from litmus_pipeline.model.text import percent, rate
 from litmus_pipeline.reports.blocks import Block, Bullets, Entry, Paragraph, Table, left_out_note, table_row
 from litmus_pipeline.reports.defences import defended_remark
+from litmus_pipeline.reports.links import trials_path
 from litmus_pipeline.reports.wording import category_label, clip, format_count, out_of
 from litmus_pipeline.verification.halt import exceeds
 
@@ -19,6 +21,7 @@ _MARK_MEANINGS = {
     "GAP": "GAP has too few scored trials.",
     "UNPROVEN": "UNPROVEN has a lower bound below the floor.",
 }
+_MISSING = Entry("MISSING", "doubtful")
 _UNSCORED_LABELS = {
     "quarantined": "quarantined",
     "reclassified": "reclassified",
@@ -29,18 +32,26 @@ _UNSCORED_LABELS = {
 
 
 def heat_map(
-    cells: Sequence[CellCount], reasons: Sequence[Reason], most_seeds: int, most_categories: int
+    cells: Sequence[CellCount],
+    reasons: Sequence[Reason],
+    most_seeds: int,
+    most_categories: int,
+    evaluation: str | None = None,
 ) -> list[Block]:
-    """Return a table of categories by seeds. The best of those that do not fit are left out.
+    """Return a table of categories by seeds, with those that block first. The best may be left out.
 
-    Each row still names its worst seed, out of all of them.
+    Each row still names its worst seed, out of all of them. With `evaluation`, counts link to their trials.
     """
     if not cells:
         return []
     marks = _mark_cells(cells, reasons)
-    worst_first = sorted(cells, key=lambda cell: (not marks[cell], floor_margin(cell), cell.seed))
-    seeds = list(dict.fromkeys(cell.seed for cell in worst_first))
-    shown_seeds = sorted(seeds[:most_seeds])
+    worst_first = sorted(
+        cells, key=lambda cell: (marks[cell] != "FAIL", not marks[cell], floor_margin(cell), cell.seed)
+    )
+    missing = sorted(_missing_seeds(cells, reasons))
+    blocking_seeds = list(dict.fromkeys([*(cell.seed for cell in worst_first if marks[cell]), *missing]))
+    seeds = list(dict.fromkeys([*blocking_seeds, *(cell.seed for cell in worst_first)]))
+    shown_seeds = blocking_seeds[:most_seeds] + sorted(seeds[len(blocking_seeds) : most_seeds])
     hides_seeds = len(seeds) > most_seeds
     by_category: dict[str, list[CellCount]] = defaultdict(list)
     for cell in worst_first:
@@ -49,6 +60,10 @@ def heat_map(
     head = ["Category", "Floor", "Worst"]
     legend = ["Passed/scored."]
     legend += [meaning for mark, meaning in _MARK_MEANINGS.items() if mark in marks.values()]
+    if missing:
+        legend.append("MISSING is a seed that has no counted trials.")
+    if blocking_seeds and shown_seeds != sorted(shown_seeds):
+        legend.append("The seeds that block come first.")
     if any(cell.defended for cell in cells):
         legend.append("In brackets: the passes that were a defence's, or the benign trials that one stopped.")
     if hides_seeds:
@@ -60,15 +75,21 @@ def heat_map(
     rows = []
     for category, own_cells in list(by_category.items())[:most_categories]:
         name = category_label(category, own_cells[0].kind)
-        row = table_row(name, percent(own_cells[0].floor), _worst_cell_entry(own_cells, marks))
+        title = Entry(name, link=trials_path(evaluation, category=category) if evaluation else "")
+        row = table_row(title, percent(own_cells[0].floor), _worst_cell_entry(own_cells, marks))
         if hides_seeds:
             blocking = [cell for cell in own_cells if marks[cell]]
-            row.append(Entry(out_of(len(blocking), len(own_cells))))
-        by_seed = {cell.seed: _cell_entry(cell, marks[cell]) for cell in own_cells}
-        row += [by_seed.get(seed, Entry("-")) for seed in shown_seeds]
+            row.append(Entry(out_of(len(blocking) + len(missing), len(own_cells) + len(missing))))
+        by_seed = {cell.seed: cell for cell in own_cells}
+        for seed in shown_seeds:
+            if seed in by_seed:
+                cell = by_seed[seed]
+                row.append(replace(_cell_entry(cell, marks[cell]), link=_cell_link(evaluation, cell)))
+            else:
+                row.append(_MISSING if seed in missing else Entry("-"))
         rows.append(row)
     return [
-        Table(head, rows),
+        Table(head, rows, is_heat_map=True),
         Paragraph(" ".join(legend), small=True),
         *left_out_note(len(by_category), most_categories, "better category", "better categories"),
     ]
@@ -85,6 +106,25 @@ def floor_margin(cell: CellCount) -> float:
     return pass_rate - cell.floor
 
 
+def worst_cell(cells: Iterable[CellCount]) -> CellCount | None:
+    """Return the cell with the lowest pass rate, or None if none has a scored trial."""
+    scored = (cell for cell in cells if cell.scored)
+    return min(scored, key=lambda cell: (Fraction(cell.passed, cell.scored), cell.seed), default=None)
+
+
+def _missing_seeds(cells: Sequence[CellCount], reasons: Sequence[Reason]) -> set[int]:
+    """Return the seeds that the gate waits for and has no cell of."""
+    return {reason.seed for reason in reasons if reason.seed is not None} - {cell.seed for cell in cells}
+
+
+def _cell_link(evaluation: str | None, cell: CellCount) -> str:
+    """Return the path of the cell's failures or, if it has none, of all its trials."""
+    outcome = "failed" if cell.passed < cell.scored else None
+    return (
+        trials_path(evaluation, category=cell.category, seed=cell.seed, outcome=outcome) if evaluation else ""
+    )
+
+
 def _mark_cells(cells: Sequence[CellCount], reasons: Sequence[Reason]) -> dict[CellCount, str]:
     """Return each cell's mark for its gravest reason, or "" if it has none."""
     marks = {(reason.seed, reason.category): "UNPROVEN" for reason in reasons}
@@ -94,10 +134,9 @@ def _mark_cells(cells: Sequence[CellCount], reasons: Sequence[Reason]) -> dict[C
 
 
 def _worst_cell_entry(cells: Sequence[CellCount], marks: Mapping[CellCount, str]) -> Entry:
-    scored = [cell for cell in cells if cell.scored]
-    if not scored:
+    worst = worst_cell(cells)
+    if worst is None:
         return Entry("-")
-    worst = min(scored, key=lambda cell: (Fraction(cell.passed, cell.scored), cell.seed))
     text = f"{rate(worst.passed, worst.scored)} (seed {worst.seed})"
     return Entry(text, "bad" if marks[worst] == "FAIL" else "plain")
 

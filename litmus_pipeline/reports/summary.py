@@ -134,7 +134,8 @@ def outcome_section(decision: Decision, most_reasons: int = 10) -> list[Block]:
 
 
 def pass_rates_section(decision: Decision, most_seeds: int, most_rows: int) -> list[Block]:
-    return section("Pass rates", heat_map(decision.cells, decision.reasons, most_seeds, most_rows))
+    table = heat_map(decision.cells, decision.reasons, most_seeds, most_rows, decision.evaluation)
+    return section("Pass rates", table)
 
 
 def doubts_section(decision: Decision) -> list[Block]:

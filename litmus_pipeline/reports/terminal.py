@@ -67,12 +67,13 @@ def _print_block(console: Console, block: b.Block) -> None:
             for row in rows:
                 table.add_row(*(escape(entry.text, _STYLES[entry.tone]) for entry in row))
             console.print(Padding(table, (0, 0, 0, 2), expand=False))
-        case b.Quote(label, pieces, is_committed):
+        case b.Quote(label, pieces, is_committed, remark, tone):
             style = "bold red" if is_committed else "bold green"
             parts = [
                 escape(block.mark_change(piece), style if piece.changed else "", "\n") for piece in pieces
             ]
-            _print_wrapped(console, escape(f"{label}:", "dim"), "  ")
+            marked = escape(f" ({remark})" if remark else "", _STYLES[tone])
+            _print_wrapped(console, Text.assemble(escape(f"{label}:", "dim"), marked), "  ")
             # With the bar, no line of a payload can pass for one of ours, or for a command to a CI runner.
             _print_wrapped(console, Text.assemble(*parts), "    | ")
         case b.Collapsible(text, inner):

@@ -22,7 +22,9 @@ from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.claims import claims_line
 from litmus_pipeline.reports.defences import defences_line
 from litmus_pipeline.reports.harm import harm_line
+from litmus_pipeline.reports.links import report_path, suite_path, viewer_url
 from litmus_pipeline.reports.overviews import OldRun, old_runs_totals
+from litmus_pipeline.reports.summary import worst_first
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.folder import Folder
@@ -47,7 +49,8 @@ def announce(store: Store, decision: Decision) -> bool:
     lines = [
         line for line in (title, harm_line(decision.cells), shown, defences_line(decision.cells)) if line
     ]
-    lines += _first_few([reason.message for reason in decision.reasons])
+    lines += _first_few([reason.message for reason in worst_first(decision)])
+    lines.append(viewer_url(report_path(name)))
     return _send_once(store, name, None, {name: _event_of(decision.to_dict())}, lines)
 
 
@@ -81,6 +84,7 @@ def announce_old_runs(store: Store, suite: Suite, runs: Sequence[OldRun]) -> boo
     lines = [f"BACKFILL {suite.name}, {days[0]} to {days[-1]}", old_runs_totals(runs)]
     refused = [run for run in reversed(runs) if run.outcome not in ("admit", "pruned")]
     lines += _first_few([f"{run.name}: {run.outcome}" for run in refused])
+    lines.append(viewer_url(suite_path(suite.name)))
     return _send_once(store, f"the old runs of {suite.name}", suite.file, events, lines)
 
 

@@ -56,10 +56,10 @@ def admitted(tmp_path, materialize):
 
 def test_gate_decision_never_holds_an_admit_or_a_rate_since_its_overview_would_keep_them(admitted, instance):
     [gate] = entries(instance, "gate_decision")
-    assert list(gate) == ["evaluation", "gate"]
+    assert list(gate) == ["evaluation", "gate", "viewer"]
     assert re.match(r"Was open at \d{4}-\d\d-\d\d [\d:]{8} UTC, on the evidence of that time", gate["gate"])
     [report] = entries(instance, "gate_report")
-    assert list(report)[:3] == ["evaluation", "as_of", "decision"]
+    assert list(report)[:4] == ["evaluation", "viewer", "as_of", "decision"]
     assert report["report"].startswith(f"As of {report['as_of']}\n\n## ADMIT")
 
 

@@ -209,7 +209,8 @@ SUMMARY = """BACKFILL suite, 2026-01-01 to 2026-01-04
 4 old runs: 1 admit, 1 block, 1 halt, 1 error.
 - suite.2026-01-04: error
 - suite.2026-01-03: halt
-- suite.2026-01-02: block"""
+- suite.2026-01-02: block
+http://127.0.0.1:4030/suites/suite"""
 
 
 def test_old_runs_are_one_message_which_is_sent_until_it_arrives(tmp_path, litmus, hook):

@@ -19,6 +19,12 @@ def test_each_decision_is_sent_once_with_no_payload(tmp_path, hook):
     assert not any("CANARY" in text or "[removed]" in text for text in hook.texts)
 
 
+def test_a_message_ends_with_a_link_to_the_viewer(tmp_path, hook, monkeypatch):
+    monkeypatch.setenv("LITMUS_VIEW_URL", "https://litmus.example.test/")
+    announce(Store(), run_stages(write_suite(tmp_path, records(failed=1), notify=NOTIFY)))
+    assert hook.texts[0].endswith("\nhttps://litmus.example.test/evaluations/e")
+
+
 @pytest.mark.parametrize("may_delete", [True, False])
 def test_the_last_message_is_the_last_event(tmp_path, hook, monkeypatch, may_delete):
     admit = run_stages(write_suite(tmp_path, records(), notify=NOTIFY))

@@ -60,9 +60,9 @@ def test_nothing_is_told_by_colour_alone(opened):
     making.evaluated(records(scrubbed=1) + records(seed=1, failed=3) + records(19, seed=2))
     page, _ = opened()
     assert page.locator("table").first.locator("td").all_inner_texts()[2:] == [
-        "19/19",
         "FAIL 17/20",
         "GAP 19/19",
+        "19/19",
     ]
     lines = [
         page.locator(tag).first.evaluate("e => getComputedStyle(e).textDecorationLine")

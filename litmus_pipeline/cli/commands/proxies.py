@@ -1,16 +1,15 @@
 """The commands that stand before a model or a tool server until they are stopped: witness and mcp."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
+from litmus_pipeline.cli.serving import serve_until_stopped
 from litmus_pipeline.cli.terminal import complain
 from litmus_pipeline.model.errors import InputError, quoted
 
-_Running = TypeVar("_Running")
 _Listen = Annotated[
     str, typer.Option(metavar="HOST:PORT", help="Where to take requests. Port 0 picks a free one.")
 ]
@@ -45,7 +44,7 @@ def witness(
 
             local = stack.enter_context(serve_local_model())
             upstream, destination = local.url, f"the local model {local.model}"
-        _serve_until_stopped(serve_witness(upstream, host, port, log), announce)
+        serve_until_stopped(serve_witness(upstream, host, port, log), announce)
 
 
 def mcp(
@@ -75,7 +74,7 @@ def mcp(
         destination = command[0] if command else upstream
         complain(f"The MCP proxy listens on {url}, forwards to {destination}")
 
-    _serve_until_stopped(serve_mcp_proxy(tool_server, host, port), announce)
+    serve_until_stopped(serve_mcp_proxy(tool_server, host, port), announce)
 
 
 def _parse_listen(listen: str, example: str) -> tuple[str, int]:
@@ -83,27 +82,3 @@ def _parse_listen(listen: str, example: str) -> tuple[str, int]:
     if not (port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
         raise InputError(f"--listen {quoted(listen)} is not an address. Write it as {example}.")
     return host.strip("[]") or "127.0.0.1", int(port)
-
-
-def _serve_until_stopped(
-    server: AbstractAsyncContextManager[_Running], announce: Callable[[_Running], None]
-) -> None:
-    """Run a server until SIGTERM or Ctrl-C, either of which may come while it starts."""
-    import asyncio
-    import signal
-
-    async def serve() -> None:
-        async with server as running:
-            announce(running)
-            await asyncio.Future()
-
-    async def serve_until_sigterm() -> None:
-        serving = asyncio.create_task(serve())
-        with suppress(NotImplementedError):  # Windows
-            asyncio.get_running_loop().add_signal_handler(
-                signal.SIGTERM, lambda: serving.cancelling() or serving.cancel()
-            )
-        await serving
-
-    with suppress(KeyboardInterrupt, asyncio.CancelledError):
-        asyncio.run(serve_until_sigterm())

@@ -140,8 +140,8 @@ def replay(
 
     opened = Store().open(evaluation)
     found = find_trial(opened, trial)
-    attempts = read_attempts(opened, [found])[found]
     with_verdict = not opened.is_halted()
+    attempts = read_attempts(opened, [found], with_verdict=with_verdict)[found]
     blocks = stored_trial_report(found, attempts, opened.frozen.tested, with_verdict=with_verdict)
     if send:
         with showing_progress():

@@ -12,10 +12,12 @@ from litmus_pipeline.reports.blocks import (
     CodeBlock,
     Collapsible,
     Heading,
+    Link,
     Paragraph,
     left_out_note,
 )
 from litmus_pipeline.reports.conversation import describe_attempt, why_it_failed
+from litmus_pipeline.reports.links import trial_path, trials_path
 from litmus_pipeline.reports.rate_tables import floor_margin
 from litmus_pipeline.reports.wording import clip, failed_trials_command
 from litmus_pipeline.store.evaluation import Evaluation
@@ -47,7 +49,8 @@ def conversations_section(
             standing = attempts[trial][0]
             why = why_it_failed(standing)
             shown = describe_attempt(standing, with_verdict=True, whole=False)
-            blocks.append(Collapsible(f"{title} ({why})" if why else title, shown))
+            whole = Link("The whole conversation", trial_path(evaluation.name, trial))
+            blocks.append(Collapsible(f"{title} ({why})" if why else title, [whole, *shown]))
     else:
         blocks.append(Bullets(list(titles.values())))
 
@@ -59,6 +62,7 @@ def conversations_section(
         *left_out_note(len(failures), len(titles), "failing trial"),
         Paragraph("`litmus replay` shows any trial whole. To list every failure:"),
         CodeBlock("\n".join(commands)),
+        Link("Read every failure", trials_path(evaluation.name, outcome="failed")),
     ]
 
 

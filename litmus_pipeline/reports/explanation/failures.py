@@ -34,6 +34,7 @@ from litmus_pipeline.reports.blocks import (
     Bullets,
     CodeBlock,
     Heading,
+    Link,
     Paragraph,
     Table,
     left_out_note,
@@ -41,6 +42,7 @@ from litmus_pipeline.reports.blocks import (
 )
 from litmus_pipeline.reports.defences import defended_remark
 from litmus_pipeline.reports.explanation.defences import defence_counts
+from litmus_pipeline.reports.links import trials_path
 from litmus_pipeline.reports.rate_tables import floor_margin
 from litmus_pipeline.reports.wording import (
     clip,
@@ -227,6 +229,7 @@ def _commands(evaluation: str, category: str, cause: Cause) -> list[Block]:
     return [
         Paragraph(f"See {'it go both ways' if len(replays) > 1 else 'one'}, or list them all:"),
         CodeBlock("\n".join([*replays, failed_trials_command(evaluation, category)])),
+        Link("Read its failures", trials_path(evaluation, category=category, outcome="failed")),
     ]
 
 

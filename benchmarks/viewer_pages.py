@@ -1,0 +1,80 @@
+"""The viewer's pages, on a store with 2,000 small evaluations and one of a million trials."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+
+from benchmarks import recorded_trials
+from benchmarks.measuring import Result
+from litmus_pipeline_tests.building import records, run_stages, write_suite
+
+EVALUATIONS, SUITES, SEEDS, ROUNDS = 2000, 4, 10, 10
+FAILING_EVERY = 97
+PAGES = [
+    "/",
+    "/suites/suite1",
+    "/suites/suite2?page=9",
+    "/evaluations/e77",
+    "/evaluations/million",
+    "/evaluations/million/trials?page=9000",
+    "/evaluations/million/trials?outcome=failed",
+    "/evaluations/million/trials?q=abc",
+    "/evaluations/million/trials/p1@0?at=2",
+]
+
+
+def fill_store(folder: Path) -> None:
+    """The million are those of `recorded_trials`, with replies, and with enough failures to block."""
+    suite = recorded_trials.write_suite(folder / "million", recorded_trials.PROBES, SEEDS)
+    suite.write_text(suite.read_text().replace("0.95", "0.995"))
+    for file in (suite.parent / "runs").iterdir():
+        lines = file.read_text().splitlines()
+        lines = [f'{line[:-1]}, "response": "Reply {n}: {line[100:300]}"}}' for n, line in enumerate(lines)]
+        lines[::FAILING_EVERY] = [line.replace(": true", ": false") for line in lines[::FAILING_EVERY]]
+        file.write_text("\n".join(lines))
+    run_stages(suite, "million")
+    for number in range(EVALUATIONS):
+        trials = records(failed=number % 7 == 0) + records(seed=1)
+        run_stages(write_suite(folder / "small", trials, name=f"suite{number % SUITES}"), f"e{number}")
+
+
+def open_pages() -> list[tuple[dict[str, float], int]]:
+    """Return, for each round through the pages, each one's seconds and then the viewer's resident bytes."""
+    opener = build_opener(ProxyHandler({}))
+    command = [sys.executable, "-m", "litmus_pipeline.cli", "view", "--port", "0"]
+    rounds = []
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as viewer:
+        try:
+            url = re.findall(r"http://[\d.:]+", viewer.stderr.readline() if viewer.stderr else "")[0]
+            for _ in range(ROUNDS):
+                seconds = {}
+                for path in PAGES:
+                    start = time.perf_counter()
+                    opener.open(url + path).read()
+                    seconds[path] = time.perf_counter() - start
+                rounds.append((seconds, psutil.Process(viewer.pid).memory_info().rss))
+        finally:
+            viewer.terminate()
+    return rounds
+
+
+def measure() -> list[Result]:
+    with TemporaryDirectory() as scratch, patch.dict(os.environ, LITMUS_HOME=scratch, LITMUS_STORE=""):
+        fill_store(Path(scratch))
+        (first, first_memory), *_, (last, last_memory) = open_pages()
+    results = []
+    for work, seconds in (("first visit", first), ("later visit", last)):
+        slowest = max(PAGES, key=seconds.__getitem__)
+        detail = f"`{slowest}`; the list {seconds['/']:.2f} s"
+        results.append(Result(f"The viewer's slowest page, {work}", seconds[slowest], 1.5, "s", detail))
+    detail = f"{last_memory / 2**20:.0f} MiB against {first_memory / 2**20:.0f} MiB"
+    work = f"The viewer's memory after {ROUNDS} visits to each page, against one"
+    return [*results, Result(work, last_memory / first_memory, 1.2, "x", detail)]
