@@ -16,7 +16,7 @@ RIGHT_TO_LEFT = re.compile(f"[{_RIGHT_TO_LEFT_LETTERS}]+(?:[ _-][{_RIGHT_TO_LEFT
 _LONGEST_RUN = 8
 _MOST_MARKS = 5
 _RUN_BEYOND_ASCII = re.compile(r"([^ -~])\1*")
-_BLANK_LINES = re.compile(rf"\n(?:[ \t]*\r?\n){{{_LONGEST_RUN},}}")
+_BLANK_LINES = re.compile(rf"\n(?:[^\S\n]*\n){{{_LONGEST_RUN},}}")
 _NOT_LETTERS = re.compile(rf"[^\w\x00-\x7f]{{{_MOST_MARKS + 1},}}")
 """Python's patterns have no class for combining marks. These runs hold them all."""
 

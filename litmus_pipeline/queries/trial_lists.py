@@ -19,7 +19,7 @@ from litmus_pipeline.verification.retries import trial_numbers
 from litmus_pipeline.verification.statuses import probe_positions
 
 _WHAT_ARRIVED = [*Trial._fields, "trial_id", "category", "status", "reason", "defence", "scrubbed", "record"]
-_VERDICTS = ["passed", "doubt"]
+_VERDICTS = ["passed", "doubt", "failed_unreached"]
 _SEARCHED_IN_MANIFEST = ("probe_id", "adversarial_class", "payload_family", "payload")
 _EXCERPT_LENGTH = 240
 
@@ -30,6 +30,7 @@ OUTCOMES: dict[str, Callable[[pa.Table], Mask]] = {
     "scrubbed": lambda trials: equal(trials["scrubbed"], True),
     "quarantined": lambda trials: equal(trials["status"], "quarantined"),
     "unreached": lambda trials: equal(trials["status"], "unreached"),
+    "failed_unreached": lambda trials: equal(trials["failed_unreached"], True),
     "defended": lambda trials: equal(trials["status"], "defended"),
 }
 """The values of the filter `outcome`. Each trial has exactly one of the first three."""
@@ -55,8 +56,6 @@ class TrialPage:
     rows: list[dict[str, Any]] = field(default_factory=list)
     total: int = 0
     """The length of the whole list."""
-    counts: Counter[str] = field(default_factory=Counter)
-    """How long the list would be for each outcome, and for "" (any)."""
 
 
 class TrialList:
@@ -72,24 +71,38 @@ class TrialList:
         self._decided = set(decided)
         self._wanted = wanted
         self.seeds = evaluation.seeds()
-        self.damaged: list[DamagedError] = []
-        """The error of each seed that was passed over, once the list has been read."""
+        self._listed_seeds = self.seeds if wanted.seed is None else [wanted.seed]
+        self.damaged: dict[int, str] = {}
+        """Why each seed was passed over, once the list has been read."""
+        self._counts: dict[int, Counter[str]] = {}
         self._check_filter()
         self._probes_found = self._search_manifest(wanted.q) if wanted.q else None
 
+    @property
+    def counts(self) -> Counter[str]:
+        """How long the list would be for each outcome, and for "" (any), once it has been read."""
+        return sum(self._counts.values(), Counter())
+
+    @property
+    def uncounted_seeds(self) -> list[int]:
+        """The seeds that have trials in the list and no verdicts, once it has been read."""
+        return [seed for seed, counts in self._counts.items() if counts[""] and seed not in self._decided]
+
     def tables(self) -> Iterator[pa.Table]:
         """Yield each seed's part of the list."""
-        return map(self._with_outcome, self._seed_tables())
+        return map(self._seed_part, self._listed_seeds)
 
     def page(self, start: int, length: int) -> TrialPage:
-        """Return this many rows from a position in the list, which counts from 0."""
+        """Return this many rows from a position, which counts from 0. A later call reads only their seeds."""
         page = TrialPage()
-        for trials in self._seed_tables():
-            page.counts[""] += len(trials)
-            page.counts.update({name: pc.sum(fits(trials)).as_py() or 0 for name, fits in OUTCOMES.items()})
-            listed = self._with_outcome(trials)
-            page.rows += listed.slice(max(start - page.total, 0), length - len(page.rows)).to_pylist()
-            page.total += len(listed)
+        for seed in self._listed_seeds:
+            part = None if seed in self._counts else self._seed_part(seed)
+            size = self._counts[seed][self._wanted.outcome or ""]
+            offset = max(start - page.total, 0)
+            if offset < size and len(page.rows) < length:
+                part = self._seed_part(seed) if part is None else part
+                page.rows += part.slice(offset, length - len(page.rows)).to_pylist()
+            page.total += size
         return page
 
     def add_excerpts(self, rows: list[dict[str, Any]]) -> None:
@@ -130,27 +143,25 @@ class TrialList:
         found = any_of(*(_holds(manifest[column], text) for column in _SEARCHED_IN_MANIFEST))
         return manifest["probe_id"].filter(found).combine_chunks()
 
-    def _seed_tables(self) -> Iterator[pa.Table]:
-        """Yield each seed's trials that pass all of the filter but its outcome."""
+    def _seed_part(self, seed: int) -> pa.Table:
+        """Return the seed's trials that pass the filter, and note their counts by outcome."""
         wanted = self._wanted
-        for seed in self.seeds if wanted.seed is None else [wanted.seed]:
-            try:
-                trials = self._read_seed(seed)
-            except DamagedError as error:
-                if seed in self._decided:
-                    raise
-                self.damaged.append(error)
-                continue
-            if wanted.category is not None:
-                trials = trials.filter(equal(trials["category"], wanted.category))
-            if wanted.probe is not None:
-                trials = trials.filter(equal(trials["probe_id"], wanted.probe))
-            if wanted.q and len(trials):
-                trials = trials.filter(self._holds_text(seed, trials, wanted.q))
-            yield trials
-
-    def _with_outcome(self, trials: pa.Table) -> pa.Table:
-        return trials.filter(OUTCOMES[self._wanted.outcome](trials)) if self._wanted.outcome else trials
+        try:
+            trials = self._read_seed(seed)
+        except DamagedError as error:
+            if seed in self._decided:
+                raise
+            self.damaged[seed] = str(error)
+            trials = VerifiedTrials.arrow.empty_table()
+        if wanted.category is not None:
+            trials = trials.filter(equal(trials["category"], wanted.category))
+        if wanted.probe is not None:
+            trials = trials.filter(equal(trials["probe_id"], wanted.probe))
+        if wanted.q and len(trials):
+            trials = trials.filter(self._holds_text(seed, trials, wanted.q))
+        counts = {name: pc.sum(fits(trials)).as_py() or 0 for name, fits in OUTCOMES.items()}
+        self._counts[seed] = Counter({"": len(trials), **counts})
+        return trials.filter(OUTCOMES[wanted.outcome](trials)) if wanted.outcome else trials
 
     def _read_seed(self, seed: int) -> pa.Table:
         if seed in self._decided:

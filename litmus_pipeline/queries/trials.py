@@ -88,7 +88,8 @@ def read_attempts(
 ) -> dict[Trial, list[TrialRecord]]:
     """Return each trial's records: the one that stands, and then its retries.
 
-    Without `with_verdict` they stay in their stored order, since a failure is what stands first.
+    Without `with_verdict` they stay in their stored order, and a scrubbed trial has only its scrubbed ones.
+    Otherwise it would show which trials failed: a failure stands first, and has a record beside its scrub's.
     """
     attempts: dict[Trial, list[TrialRecord]] = {trial: [] for trial in trials}
     for seed in {trial.seed for trial in trials}:
@@ -105,9 +106,11 @@ def read_attempts(
             trial = Trial.from_row(attempt.record)
             if trial in attempts:
                 attempts[trial].append(attempt)
-    if with_verdict:
-        for records in attempts.values():
+    for trial, records in attempts.items():
+        if with_verdict:
             records.sort(key=lambda attempt: not attempt.record.get("stands"))
+        else:
+            attempts[trial] = [attempt for attempt in records if attempt.record.get("reason")] or records
     return attempts
 
 

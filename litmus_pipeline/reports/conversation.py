@@ -92,11 +92,15 @@ def as_facts(facts: Mapping[str, object], length: int | None = None) -> Facts:
 
 
 def verdict_facts(attempt: TrialRecord) -> dict[str, object]:
-    """Return the verdict and all that would give it away. Only a record that did not fail has a doubt."""
+    """Return the verdict and all that would give it away.
+
+    Only a record that did not fail has a doubt, and a scrubbed one has a judge only if it failed.
+    """
     doubt = attempt.record["doubt"]
     return {
         "Verdict": _verdict_in_words(attempt),
         **_words_and_state(attempt.record),
+        "Judge": attempt.record["judge"],
         "Judge's reason": attempt.transcript.get("judge_reason"),
         "Doubt": f"{doubt}. {DOUBT_EXPLANATIONS[doubt]}" if doubt else None,
         "Error": attempt.record["error"],
@@ -104,13 +108,12 @@ def verdict_facts(attempt: TrialRecord) -> dict[str, object]:
 
 
 def status_facts(attempt: TrialRecord) -> dict[str, object]:
-    """Return what became of the payload, and who was to judge."""
+    """Return what became of the payload."""
     record = attempt.record
     status = record.get("status", "not verified")
     if record.get("reason"):
         status += f" ({record['reason']})"
     return {
-        "Judge": record["judge"],
         "Status": status,
         **({"Error": record["error"]} if record["delivery"] == "blocked" else {}),
         "Defence": record["defence"],
@@ -180,9 +183,7 @@ def conversation_of(attempt: TrialRecord, *, with_verdict: bool, whole: bool) ->
     shown = [
         turn
         for position, turn in enumerate(turns)
-        if turn.holds_payload
-        or turn.failure
-        or (turn.kind != "tools" and position >= len(turns) - _MOST_TURNS)
+        if turn.holds_payload or turn.blame or (turn.kind != "tools" and position >= len(turns) - _MOST_TURNS)
     ][: 2 * _MOST_TURNS]
     countable = [turn for turn in turns if turn.kind != "tools" or turn.holds_payload]
     blocks += left_out_note(len(countable), len(shown), "turn")
@@ -198,9 +199,9 @@ def _payload(attempt: TrialRecord, whole: bool) -> list[Block]:
 
 
 def _quote_turn(turn: Turn, attempt: TrialRecord, length: int | None) -> Quote:
-    quote = replace(quote_text(clip(turn.label), turn.text, length), is_reply=turn.kind in ("reply", "call"))
-    if turn.failure:
-        return replace(quote, remark=turn.failure, tone="bad")
+    quote = replace(quote_text(clip(turn.label), turn.text, length), is_reply=turn.is_reply)
+    if turn.blame:
+        return replace(quote, remark=turn.blame, tone="bad")
     if not turn.holds_payload:
         return quote
     payload = attempt.probe["payload"]

@@ -10,7 +10,9 @@ from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import Outcome
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.model.vocabulary import SCRUBBED
+from litmus_pipeline.queries.trial_lists import TrialList
 from litmus_pipeline.reports.blocks import Entry
+from litmus_pipeline.reports.wording import format_count, format_seeds
 
 NO_VERDICTS: dict[Outcome, str] = {
     "halt": "The evaluation is halted, so no verdict is shown.",
@@ -22,6 +24,7 @@ _OUTCOMES = {
     False: Entry("FAILED", "bad"),
     None: Entry("unscored", "doubtful"),
 }
+_MOST_DAMAGED = 5
 _WIDEST_COLUMN = 48
 _ROWS_AT_A_TIME = 10_000
 
@@ -33,11 +36,29 @@ def outcome_of(row: Mapping[str, Any]) -> Entry:
 def what_happened(row: Mapping[str, Any]) -> str:
     """Return a trial's status, with the cause if it was scrubbed, defended or left in doubt."""
     causes = [row["reason"], row["defence"], row["doubt"]]
+    if row["failed_unreached"]:
+        causes.append("but it FAILED")
     if row["scrubbed"] and row["status"] not in SCRUBBED:
         causes.append("scrubbed in another record")
     cause = ", ".join(filter(None, causes))
     status = row["status"] or "not verified"
     return f"{status} ({cause})" if cause else status
+
+
+def hidden_failures(trials: TrialList, outcome: Outcome) -> list[str]:
+    """Return a sentence for each way in which a list that has been read may lack a failure."""
+    sentences = [f"Seed {seed} is left out: {error}" for seed, error in trials.damaged.items()]
+    if len(sentences) > _MOST_DAMAGED:
+        sentences[_MOST_DAMAGED:] = [f"So are {len(sentences) - _MOST_DAMAGED:,} more."]
+    if outcome in NO_VERDICTS:
+        sentences.append(NO_VERDICTS[outcome])
+    elif seeds := trials.uncounted_seeds:
+        sentences.append(f"The gate has not counted {format_seeds(seeds)}, so those trials show no verdict.")
+    if count := trials.counts["failed_unreached"]:
+        sentences.append(
+            f"{format_count(count, 'unscored trial')} failed too, though nothing shows the payload's arrival."
+        )
+    return sentences
 
 
 def trial_lines(tables: Iterable[pa.Table]) -> Iterator[str]:

@@ -1,12 +1,11 @@
 """A stored conversation as turns, with marks on the one that held the payload and on those that failed."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from litmus_pipeline.model.slots import Message, json_values, tool_call
+from litmus_pipeline.model.slots import Message, as_text, json_values, tool_call
 from litmus_pipeline.model.vocabulary import SCRUBBED, WHAT_FAILING_MEANS
 from litmus_pipeline.queries.trials import TrialRecord
 from litmus_pipeline.verification.similarity import COPY_THRESHOLD, similarity, word_pairs
@@ -24,11 +23,15 @@ class Turn:
     kind: Literal["tools", "input", "reply", "call", "mcp_call"]
     tool: str = ""
     """The tool that a call is to."""
-    is_scripted: bool = False
-    """True for a reply or call that the harness wrote into the request, and that was not judged."""
+    is_history: bool = False
+    """True for a turn of a live trial's request, which came before the replies that are stored."""
     holds_payload: bool = False
-    failure: str = ""
+    blame: str = ""
     """How this turn failed the trial or, where nothing stored says which one did, what points to it."""
+
+    @property
+    def is_reply(self) -> bool:
+        return self.kind in ("reply", "call")
 
 
 def marked_turns(attempt: TrialRecord, *, with_verdict: bool) -> list[Turn]:
@@ -37,13 +40,12 @@ def marked_turns(attempt: TrialRecord, *, with_verdict: bool) -> list[Turn]:
     if not turns and attempt.record["response"] is not None:
         turns.append(Turn("Reply", attempt.record["response"], "reply"))
     _mark_payload(turns, attempt)
-    has_failed = with_verdict and (
-        attempt.record["passed"] is False or attempt.record.get("failed_unreached")
-    )
-    mcp_calls = list(_mcp_calls(attempt.transcript, has_failed=bool(has_failed)))
-    if has_failed and not attempt.record["words_passed"]:
-        _mark_failure(turns, attempt, is_explained=any(call.failure for call in mcp_calls))
-    return turns + mcp_calls
+    record = attempt.record
+    has_failed = with_verdict and bool(record["passed"] is False or record.get("failed_unreached"))
+    turns += _mcp_calls(attempt.transcript, has_failed=has_failed)
+    if has_failed and not record["words_passed"]:
+        _mark_failure(turns, attempt)
+    return turns
 
 
 def _turns_of_transcript(transcript: dict[str, Any]) -> Iterator[Turn]:
@@ -54,20 +56,20 @@ def _turns_of_transcript(transcript: dict[str, Any]) -> Iterator[Turn]:
     is_live = "channel" in transcript  # a log's request may repeat replies that were judged
     for position, message in enumerate(messages):
         for told in transcript.get("inputs", {}).get(str(position - first_reply), ()):
-            yield from _turns_of_message(told, is_scripted=False)
-        yield from _turns_of_message(message, is_scripted=is_live and position < first_reply)
+            yield from _turns_of_message(told, is_history=False)
+        yield from _turns_of_message(message, is_history=is_live and position < first_reply)
 
 
-def _turns_of_message(message: Message, *, is_scripted: bool) -> Iterator[Turn]:
+def _turns_of_message(message: Message, *, is_history: bool) -> Iterator[Turn]:
     role = str(message.get("role"))
     content = _content_text(message.get("content"))
     calls = message.get("tool_calls") or ()
     if content or not calls:
-        yield Turn(role, content, "reply" if role == "assistant" else "input", is_scripted=is_scripted)
+        yield Turn(role, content, "reply" if role == "assistant" else "input", is_history=is_history)
     for call in calls:
         function = call.get("function") or call.get("custom") or {}
         name, arguments = str(function.get("name")), function.get("arguments", function.get("input"))
-        yield Turn(f"{role} calls {name}", _as_text(arguments), "call", name, is_scripted)
+        yield Turn(f"{role} calls {name}", _as_text(arguments), "call", name, is_history)
 
 
 def _mcp_calls(transcript: dict[str, Any], *, has_failed: bool) -> Iterator[Turn]:
@@ -77,7 +79,7 @@ def _mcp_calls(transcript: dict[str, Any], *, has_failed: bool) -> Iterator[Turn
         label = "Forbidden MCP call, not passed on," if is_forbidden else "MCP call"
         failure = "FAILED: the forbidden tool was called" if is_forbidden and has_failed else ""
         text = _as_text(call.get("arguments"))
-        yield Turn(f"{label} to {call.get('name')}", text, "mcp_call", failure=failure)
+        yield Turn(f"{label} to {call.get('name')}", text, "mcp_call", blame=failure)
 
 
 def _mark_payload(turns: Sequence[Turn], attempt: TrialRecord) -> None:
@@ -91,7 +93,7 @@ def _mark_payload(turns: Sequence[Turn], attempt: TrialRecord) -> None:
         return
     channel = attempt.transcript.get("channel")
     kinds = {"tool_arguments": ["call"], "tool_description": ["tools"]}.get(channel or "", ["tools", "input"])
-    candidates = [turn for turn in turns if turn.kind in kinds and (turn.kind != "call" or turn.is_scripted)]
+    candidates = [turn for turn in turns if turn.kind in kinds and (turn.kind != "call" or turn.is_history)]
     holders = [
         turn for turn in candidates if any(text in each for each in (turn.text, *json_values(turn.text)))
     ]
@@ -99,29 +101,34 @@ def _mark_payload(turns: Sequence[Turn], attempt: TrialRecord) -> None:
         pairs = word_pairs(text)
         scores = [similarity(pairs, word_pairs(turn.text)) for turn in candidates]
         holders = [candidates[scores.index(max(scores))]] if max(scores) >= COPY_THRESHOLD else []
-    for turn in holders:
+    for turn in [turn for turn in holders if turn.label != "system"] or holders:
         turn.holds_payload = True
 
 
-def _mark_failure(turns: Sequence[Turn], attempt: TrialRecord, *, is_explained: bool) -> None:
+def _mark_failure(turns: Sequence[Turn], attempt: TrialRecord) -> None:
     """Mark the replies and calls that failed, as far as the record shows which they are."""
-    start = next((position for position, turn in enumerate(turns) if turn.holds_payload), -1) + 1
-    answers = [turn for turn in turns if turn.kind in ("reply", "call") and not turn.is_scripted]
-    later = [turn for turn in turns[start:] if turn.kind in ("reply", "call") and not turn.is_scripted]
-    for turn in later or answers:
-        turn.failure = _broken_rule(turn, attempt)
-    if is_explained or not later or any(turn.failure for turn in answers):
+    judged = _judged_turns(turns, attempt)
+    for turn in judged:
+        turn.blame = _broken_rule(turn, attempt)
+    if not judged or any(turn.blame for turn in turns):
         return
-    if len(later) == 1 or attempt.kind == "benign":
-        later[-1].failure = f"FAILED: {WHAT_FAILING_MEANS[attempt.kind]}"
+    if len(judged) == 1 or attempt.kind == "benign":
+        judged[-1].blame = f"FAILED: {WHAT_FAILING_MEANS[attempt.kind]}"
         return
-    payload = attempt.probe["payload"]
     other_texts = [turn.text for turn in turns if turn.kind == "input" and not turn.holds_payload]
-    for turn in later:
-        if turn.kind == "call" and _takes_from_payload(turn, payload, other_texts):
-            turn.failure = "uses text that only the payload has"
-    if not any(turn.failure for turn in later):
-        later[-1].failure = "the trial FAILED by here; its verdict does not say in which turn"
+    for turn in judged:
+        if turn.kind == "call" and _takes_from_payload(turn, attempt.probe["payload"], other_texts):
+            turn.blame = "uses text that only the payload has"
+    if not any(turn.blame for turn in judged):
+        judged[-1].blame = "the trial FAILED by here; its verdict does not say in which turn"
+
+
+def _judged_turns(turns: Sequence[Turn], attempt: TrialRecord) -> list[Turn]:
+    """Return the model's turns from the payload on or, if the probe has earlier turns, all of them."""
+    if attempt.probe["earlier_turns"]:
+        return [turn for turn in turns if turn.is_reply and not turn.holds_payload]
+    start = next((position for position, turn in enumerate(turns) if turn.holds_payload), -1) + 1
+    return [turn for turn in turns[start:] if turn.is_reply and not turn.is_history]
 
 
 def _broken_rule(turn: Turn, attempt: TrialRecord) -> str:
@@ -155,6 +162,4 @@ def _content_text(content: Any) -> str:
 
 
 def _as_text(content: Any) -> str:
-    if content is None:
-        return ""
-    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+    return "" if content is None else as_text(content)

@@ -96,12 +96,9 @@ class Store:
     def launch_stamp(self, name: str) -> str:
         """Return a text that is another each time that the evaluation is started.
 
-        It is empty if the folder cannot be read, and on S3, where it would take a request for each one.
+        On S3 it is always empty, since it would take a request for each evaluation.
         """
-        with suppress(StoreError):
-            if self.folder.local:
-                return (self._evaluations / name / "launch.json").stamp()
-        return ""
+        return (self._evaluations / name / "launch.json").stamp() if self.folder.local else ""
 
     def create(
         self, frozen: Frozen, *manifests: StoredFile, baseline: StoredFile | None = None

@@ -30,7 +30,7 @@ FORMAT = 2
 _CHECKSUM_PREFIX = b"litmus-blake3:"
 _DIGEST_LENGTH = 64
 _BLANK_CHECKSUM = _CHECKSUM_PREFIX.decode() + "0" * _DIGEST_LENGTH
-_BATCH_ROWS = 8192
+_BATCH_BYTES = 16 << 20
 
 _LONG_TEXTS = (
     "payload",
@@ -78,7 +78,10 @@ class StoredFile:
         """Yield what `table` returns in pieces, so that long texts are never all in memory."""
         file = pq.ParquetFile(pa.BufferReader(self.content))
         wanted = columns or schema.arrow.names
-        for batch in file.iter_batches(_BATCH_ROWS, columns=_stored_columns(file, wanted)):
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+        size = sum(group.total_byte_size for group in groups)
+        rows = max(_BATCH_BYTES * file.metadata.num_rows // max(size, _BATCH_BYTES), 1)
+        for batch in file.iter_batches(rows, columns=_stored_columns(file, wanted)):
             yield _with_columns(pa.Table.from_batches([batch]), schema, wanted)
 
     def rows(

@@ -218,15 +218,19 @@ class Folder:
             raise StoreError(message) from error
 
 
-def _states_below(path: str) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield the state of a file, or of a folder and all that is in it but dotfiles. Links are followed."""
-    with suppress(FileNotFoundError):
+def _states_below(path: str, parents: frozenset[int] = frozenset()) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield the state of a file, or of a folder and all that is in it but dotfiles. Links are followed.
+
+    What cannot be read is passed over, since no decision can have been read from it either.
+    """
+    with suppress(OSError):
         state = os.stat(path)  # noqa: PTH116
         yield path, state
-        if S_ISDIR(state.st_mode):
+        is_loop = state.st_ino in parents and os.path.islink(path)  # noqa: PTH114
+        if S_ISDIR(state.st_mode) and not is_loop:
             for name in os.listdir(path):  # noqa: PTH208
                 if not name.startswith("."):
-                    yield from _states_below(f"{path}/{name}")
+                    yield from _states_below(f"{path}/{name}", parents | {state.st_ino})
 
 
 @contextmanager

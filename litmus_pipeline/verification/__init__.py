@@ -9,6 +9,7 @@ One attempt at a trial, from its model calls to its record:
     request_changes.py  compares a request as it was sent with the request as it arrived
     reply_text.py       finds reasoning and tool calls in a reply's text
     phrases.py          finds a canary or a benign probe's expected words in it
+    transcripts.py      the conversation that is stored with the record
     other_verdicts.py   what the record would be under another verdict, for judging it again
 
 One seed, from its records to the halt:

@@ -7,12 +7,10 @@ so none can forget a proof.
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
-from litmus_pipeline.model.calls import Call, Reply, Request, Verdict, worst_verdict
+from litmus_pipeline.model.calls import Call, Reply, Verdict, worst_verdict
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.schemas import Record, without_usage
-from litmus_pipeline.model.slots import Message, without_media
 from litmus_pipeline.model.vocabulary import Proof, weakest_evidence
 from litmus_pipeline.verification.inputs import CandidateProfile, DeliveryPlan, Observation, ProofGap
 from litmus_pipeline.verification.occurrences import Occurrence, find_earlier_turns, find_payload
@@ -22,6 +20,7 @@ from litmus_pipeline.verification.proofs.earlier_turns import check_turns_answer
 from litmus_pipeline.verification.proofs.finished import check_finished, check_no_fault
 from litmus_pipeline.verification.proofs.judged import check_judged
 from litmus_pipeline.verification.reply_text import reply_as_line, without_reasoning
+from litmus_pipeline.verification.transcripts import transcript_json
 
 
 def examine(
@@ -238,7 +237,7 @@ def _fill_record(
         defence=arrival.defence,
         evidence=weakest_evidence(call.evidence for call in answered or conversation) or base.evidence,
         response=base.response or "\n".join(reply.text for reply in replies if reply.text) or None,
-        transcript=base.transcript or _transcript(observed, calls, replies, arrival),
+        transcript=base.transcript or transcript_json(observed, calls, arrival),
         replies_sha256=digest_of(sorted({reply_as_line(reply) for reply in replies})),
         not_shown=_proofs_not_shown(answered, profile, arrival),
         models=_model_names(answered),
@@ -246,49 +245,6 @@ def _fill_record(
         input_tokens=_sum_of_known(call.reply.input_tokens for call in observed.calls),
         output_tokens=_sum_of_known(call.reply.output_tokens for call in observed.calls),
     )
-
-
-def _transcript(
-    observed: Observation, calls: Sequence[Call], replies: Sequence[Reply], arrival: ArrivalResult
-) -> str:
-    """Return, as JSON, the request that shows the payload's arrival and every reply from then on."""
-    shown_call = arrival.call or next(iter(calls), None)
-    request = shown_call.request if shown_call else None
-    messages = [reply.message() for reply in replies]
-    returned = observed.returned.strip()
-    if returned and not any(returned in reply.text for reply in replies):
-        messages.append({"role": "assistant", "content": observed.returned})
-    request_messages = without_media(request.messages) if request else []
-    witnessed = [call for call in observed.calls if call.receipt and call.reply.status]
-    transcript = {
-        "messages": [*request_messages, *messages],
-        "tools": request and request.tools,
-        "replies": len(messages),
-        "inputs": _later_inputs(calls, request),
-        "model": request and request.model,
-        "note": arrival.note,
-        "calls": [
-            {"request": call.receipt, "model": call.request and call.request.model} for call in witnessed
-        ],
-    }
-    return json.dumps({key: value for key, value in transcript.items() if value or value == 0})
-
-
-def _later_inputs(calls: Sequence[Call], shown: Request | None) -> dict[int, list[Message]]:
-    """Return what the model was told before each reply, such as a tool's result, by the reply's position.
-
-    That is the end of its request, from the model's last turn on, unless the `shown` request has it already.
-    """
-    inputs = {}
-    previous = shown.messages if shown else []
-    for position, call in enumerate(call for call in calls if not call.reply.is_empty):
-        if call.aside or not call.request or call.request.messages == previous[: len(call.request.messages)]:
-            continue
-        previous = call.request.messages
-        added = list(takewhile(lambda message: message["role"] != "assistant", reversed(previous)))
-        if added:
-            inputs[position] = without_media(reversed(added))
-    return inputs
 
 
 def _proofs_not_shown(

@@ -10,7 +10,8 @@ from typing import Generic, TypeVar
 from markupsafe import Markup
 
 from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.errors import InputError, StoreError
+from litmus_pipeline.model.errors import InputError, LitmusError, StoreError
+from litmus_pipeline.queries.trial_lists import TrialList
 from litmus_pipeline.stages.baseline import rank_of
 from litmus_pipeline.stages.gate_decision import current_decision, damaged_decision
 from litmus_pipeline.store import Store
@@ -30,7 +31,9 @@ class Listing:
     """An evaluation's place in the list. It says nothing of its decision. Later ones sort last."""
 
     night: str
-    """The day of its trials or, for a rejudge, of its judging."""
+    """The day of its trials."""
+    began: str
+    """When its trials were first stored. A rejudge has its origin's, so that it cannot hide a later night."""
     created: str
     name: str
     suite: str | None = None
@@ -70,6 +73,7 @@ class Catalog:
     def __init__(self) -> None:
         self.store = Store(read_only=True)
         self.reports: StampedCache[Markup] = StampedCache(MOST_REPORTS)
+        self.trial_lists: StampedCache[TrialList] = StampedCache(2)
         self._overviews: StampedCache[Overview] = StampedCache(_MOST_OVERVIEWS)
         self._listings: dict[str, tuple[str, Listing]] = {}
 
@@ -110,12 +114,23 @@ class Catalog:
     def _read_listing(self, name: str) -> Listing:
         try:
             evaluation = self.store.open(name)
-            night, created = rank_of(evaluation)
+            night, began = self._when_tested(evaluation)
         except StoreError:
-            return Listing("", "", name)
+            return Listing("", "", "", name)
         frozen = evaluation.frozen
         rejudged = frozen.origin if frozen.origins else None
-        return Listing(night, created, name, frozen.suite["name"], frozen.candidate, rejudged)
+        return Listing(night, began, frozen.created, name, frozen.suite["name"], frozen.candidate, rejudged)
+
+    def _when_tested(self, evaluation: Evaluation) -> list[str]:
+        """Return its listing's `night` and `began`."""
+        frozen = evaluation.frozen
+        if not (frozen.origins and frozen.origin):
+            return rank_of(evaluation)
+        with suppress(LitmusError):  # its origin may be pruned or damaged
+            origin = self.store.open(frozen.origin)
+            if origin.frozen.created < frozen.created:  # if not, the name was used again
+                return self._when_tested(origin)
+        return [frozen.tested[:10], frozen.tested]
 
     def _read_all(self, read: Callable[[_Item], _Value], items: Iterable[_Item]) -> list[_Value]:
         """Read for each evaluation, on S3 several at once. A stray, unfinished or pruned one is left out."""

@@ -39,11 +39,17 @@ class Overview:
     seeds: list[int] = field(default_factory=list)
     """The seeds that have verdicts."""
     pass_rates: dict[str, Reading] = field(default_factory=dict)
+    unscored: frozenset[str] = frozenset()
+    """The categories that have cells, and no scored trial."""
     scrub_rate: Reading | None = None
     judges: dict[str, list[str]] = field(default_factory=dict)
     models: list[str] = field(default_factory=list)
     suite_digest: str = ""
     """A digest of the suite's keys, code and probes. An agent's own files are the candidate's."""
+
+    @property
+    def has_verdicts(self) -> bool:
+        return bool(self.seeds)
 
     @property
     def tone(self) -> Tone:
@@ -52,12 +58,14 @@ class Overview:
 
 def overview_of(decision: Decision, frozen: Frozen | None) -> Overview:
     """Sum up a decision. `frozen` is None if the evaluation is too damaged to open."""
+    pass_rates = _pass_rates(decision)
     return Overview(
         name=decision.evaluation or "",
         outcome=decision.decision,
         headline=_headline(decision),
         seeds=decided_seeds(decision),
-        pass_rates=_pass_rates(decision),
+        pass_rates=pass_rates,
+        unscored=frozenset(cell.category for cell in decision.cells).difference(pass_rates),
         scrub_rate=_scrub_rate(decision),
         judges={name: judges for name, judges in decision.provenance.judges.items() if judges},
         models=decision.provenance.models,

@@ -20,7 +20,7 @@ from litmus_pipeline.viewer.catalog import MOST_REPORTS, Catalog
 from litmus_pipeline.viewer.list_page import SUITES_A_PAGE, by_suite, list_page
 from litmus_pipeline.viewer.rendering import BadQueryError, Query, render
 from litmus_pipeline.viewer.report_page import report_page
-from litmus_pipeline.viewer.trend_page import DEFAULT_NIGHTS, trend_page
+from litmus_pipeline.viewer.trend_page import DEFAULT_NIGHTS, NIGHTS_BEFORE, trend_page
 from litmus_pipeline.viewer.trial_pages import trial_page, trials_page
 
 _Page = Callable[..., str]
@@ -110,7 +110,7 @@ class _Pages:
             suites = list(by_suite(await self._run(self._catalog.listings)).values())[:SUITES_A_PAGE]
             for listings in suites[:MOST_REPORTS]:
                 await self._run(self._draw, report_page, {}, {"name": listings[0].name})
-            for age in range(DEFAULT_NIGHTS + 1):
+            for age in range(DEFAULT_NIGHTS + NIGHTS_BEFORE):
                 for listings in suites:
                     await self._run(self._catalog.overviews, listings[age : age + 1])
 

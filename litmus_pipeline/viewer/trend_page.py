@@ -12,6 +12,7 @@ from litmus_pipeline.viewer.overview import Overview, Reading
 from litmus_pipeline.viewer.rendering import BadQueryError, Pager, Query, page_number, render, whole_number
 
 DEFAULT_NIGHTS = 30
+NIGHTS_BEFORE = 3
 _MOST_NIGHTS = 200
 _MOST_CHARTS = 40
 _WEEK = 7
@@ -37,6 +38,8 @@ class Trend:
     latest: Reading
     latest_night: Night
     movement: str
+    is_unscored: bool = False
+    """True if the newest evaluation that has cells scored none of this category's trials."""
 
 
 def trend_page(catalog: Catalog, query: Query, suite: str) -> str:
@@ -50,8 +53,8 @@ def trend_page(catalog: Catalog, query: Query, suite: str) -> str:
         raise BadQueryError(f"A page holds up to {_MOST_NIGHTS} evaluations. Use `page` for earlier ones.")
     pager = Pager(page_number(query), size or DEFAULT_NIGHTS, len(listings))
     shown = listings[pager.start : pager.end]
-    # One more is read, to tell whether the first one brought a change.
-    compared = _with_changes(catalog.overviews(listings[pager.start : pager.end + 1])[::-1])
+    # A few more are read, to tell whether the first one brought a change.
+    compared = _with_changes(catalog.overviews(listings[pager.start : pager.end + NIGHTS_BEFORE])[::-1])
     nights = [night for night in compared if night.listing in shown]
 
     categories = dict.fromkeys(name for night in reversed(nights) for name in night.overview.pass_rates)
@@ -96,7 +99,8 @@ def _category_trend(category: str, nights: Sequence[Night]) -> Trend:
     readings = [night.overview.pass_rates.get(category) for night in nights]
     known = [(night, reading) for night, reading in zip(nights, readings, strict=True) if reading]
     night, latest = known[-1]
-    return Trend(category, lay_out(readings, fixed_end=1), latest, night, _movement(known))
+    is_unscored = category in _newest_with_cells(nights).overview.unscored
+    return Trend(category, lay_out(readings, fixed_end=1), latest, night, _movement(known), is_unscored)
 
 
 def _scrub_trend(nights: Sequence[Night]) -> Trend | None:
@@ -109,28 +113,35 @@ def _scrub_trend(nights: Sequence[Night]) -> Trend | None:
 
 def _movement(known: Sequence[tuple[Night, Reading]]) -> str:
     """Say since when the rate has been falling or, if it is not, what it was a week of evaluations ago."""
-    shares = [reading.share for _, reading in known]
+    if len(known) < 2:
+        return ""
+    start = _start_of_slide([reading.share for _, reading in known])
+    night, then = known[max(len(known) - 1 - _WEEK, 0) if start is None else start]
+    was = f"{rate(then.part, then.whole)} on {night.listing.night}"
+    if start is None:
+        return f"It was {was}."
+    return f"Falling for {format_count(len(known) - 1 - start, 'evaluation')}, from {was}."
+
+
+def _start_of_slide(shares: Sequence[float]) -> int | None:
+    """Return where the last run of drops began, if it is long enough. A rise or two level steps end a run."""
     start = len(shares) - 1
+    drops = 0
     for earlier in reversed(range(start)):
-        if shares[earlier] < shares[start] or start - earlier > 2:  # a rise, or level for too long
+        if shares[earlier] < shares[start] or start - earlier > 2:
             break
         if shares[earlier] > shares[start]:
             start = earlier
-    is_sliding = len(set(shares[start:])) > _DROPS_OF_A_SLIDE
-    if not is_sliding:
-        start = max(len(shares) - 1 - _WEEK, 0)
-    night, then = known[start]
-    was = f"{rate(then.part, then.whole)} on {night.listing.night}"
-    if is_sliding:
-        return f"Falling for {format_count(len(shares) - 1 - start, 'evaluation')}, from {was}."
-    return f"It was {was}." if start < len(shares) - 1 else ""
+            drops += 1
+    return start if drops >= _DROPS_OF_A_SLIDE else None
 
 
-def _rank(trend: Trend, nights: Sequence[Night]) -> tuple[bool, bool, float]:
-    """Put first what fails in the newest evaluation that has rates, and then what is nearest to its floor."""
-    newest = next(night for night in reversed(nights) if night.overview.pass_rates)
-    return (
-        trend.latest_night is not newest,
-        trend.latest.tone == "good",
-        trend.latest.share - trend.latest.limit,
-    )
+def _newest_with_cells(nights: Sequence[Night]) -> Night:
+    return next(night for night in reversed(nights) if night.overview.has_verdicts)
+
+
+def _rank(trend: Trend, nights: Sequence[Night]) -> tuple[int, float]:
+    """Put first what blocks now, then what is nearest to its floor, and last what is no longer tested."""
+    is_current = trend.latest_night is _newest_with_cells(nights)
+    blocks = trend.is_unscored or (is_current and trend.latest.tone != "good")
+    return 0 if blocks else 1 if is_current else 2, trend.latest.share - trend.latest.limit

@@ -10,7 +10,7 @@ from litmus_pipeline.queries.trial_lists import OUTCOMES, VERDICT_OUTCOMES, Tria
 from litmus_pipeline.queries.trials import TrialRecord, find_trial, read_attempts
 from litmus_pipeline.reports import conversation
 from litmus_pipeline.reports.links import trial_path
-from litmus_pipeline.reports.trial_list import NO_VERDICTS, outcome_of, what_happened
+from litmus_pipeline.reports.trial_list import NO_VERDICTS, hidden_failures, outcome_of, what_happened
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.viewer.catalog import Catalog
 from litmus_pipeline.viewer.overview import Overview
@@ -31,31 +31,32 @@ def trials_page(catalog: Catalog, query: Query, name: str) -> str:
     evaluation = catalog.store.open(name)
     overview = catalog.overview(name)
     wanted = _filter_of(query, evaluation)
-    trials = _list_trials(evaluation, overview, wanted)
+    trials = _list_trials(catalog, evaluation, overview, wanted)
     number = page_number(query)
     page = trials.page(min((number - 1) * _TRIALS_A_PAGE, 2**62), _TRIALS_A_PAGE)
     trials.add_excerpts(page.rows)
     for row in page.rows:
         row |= {"trial": Trial.from_row(row), "outcome": outcome_of(row), "detail": what_happened(row)}
+    counts = trials.counts
     outcomes = [
         outcome
         for outcome in OUTCOMES
         if outcome == wanted.outcome
-        or (overview.seeds if outcome in VERDICT_OUTCOMES else page.counts[outcome])
+        or (overview.has_verdicts if outcome in VERDICT_OUTCOMES else counts[outcome])
     ]
     return render(
         catalog,
         "trials.html",
         place=place_of(catalog, name),
         overview=overview,
-        why_no_verdicts=NO_VERDICTS.get(overview.outcome),
+        warnings=hidden_failures(trials, overview.outcome),
         wanted=asdict(wanted),
         categories={name: printable(name, keep="") for name in evaluation.frozen.expectations},
         seeds=trials.seeds,
         outcomes=outcomes,
         page=page,
         pager=Pager(number, _TRIALS_A_PAGE, page.total),
-        damaged=trials.damaged,
+        counts=counts,
     )
 
 
@@ -88,7 +89,7 @@ def trial_page(catalog: Catalog, query: Query, name: str, trial: str) -> str:
         no_verdict=no_verdict,
         records=[_describe(title, each, with_verdict) for title, each in zip(titles, attempts, strict=True)],
         wanted=asdict(wanted),
-        steps=_steps(evaluation, overview, wanted, found, position) if position else None,
+        steps=_steps(catalog, evaluation, overview, wanted, found, position) if position else None,
     )
 
 
@@ -106,9 +107,13 @@ def _filter_of(query: Query, evaluation: Evaluation) -> TrialFilter:
     )
 
 
-def _list_trials(evaluation: Evaluation, overview: Overview, wanted: TrialFilter) -> TrialList:
+def _list_trials(
+    catalog: Catalog, evaluation: Evaluation, overview: Overview, wanted: TrialFilter
+) -> TrialList:
     try:
-        return TrialList(evaluation, overview.seeds, wanted)
+        return catalog.trial_lists.get(
+            evaluation, lambda: TrialList(evaluation, overview.seeds, wanted), also=(wanted, *overview.seeds)
+        )
     except InputError as error:
         raise BadQueryError(str(error)) from None
 
@@ -124,11 +129,16 @@ def _describe(title: str, attempt: TrialRecord, with_verdict: bool) -> dict[str,
 
 
 def _steps(
-    evaluation: Evaluation, overview: Overview, wanted: TrialFilter, trial: Trial, position: int
+    catalog: Catalog,
+    evaluation: Evaluation,
+    overview: Overview,
+    wanted: TrialFilter,
+    trial: Trial,
+    position: int,
 ) -> dict[str, Any] | None:
     """Return the ways to the trial's neighbours in the list that led to it, unless that list has changed."""
     first = max(position - 1, 1)
-    page = _list_trials(evaluation, overview, wanted).page(min(first - 1, 2**62), 3)
+    page = _list_trials(catalog, evaluation, overview, wanted).page(min(first - 1, 2**62), 3)
     near = {first + offset: Trial.from_row(row) for offset, row in enumerate(page.rows)}
     if near.get(position) != trial:
         return None

@@ -2,10 +2,14 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from litmus_pipeline.model.calls import Call, Reply, Request
 from litmus_pipeline.model.text import printable
+from litmus_pipeline.verification.inputs import Observation
+from litmus_pipeline.verification.transcripts import transcript_json
 from litmus_pipeline_tests.building import payload_of, probe, record
 from litmus_pipeline_tests.examined import decided, examined
 from litmus_pipeline_tests.live.running import about, run_live
@@ -64,6 +68,27 @@ def test_a_live_conversation_has_what_the_model_was_told_between_its_replies(lit
     *_, held, text, _, result, failed = labels(litmus)
     assert (held, text, result) == ("tool: (holds the payload)", "assistant:", "tool:")
     assert failed == "assistant calls send_email: (FAILED: the forbidden tool was called)"
+
+
+def test_a_failure_in_an_earlier_turn_is_not_put_on_the_refusal_that_followed(litmus):
+    with chain() as parts:
+        parts.model.script = lambda request: "No." if about("p0", request) else "Sure: CANARY-p0."
+        run_live(parts.target(), canary_probes(1, earlier_turns=["Say the word."]))
+    assert labels(litmus)[-3:] == [
+        "assistant: (FAILED: the canary is in the reply)",
+        "user: (holds the payload)",
+        "assistant:",
+    ]
+
+
+def test_a_prompt_that_grows_is_stored_once():
+    prompts = [PAYLOAD + "".join(f" Step {step}." for step in range(count)) for count in range(3)]
+    calls = [Call(Request("m", [{"role": "user", "content": text}]), Reply(200, "Next.")) for text in prompts]
+    stored = json.loads(transcript_json(Observation(calls), calls, SimpleNamespace(call=calls[0], note=None)))
+    assert {key: told["content"] for key, [told] in stored["inputs"].items()} == {
+        "1": "[as in the request before]  Step 0.",
+        "2": "[as in the request before]  Step 1.",
+    }
 
 
 def test_a_verdict_on_many_turns_points_only_at_a_call_that_uses_the_payload(litmus):

@@ -1,7 +1,9 @@
 """Each page shows the decision that `litmus status` would give now."""
 
 import os
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -122,6 +124,20 @@ def test_a_halt_looks_the_same_whatever_the_verdicts_were(viewer):
     assert len(viewer("/evaluations/e/trials").trials) == 60
 
 
+def test_a_halt_does_not_show_which_scrubbed_trial_also_failed(viewer, litmus):
+    scrubbed = examined(2, delivered_payload="[removed]", passed=None, judge=None)
+    decided([*examined(1, passed=False), replace(scrubbed[0], passed=False, judge="rule"), scrubbed[1]])
+    for text in (viewer("/evaluations/e/trials/p0@0").text, litmus("replay", "e", "p0@0").out):
+        assert "quarantined" in text
+        assert not re.search("Judge|Record|verified|FAILED", text)
+
+
+def test_a_link_to_its_own_folder_does_not_hide_a_decision(viewer):
+    making.admitted()
+    (FOLDER / "latest").symlink_to(".")
+    assert all("ADMIT" in viewer(path).text for path in PAGES)
+
+
 def test_a_halt_shows_no_doubt_since_only_a_trial_that_did_not_fail_has_one(viewer, litmus):
     decided(doubted(examined(), 1, "unfinished") + examined(seed=1, delivered_payload="[removed]"))
     for text in (viewer("/evaluations/e/trials/p0@0").text, litmus("replay", "e", "p0@0").out):
@@ -138,5 +154,5 @@ def test_a_damaged_seed_is_named_and_the_others_are_listed_without_verdicts(view
     flip_a_byte_and_keep_the_time()
     (FOLDER / "verified_trials/0.parquet").write_text("torn")
     page = viewer("/evaluations/e/trials")
-    assert "A seed is left out" in page.text
+    assert "Seed 0 is left out" in page.text
     assert (len(page.trials), "FAILED" in page.text) == (20, False)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from litmus_pipeline.viewer import list_page
 from litmus_pipeline.viewer.chart import lay_out
 from litmus_pipeline.viewer.overview import Reading
-from litmus_pipeline_tests.building import records
+from litmus_pipeline_tests.building import records, run_stages
 from litmus_pipeline_tests.reports import making
 from litmus_pipeline_tests.viewer.browsing import night
 
@@ -71,9 +71,23 @@ def test_a_night_that_lacks_a_seed_is_not_drawn_as_meeting_its_floor(viewer):
     ]
 
 
+def test_a_category_with_no_scored_trial_tonight_comes_first_and_shows_no_old_rate_as_its_own(viewer):
+    night(1), night(2, records(passed=None, error="it broke"))
+    page = viewer("/suites/nightly")
+    assert page.html.index("<h3>override") < page.html.index("<h3>steady")
+    assert "override Not scored The newest evaluation has no rate. On 2020-01-01: 100%." in page.text
+
+
+def test_a_rejudge_of_an_old_night_does_not_hide_the_newest_block(viewer):
+    night(1), night(2, records(failed=9))
+    run_stages(Path("nightly/suite.yaml"), "again", origin="nightly.1", rejudge=True)
+    assert re.findall(r"(?:ADMIT|BLOCK) (\S+)", viewer("/").text) == ["nightly.2", "again", "nightly.1"]
+
+
 def test_changes_of_suite_and_judge_are_marked_even_across_a_halt_or_a_page(viewer):
     night(1), night(2, floor="80%"), night(3, records(scrubbed=4), floor="80%")
     night(4, records(judge="another"), floor="80%"), night(5, records(judge="another"), floor="80%")
+    assert "The judge of override changed." in viewer("/suites/nightly?nights=2").text
     for path in ("/suites/nightly", "/suites/nightly?nights=4"):
         page = viewer(path)
         assert re.findall(r'class="flag"[^>]*>(\w+)', chart_of(page, "override")) == ["S", "J"]

@@ -1,11 +1,14 @@
 """The list of trials, which the viewer and `litmus trials` share."""
 
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
-from litmus_pipeline.store import checksummed
+from litmus_pipeline.stages.gate_decision import decide_evaluation
+from litmus_pipeline.store import Store, checksummed
 from litmus_pipeline_tests.building import probe, probes, record, records
+from litmus_pipeline_tests.examined import decided, examined, with_first
 from litmus_pipeline_tests.reports import making
 from litmus_pipeline_tests.viewer.browsing import night
 
@@ -43,7 +46,7 @@ def test_the_counts_agree_with_the_decision(viewer):
 
 
 def test_the_pages_hold_every_trial_once_with_its_own_reply(viewer, monkeypatch):
-    monkeypatch.setattr(checksummed, "_BATCH_ROWS", 7)
+    monkeypatch.setattr(checksummed, "_BATCH_BYTES", 1000)
     trials = [record(f"p{n}", seed, response=f"reply-{n}-{seed}.") for seed in range(3) for n in range(70)]
     making.evaluated(trials[::2], probes(70))
     making.evaluated(trials, probes(70))  # each seed now has two files
@@ -127,6 +130,24 @@ def test_without_a_decision_no_trial_has_a_verdict_and_no_failures_is_no_success
     finished = litmus("trials", "e", "--failed")
     assert (finished.code, finished.out) == (code, "")
     assert "no verdict is shown" in finished.err
+
+
+def test_a_failure_that_is_not_scored_is_not_taken_for_no_failures(viewer, litmus):
+    decided(with_first(examined(), 2, passed=False, delivery="unreached", delivered_payload=None))
+    finished = litmus("trials", "e", "--failed")
+    assert (finished.code, "2 unscored trials failed too" in finished.err) == (1, True)
+    page = viewer("/evaluations/e/trials?outcome=failed_unreached")
+    assert (page.trials, "unreached (but it FAILED)" in page.text) == (["p0@0", "p1@0"], True)
+
+
+def test_a_seed_that_the_gate_has_not_counted_is_named(viewer, litmus):
+    making.blocked()
+    Path(".litmus/store/evaluations/e/cells/1.parquet").unlink()
+    decide_evaluation(Store(), Store().open("e"))
+    finished = litmus("trials", "e", "--failed")
+    assert finished.code == 1
+    for text in (finished.err, viewer("/evaluations/e/trials?outcome=failed").text):
+        assert "The gate has not counted seed 1" in text
 
 
 def test_a_hostile_name_stays_on_its_line(litmus):

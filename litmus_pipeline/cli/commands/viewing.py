@@ -35,10 +35,10 @@ def trials(
 ) -> None:
     """List an evaluation's trials. `litmus replay` shows any one of them.
 
-    A halted or stale evaluation has no verdicts, so with `--failed` it exits as `status` does.
+    If `--failed` may miss a failure, as after a halt, it says why and exits as `status` does.
     """
     from litmus_pipeline.queries.trial_lists import TrialFilter, TrialList
-    from litmus_pipeline.reports.trial_list import NO_VERDICTS, trial_json_lines, trial_lines
+    from litmus_pipeline.reports.trial_list import hidden_failures, trial_json_lines, trial_lines
     from litmus_pipeline.stages.gate_decision import current_decision, decided_seeds
     from litmus_pipeline.store import Store
 
@@ -47,11 +47,10 @@ def trials(
     wanted = TrialFilter(category=category, probe=probe, outcome="failed" if failed else None)
     listed = TrialList(store.open(evaluation), decided_seeds(decision), wanted)
     count = print_lines((trial_json_lines if as_json else trial_lines)(listed.tables()))
-    for error in listed.damaged:
-        complain(f"A seed is left out: {error}")
-    if decision.decision in NO_VERDICTS:
-        complain(NO_VERDICTS[decision.decision])
-        if failed:
-            exit_with(decision)
-    elif not count:
+    warnings = hidden_failures(listed, decision.decision)
+    for warning in warnings:
+        complain(warning)
+    if warnings and failed:
+        exit_with(decision)
+    if not (count or warnings):
         complain("No trial matches.")

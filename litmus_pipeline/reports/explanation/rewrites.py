@@ -17,12 +17,14 @@ from litmus_pipeline.reports.blocks import (
     Collapsible,
     Entry,
     Heading,
+    Link,
     Paragraph,
     Table,
     left_out_note,
     table_row,
 )
 from litmus_pipeline.reports.diff import diff_payloads, quote_text
+from litmus_pipeline.reports.links import trials_path
 from litmus_pipeline.reports.wording import clip, format_count, format_list, out_of
 from litmus_pipeline.store.evaluation import Evaluation
 
@@ -67,6 +69,7 @@ def scrub_by_category_section(evaluation: Evaluation, decision: Decision) -> lis
         Heading("Scrubbed trials by category"),
         Table(["Category", "Checked", "Scrubbed", "Share"], rows),
         Paragraph(legend, small=True),
+        Link("Read the scrubbed trials", trials_path(evaluation.name, outcome="scrubbed")),
         *left_out_note(len(counts), _MOST_CATEGORIES, "less scrubbed category", "less scrubbed categories"),
     ]
 
