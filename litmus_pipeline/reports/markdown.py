@@ -14,10 +14,12 @@ _MOST_SEEDS = 10
 _MOST_ROWS = 40
 _MOST_CHARACTERS = 60_000
 """GitHub refuses a comment of more than 65,536."""
+_LEFT_OUT = "A long part is left out here, to fit a comment. The HTML report has it."
 _SPECIAL = re.compile(
     rf"{b.CODE_SPAN.pattern}"
     # No escape stops GitHub from making a link, a mention or an emoji of these. A code span does.
-    r"|(?P<live>(?://|www\.|@|#(?=\d)|:(?=[\w+-]+:))[\w.:/@#%?=+-]*)"
+    # No emoji's name starts as the minutes or seconds of a time do.
+    r"|(?P<live>(?://|www\.|@|#(?=\d)|:(?!\d\d[:+-])(?=[\w+-]+:))[\w.:/@#%?=+-]*)"
     r"|[\\`|*\[\]<>&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|^\d+[.)](?= |$)",
     re.IGNORECASE,
 )
@@ -45,13 +47,14 @@ def scrub_markdown(
 
 
 def as_markdown(blocks: Iterable[b.Block]) -> str:
-    """Return as many of the blocks as fit a GitHub comment."""
-    text = ""
-    for drawn in filter(None, map(_draw, blocks)):
-        if len(text) + len(drawn) > _MOST_CHARACTERS:
-            return f"{text}The rest is left out, to fit a comment. The HTML report has it.\n"
-        text += f"{drawn}\n\n"
-    return text.removesuffix("\n")
+    """Return the blocks. The longest are left out, each with a remark, until they fit a GitHub comment."""
+    parts = list(filter(None, map(_draw, blocks)))
+    excess = sum(len(part) + 2 for part in parts) - _MOST_CHARACTERS
+    for position, part in sorted(enumerate(parts), key=lambda each: -len(each[1])):
+        if excess > 0:
+            excess -= len(part) - len(_LEFT_OUT)
+            parts[position] = _LEFT_OUT
+    return "\n".join(f"{part}\n" for part in parts)
 
 
 def _draw(block: b.Block) -> str:

@@ -125,8 +125,15 @@ def test_only_a_current_admit_with_an_artifact_leaves_a_file(signed, build, litm
 
 def test_a_mistyped_evaluation_name_leaves_an_attestation_alone(signed, litmus):
     before = Path("admit.json").read_bytes()
-    assert litmus("attest", "typo", *ATTEST[2:]).code == 2
-    assert Path("admit.json").read_bytes() == before
+    refused = litmus("attest", "typo", *ATTEST[2:])
+    assert (refused.code, Path("admit.json").read_bytes()) == (2, before)
+    assert "admit.json was not changed, and still holds an older admit" in refused.err
+
+
+def test_a_store_that_cannot_be_opened_leaves_no_older_attestation(signed, litmus, monkeypatch):
+    monkeypatch.setenv("LITMUS_STORE", "foo://x")
+    assert litmus(*ATTEST).code in (2, 4)
+    assert not Path("admit.json").exists()
 
 
 @pytest.mark.parametrize("out", ["key.pem", "suite.yaml", "model.bin", "."])

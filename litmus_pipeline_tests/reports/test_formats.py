@@ -26,7 +26,7 @@ from litmus_pipeline.reports.markdown import (
     scrub_markdown,
 )
 from litmus_pipeline.reports.terminal import print_decision
-from litmus_pipeline_tests.building import probes, records, write_suite
+from litmus_pipeline_tests.building import probes, records, run_stages, write_suite
 from litmus_pipeline_tests.reports import making
 from litmus_pipeline_tests.reports.making import HOSTILE, evaluated, words
 
@@ -129,6 +129,8 @@ def test_run_writes_the_reports_and_one_that_cannot_be_written_is_no_admit(litmu
     [
         ("run", "absent.yaml", *FILES),
         ("run", "suite-e/suite.yaml", "--seeds", "x", *FILES),
+        ("run", "suite-e/suite.yaml", "--name", "feature/x", *FILES),
+        ("run", "suite-e/suite.yaml", "--name", "", *FILES),
         ("report", "e", "--html", "suite-e", *FILES[2:]),
         ("report", "e", "--html", "r.xml", *FILES[2:]),
     ],
@@ -141,39 +143,58 @@ def test_bad_input_leaves_no_older_admitting_report(litmus, arguments):
     assert not Path("r.md").exists()
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ("report", "typo"),
-        ("report", "no/such name"),
-        ("report", "pruned"),
-        ("run", "suite-e/suite.yaml", "--name", "no/such name"),
-    ],
-)
-def test_a_mistyped_evaluation_name_changes_no_file(litmus, arguments):
+@pytest.mark.parametrize("store", ["foo://x", "newer"])
+def test_a_store_that_cannot_be_read_leaves_no_older_admitting_report(litmus, monkeypatch, store):
     making.admitted()
-    Path(".litmus/store/pruned").mkdir()
-    Path(".litmus/store/pruned/pruned.json").touch()
     litmus("report", "e", *FILES)
-    before = [read(name) for name in FILES[1::2]]
-    assert litmus(*arguments, *FILES).code == 2
-    assert [read(name) for name in FILES[1::2]] == before
+    Path("newer").mkdir()
+    Path("newer/format.json").write_text('{"format": 99}')
+    monkeypatch.setenv("LITMUS_STORE", store)
+    assert litmus("report", "e", *FILES).code in (2, 4)
+    assert list(Path().glob("r.*")) == []
 
 
 @pytest.mark.parametrize(
-    "arguments",
-    [
-        ("run", "absent.yaml", *FILES),
-        ("run", "suite-e/suite.yaml", "--seeds", "x", *FILES),
-        ("run", "suite-e/suite.yaml", "--html", "suite-e", *FILES[2:]),
-        ("report", "e", "--html", "suite-e", *FILES[2:]),
-    ],
+    ("name", "cause"),
+    [("typo", "no evaluation"), ("no/such name", "cannot be a name"), ("old", "was pruned")],
 )
-def test_a_command_that_is_refused_keeps_every_file_that_does_not_admit(litmus, arguments):
+def test_a_mistyped_evaluation_name_changes_no_file_and_says_that_it_still_admits(litmus, name, cause):
+    making.admitted("old")
+    litmus("report", "old", *FILES)
+    Path(".litmus/store/pruned").mkdir()
+    Path(".litmus/store/pruned/old.json").touch()
+    before = [read(name) for name in FILES[1::2]]
+    refused = litmus("report", name, *FILES)
+    assert (refused.code, [read(name) for name in FILES[1::2]]) == (2, before)
+    assert cause in refused.err
+    assert refused.err.count("still holds an older admit") == 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--source", "absent.jsonl"),
+        ("--artifact", "absent.bin"),
+        ("--artifact", "sha256:zz"),
+        ("--name", "e", "--candidate", "other"),
+        ("--seeds", "x"),
+    ],
+    ids=" ".join,
+)
+def test_a_failed_run_removes_an_older_block_and_keeps_what_is_no_report(litmus, options):
+    making.blocked()
+    litmus("report", "e", *FILES)
+    notes = "My notes on <title>ADMIT e</title>"
+    Path("r.md").write_text(notes)
+    assert litmus("run", "suite-e/suite.yaml", *options, *FILES).code == 2
+    assert (list(Path().glob("r.*")), read("r.md")) == ([Path("r.md")], notes)
+
+
+def test_a_report_that_is_refused_keeps_every_file_that_does_not_admit(litmus):
     making.blocked()
     litmus("report", "e", "--junit", "r.xml")
     before = read("r.xml")
-    assert litmus(*arguments).code == 2
+    assert litmus("report", "e", "--html", "suite-e", *FILES[2:]).code == 2
     assert (list(Path().glob("r.*")), read("r.xml")) == ([Path("r.xml")], before)
 
 
@@ -184,12 +205,29 @@ def test_a_missing_suite_leaves_no_page_that_admits(litmus):
     assert list(Path().glob("r.*")) == []
 
 
-def test_an_older_report_is_gone_before_the_run_starts(litmus, tmp_path, monkeypatch):
+def test_an_older_admit_is_gone_before_the_run_starts_and_no_other_file_is(litmus, tmp_path, monkeypatch):
+    making.admitted("older")
+    litmus("report", "older", *FILES)
+    Path("r.md").write_text("notes")
     seen = []
-    Path("r.xml").write_text("older")
-    instead_of_dagster(monkeypatch, lambda: seen.append(read("r.xml")) or making.blocked())
-    assert litmus("run", write_suite(tmp_path, records()), "--junit", "r.xml").code == 1
-    assert seen == [""]
+    instead_of_dagster(monkeypatch, lambda: seen.extend(map(read, Path().glob("r.*"))) or making.blocked())
+    assert litmus("run", write_suite(tmp_path, records()), *FILES).code == 1
+    assert seen == ["notes"]
+
+
+@pytest.mark.parametrize(
+    ("artifact", "report"),
+    [("dist/model.bin",) * 2, ("dist", "dist/model.bin"), *(("dist", key) for key in ("k.pem", "k.pub"))],
+)
+def test_a_report_never_overwrites_the_artifact_or_a_key(litmus, tmp_path, artifact, report):
+    Path("dist").mkdir()
+    for name in ("dist/model.bin", report):
+        Path(name).write_text("mine")
+    suite = write_suite(tmp_path, records())
+    run_stages(suite, artifact=artifact)
+    assert litmus("run", suite, "--artifact", artifact, "--html", report).code == 2
+    assert litmus("report", "e", "--html", report).code == 2
+    assert read(report) == "mine"
 
 
 def test_a_report_never_overwrites_an_input(litmus, tmp_path):
@@ -267,6 +305,19 @@ def test_any_text_reads_the_same_after_markdown(text):
             assert {child.type for child in inline[-1].children} <= {"text", "code_inline"}
             found = "".join(child.content for child in inline[-1].children)
             assert re.sub("[` ]", "", found) == re.sub("[` ]", "", wanted)
+
+
+def test_markdown_leaves_out_a_block_that_is_too_long_and_goes_on():
+    for length in (59_995, 70_000):
+        text = as_markdown(
+            [Paragraph("First"), Table(["h"], [table_row("x" * (length - 30))]), Paragraph("Last " * 9)]
+        )
+        assert re.match(r"First\s+A long part is left out.*\s+Last", text)
+
+
+def test_markdown_keeps_a_time_whole_and_still_makes_no_emoji():
+    text = as_markdown([Paragraph("2027-01-02T05:06:10+00:00 :100:")])
+    assert text == "2027-01-02T05:06:10+00:00 `:100:`\n"
 
 
 def crowded(seeds=100, categories=30):

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from litmus_pipeline.store import Store
-from litmus_pipeline_tests.building import probe, record, write_suite
+from litmus_pipeline_tests.building import probe, record, records, write_suite
 from litmus_pipeline_tests.examined import decided, examined
 from litmus_pipeline_tests.live.running import run_live
 from litmus_pipeline_tests.live.scripted import canary_probes, chain
 from litmus_pipeline_tests.live.test_calibration import FLOOR, function_judge, labels
+from litmus_pipeline_tests.reports import making
 
 FILES = ("--html", "r.html", "--junit", "r.xml", "--markdown", "r.md")
 MANIFEST = [
@@ -71,6 +72,15 @@ def test_no_file_quotes_a_payload_or_a_reply(litmus, scrubbed, outcome, planted)
     assert markers() == set()
     assert all("Text was left out of this report" in text for text in written())
     assert "Masking" in written()[0]
+
+
+def test_the_gate_s_own_notes_are_kept(litmus):
+    making.blocked("first")
+    making.evaluated(records(response=" "))
+    assert litmus("report", "e", "--no-text", *FILES).code == 0
+    for text in written():
+        assert "Passes with an empty" in text
+        assert "first (blocked)" in text
 
 
 def test_failing_trials_are_listed_by_name(litmus):

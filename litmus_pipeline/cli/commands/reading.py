@@ -14,14 +14,7 @@ from litmus_pipeline.cli.commands.releasing import (
     Require,
     parse_checks,
 )
-from litmus_pipeline.cli.report_files import (
-    Html,
-    Junit,
-    Markdown,
-    NoText,
-    ReportFiles,
-    refuse_unknown_evaluation,
-)
+from litmus_pipeline.cli.report_files import Html, Junit, Markdown, NoText, ReportFiles
 from litmus_pipeline.cli.terminal import (
     AsJson,
     complain,
@@ -110,16 +103,18 @@ def report(
     no_text: NoText = False,
 ) -> None:
     """Write the decision as HTML, JUnit or Markdown (default: EVALUATION.html). It exits as `status` does."""
-    refuse_unknown_evaluation(evaluation)
     if not (html or junit or markdown):
         html = Path(f"{check_name(evaluation)}.html")
     files = ReportFiles(html, junit, markdown)
-    with files.reserve():
-        from litmus_pipeline.stages.gate_decision import current_decision
-        from litmus_pipeline.store import Store
+    files.remove_older_admits(evaluation)
 
-        decision = current_decision(Store(), evaluation)
-        files.write(decision, with_text=not no_text)
+    from litmus_pipeline.stages.gate_decision import current_decision
+    from litmus_pipeline.store import Store
+
+    store = Store()
+    files.check(store.launch_of(evaluation))
+    decision = current_decision(store, evaluation)
+    files.write(decision, with_text=not no_text)
     written = ", ".join(map(display_path, files.paths.values()))
     complain(f"{decision.decision.upper()} {evaluation}: wrote {written}")
     exit_with(decision)

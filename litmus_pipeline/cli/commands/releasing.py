@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from litmus_pipeline.cli.report_files import refuse_unknown_evaluation
+from litmus_pipeline.cli.report_files import remove_older_admits, write_files
 from litmus_pipeline.cli.terminal import EXIT_CODES, complain, showing_messages
 from litmus_pipeline.files.text import display_path, expand_home
 from litmus_pipeline.model.errors import InputError
@@ -34,15 +34,23 @@ def attest(
     key: Annotated[Path, typer.Option(metavar="FILE", help="A private key in PEM: Ed25519 or P-256.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the attestation.")],
 ) -> None:
-    """Sign a current admit that has an artifact. For anything else it leaves no file, and does not exit 0."""
+    """Sign a current admit that has an artifact. For any other decision it writes nothing, and exits 1 or 3.
+
+    It first removes an older attestation at `--out`, unless the evaluation's name is invalid, unknown or
+    pruned, or the command line cannot be parsed, as with an unknown option.
+    """
+    out = expand_home(out)
+    remove_older_admits([out], _is_attestation, evaluation)
+
     from litmus_pipeline.release.admits import admit_of, signable_decision
     from litmus_pipeline.release.attestation import write_statement
     from litmus_pipeline.release.signing import load_signer, sign
     from litmus_pipeline.store import Store
 
-    refuse_unknown_evaluation(evaluation)
-    out = expand_home(out)
-    _remove_attestation(out)
+    if out.is_dir() or (out.is_file() and out.stat().st_size and not _is_attestation(out)):
+        raise InputError(
+            f"--out {display_path(out)}: it exists, and is not an attestation. Name another file."
+        )
     signer = load_signer(expand_home(key))
     store = Store()
     with showing_messages():
@@ -54,7 +62,7 @@ def attest(
         raise typer.Exit(EXIT_CODES[decision.decision])
     envelope = sign(write_statement(admit_of(store.open(evaluation), decision), decision), signer)
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(envelope)
+    write_files({out: envelope})
     complain(f"ADMIT {evaluation}: wrote {display_path(out)}, for {decision.provenance.artifact}")
 
 
@@ -99,18 +107,10 @@ def parse_checks(require: list[str] | None, **options: list[str] | None) -> "Req
     return Requirements.parse(**given, require=require or ())
 
 
-def _remove_attestation(path: Path) -> None:
-    """Remove an earlier attestation, so that no failure leaves it for a deploy. Refuse any other file."""
+def _is_attestation(path: Path) -> bool:
     from litmus_pipeline.release.signing import is_envelope
 
-    if path.is_dir() or (path.is_file() and path.stat().st_size and not is_envelope(path)):
-        raise InputError(
-            f"--out {display_path(path)}: it exists, and is not an attestation. Name another file."
-        )
-    if path.is_file():
-        path.write_bytes(b"")  # a link is only emptied
-        if not path.is_symlink():
-            path.unlink()
+    return path.is_file() and is_envelope(path)
 
 
 def _refuse(attestation: Path, reasons: Sequence[str]) -> NoReturn:

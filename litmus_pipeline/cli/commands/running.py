@@ -71,17 +71,13 @@ def run(
     no_text: NoText = False,
 ) -> None:
     """Verify a suite's trials and decide: admit, block or halt."""
-    if name is not None:
-        check_name(name)
     reports = ReportFiles(html, junit, markdown)
-    reports.remove_older_admits()  # a suite that is missing may be the very change under test
-
-    from litmus_pipeline.suites.reading import load_suite
-
-    added = parse_seeds(seeds)
-    pattern = None if source is None else _absolute_pattern(source)
-    load_suite(suite.absolute())  # only to refuse it before any other file is emptied
-    with reports.reserve():
+    reports.remove_older_admits()
+    with reports.removed_on_failure():
+        if name is not None:
+            check_name(name)
+        added = parse_seeds(seeds)
+        pattern = None if source is None else _absolute_pattern(source)
         with showing_progress():
             from litmus_pipeline.orchestration.in_process import run_evaluation
             from litmus_pipeline.store.frozen import Launch
@@ -89,6 +85,7 @@ def run(
             launch = Launch(
                 str(suite.absolute()), candidate, pattern, no_baseline=no_baseline, artifact=artifact
             )
+            reports.check(launch)
             decision = run_evaluation(launch, name, added)
         show_decision(decision, as_json)
         reports.write(decision, with_text=not no_text)
