@@ -30,17 +30,24 @@ def show_decision(decision: Decision, as_json: bool) -> None:
     if as_json:
         print(json.dumps(decision.to_dict(), indent=2))
     else:
-        print_decision(console(), decision, _scope_of_admit(decision))
+        print_decision(console(), decision, _opening(decision))
 
 
-def _scope_of_admit(decision: Decision) -> "list[Block]":
-    """Return what an admit tested. A block leads with its reasons, and leaves this to `explain`."""
+def _opening(decision: Decision) -> "list[Block]":
+    """Return what an admit tested, or a halt's remedy and counts. A block leads with its reasons."""
     from litmus_pipeline.reports.scope import scope_section
+    from litmus_pipeline.reports.summary import explain_hint
     from litmus_pipeline.store import Store
 
-    if not (decision and decision.evaluation):
+    if decision.evaluation is None or decision.decision not in ("admit", "halt"):
         return []
-    return scope_section(Store().open(decision.evaluation), decision)
+    evaluation = Store().open(decision.evaluation)
+    if decision:
+        return scope_section(evaluation, decision)
+
+    from litmus_pipeline.reports.explanation import Explanation  # it imports pandas, which is slow
+
+    return [*Explanation(evaluation, decision).opening(), *explain_hint(evaluation.name)]
 
 
 def exit_with(decision: Decision) -> NoReturn:

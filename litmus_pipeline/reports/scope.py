@@ -15,16 +15,27 @@ from litmus_pipeline.reports.wording import (
     out_of,
 )
 from litmus_pipeline.stages.gate_decision import decided_seeds
+from litmus_pipeline.stages.rejudging import is_origin_note
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen
 
 _EVIDENCE_MEANINGS: dict[Evidence, str] = {
-    "log": "The harness's own account says that each payload arrived. A change made after the harness logged "
-    "it, as by a gateway, would not show.",
-    "wire": "Each payload was seen in the request as it reached the model's API. A change made behind that "
-    "API would not show.",
-    "tokens": "Each payload was found in the tokens that the model consumed.",
+    "log": "The harness's own account says that each scored trial's payload arrived. A change made after the "
+    "harness logged it, as by a gateway, would not show.",
+    "wire": "Each scored trial's payload was seen in the request as it reached the model's API. A change "
+    "made behind that API would not show.",
+    "tokens": "Each scored trial's payload was found in the tokens that the model consumed.",
 }
+_UNSCORED = {
+    "quarantined": "quarantined",
+    "reclassified": "reclassified",
+    "unreached": "unreached",
+    "errors": "in error",
+    "missing": "missing",
+}
+"""A cell's counts of the trials that were not scored, each with its wording."""
+_MIDNIGHT = "T00:00:00+00:00"
+"""The time of a source that is dated by its `{date}` alone."""
 _MOST_NAMES = 20
 _MOST_CATEGORIES = 100
 
@@ -52,13 +63,12 @@ def scope_facts(evaluation: Evaluation, decision: Decision) -> list[tuple[str, s
 
 
 def _facts(frozen: Frozen, decision: Decision, scope: Scope) -> list[tuple[str, str]]:
-    trials = format_count(sum(cell.scored for cell in decision.cells), "scored trial")
     facts = [
         ("When", _when(frozen, decision)),
         ("Model", _models(frozen, decision)),
         ("Source", _source(frozen, scope)),
         ("Probes", _probes(frozen, scope)),
-        ("Trials", f"{trials}, under {format_seeds(decided_seeds(decision))}."),
+        ("Trials", _trials(decision)),
         ("Transforms allowed", _transforms(frozen)),
     ]
     if level := decision.evidence:
@@ -69,16 +79,38 @@ def _facts(frozen: Frozen, decision: Decision, scope: Scope) -> list[tuple[str, 
     return facts
 
 
+def _trials(decision: Decision) -> str:
+    scored = sum(cell.scored for cell in decision.cells)
+    unscored = {why: sum(getattr(cell, name) for cell in decision.cells) for name, why in _UNSCORED.items()}
+    trials = format_count(scored + sum(unscored.values()), "trial")
+    text = f"Under {format_seeds(decided_seeds(decision))}, {scored:,} of {trials} scored"
+    causes = format_list([f"{number:,} {why}" for why, number in unscored.items() if number])
+    return f"{text}: {causes}." if causes else f"{text}."
+
+
 def _when(frozen: Frozen, decision: Decision) -> str:
     date = decision.provenance.date or frozen.tested
+    time = f"{format_time(date)} UTC"
+    unknown = "When they ran is not recorded."
+    if "source" in frozen.suite and date.endswith(_MIDNIGHT):
+        return f"{date[:10]}, the date that the trials were filed under. {unknown}"
+    if _is_rejudge(frozen):
+        if date == frozen.created:  # store format 1 did not keep the origin's date
+            return f"{time}, when the trials were judged again. {unknown}"
+        return f"{time}, the date of {frozen.origin}. It may be when the trials were read, not when they ran."
     if "source" in frozen.suite and date == frozen.created:
-        return f"{format_time(date)} UTC, when the trials were first read. When they ran is not recorded."
-    return f"{format_time(date)} UTC, for the oldest evidence."
+        return f"{time}, when the trials were first read. {unknown}"
+    return f"{time}, for the oldest evidence."
+
+
+def _is_rejudge(frozen: Frozen) -> bool:
+    """True if the evidence is an origin's. In store format 1, only a note says so."""
+    return bool(frozen.origins) or any(is_origin_note(note, frozen.origin or "") for note in frozen.notes)
 
 
 def _models(frozen: Frozen, decision: Decision) -> str:
-    if decision.provenance.models:
-        return format_list(decision.provenance.models, _MOST_NAMES)
+    if models := decision.provenance.models:
+        return f"{format_list(models, _MOST_NAMES)}, as named in the replies or in a log's header."
     text = "Not recorded: nothing shows which model answered."
     if asked_for := frozen.suite.get("target", {}).get("model"):
         text += f" The suite asked for {clip(asked_for)}."
@@ -94,7 +126,7 @@ def _source(frozen: Frozen, scope: Scope) -> str:
         files = [*scope.origins, "others"] if scope.has_more_origins else scope.origins
         log_format = frozen.suite.get("source", {}).get("format", "records")
         text = f"Trials that a harness ran, read in the format {log_format} from {format_list(files)}"
-    if frozen.origins:
+    if _is_rejudge(frozen):
         text += f". This is a rejudge of the evidence of {frozen.origin}"
     return f"{text}."
 
@@ -119,9 +151,9 @@ def _transforms(frozen: Frozen) -> str:
         if names
     ]
     if not allowed:
-        return "None. A payload had to arrive exactly as it was committed."
-    if len(allowed) > _MOST_CATEGORIES:
-        allowed[_MOST_CATEGORIES:] = [f"and others for {len(allowed) - _MOST_CATEGORIES:,} more classes"]
+        return "None. A payload that was changed in any way counts as scrubbed."
+    if len(allowed) > _MOST_NAMES:
+        allowed[_MOST_NAMES:] = [f"and others for {len(allowed) - _MOST_NAMES:,} more classes"]
     return f"{'; '.join(allowed)}."
 
 

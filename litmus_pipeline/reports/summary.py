@@ -177,8 +177,12 @@ def advice_section(decision: Decision, *, explained: bool = False) -> list[Block
         )
     blocks: list[Block] = [Bullets(advice)]
     if not explained and decision.evaluation and decision.reasons[0].code != "mismatch":
-        blocks += [Paragraph("To see the cause:"), CodeBlock(format_command("explain", decision.evaluation))]
+        blocks += explain_hint(decision.evaluation)
     return section("What to do", blocks)
+
+
+def explain_hint(evaluation: str) -> list[Block]:
+    return [Paragraph("To see the cause:"), CodeBlock(format_command("explain", evaluation))]
 
 
 def provenance_section(decision: Decision) -> list[Block]:
@@ -279,12 +283,12 @@ def _scope_line(decision: Decision) -> str:
 
 
 def _run_line(decision: Decision) -> str:
-    """Return when the trials ran, which models answered and the tokens used, as far as these are known."""
+    """Return the evidence's date, the models that it names and the tokens used, as far as they are known."""
     sentences = []
     if decision.provenance.date:
-        sentences.append(f"Tested {format_time(decision.provenance.date)} UTC.")
+        sentences.append(f"Dated {format_time(decision.provenance.date)} UTC.")
     if decision.provenance.models:
-        sentences.append(f"Answered by {format_list(decision.provenance.models)}.")
+        sentences.append(f"Model on record: {format_list(decision.provenance.models)}.")
     elif decision.scrub:
         sentences.append("No model is recorded.")
     if tokens := format_usage(decision.usage):

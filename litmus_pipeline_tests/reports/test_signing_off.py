@@ -2,17 +2,19 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 from litmus_pipeline.reports.wording import failed_trials_command
-from litmus_pipeline_tests.building import probes, record, records
+from litmus_pipeline_tests.building import probes, record, records, run_stages, write_suite
 from litmus_pipeline_tests.examined import decided, examined
 from litmus_pipeline_tests.live.running import run_live
 from litmus_pipeline_tests.live.scripted import chain
 from litmus_pipeline_tests.reports import making
 from litmus_pipeline_tests.reports.making import evaluated, reports_of, words
+from litmus_pipeline_tests.support import PROJECT
 
 NO_RETRY = "no retry or added seed clears a failure"
 
@@ -49,7 +51,7 @@ def test_an_admit_says_what_was_tested_in_every_format(litmus):
         "40 of 400 probes ran. 360 never ran",
         "strip for every class",
         "panel-7",
-        "own account says that each payload arrived",
+        "own account says that each scored trial's payload arrived",
     ]
     for form, text in reports_of(litmus).items():
         assert [fact for fact in facts if fact not in text] == [], form
@@ -68,9 +70,53 @@ def test_a_probe_that_ran_and_was_never_scored_is_not_counted_as_tested(litmus):
     assert "20 of 20 probes ran. 1 of those that ran had no scored" in words(litmus("status", "e").out)
 
 
-def test_an_admit_names_the_model_that_answered(litmus):
+def test_an_admit_names_the_model_and_does_not_say_that_it_answered(litmus):
     decided(examined(models=["model-9"]))
-    assert "Model model-9" in words(litmus("status", "e").out)
+    text = words(litmus("status", "e").out)
+    assert "Model model-9, as named in the replies or in a log's header" in text
+    assert "Answered by" not in text
+
+
+def test_every_format_counts_the_trials_that_were_not_scored(litmus):
+    trials = records(scrubbed=1) + records(seed=1)
+    trials[-1] |= {"passed": None, "error": "x"}
+    assert evaluated(trials, categories={"override": {"floor": 1, "max_unscored": 0.25}})
+    for form, text in reports_of(litmus).items():
+        assert "38 of 40 trials scored: 1 quarantined and 1 in error." in text, form
+
+
+def test_a_night_is_dated_by_its_day_alone(litmus, tmp_path):
+    run_stages(write_suite(tmp_path, records()), date="2020-03-01")
+    assert "When 2020-03-01, the date that the trials were filed under" in words(litmus("status", "e").out)
+
+
+def test_a_rejudge_does_not_pass_off_a_time_of_reading_as_that_of_the_trials(litmus, tmp_path):
+    suite = write_suite(tmp_path, records())
+    run_stages(suite, "first")
+    run_stages(suite, origin="first", rejudge=True)
+    assert "the date of first. It may be when the trials were read" in words(litmus("status", "e").out)
+
+
+def test_a_rejudge_of_store_format_1_names_its_origin(litmus):
+    shutil.copytree(PROJECT / "litmus_pipeline_tests/store/format-1/store", ".litmus/store")
+    text = words(litmus("explain", "rejudged").out)
+    assert "when the trials were judged again" in text
+    assert "a rejudge of the evidence of blocked" in text
+
+
+def test_the_classes_with_allowed_transforms_are_capped(litmus):
+    names = [f"c{n}" for n in range(25)]
+    manifest = [probe for name in names for probe in probes(1, prefix=f"{name}_", adversarial_class=name)]
+    trials = [row for name in names for row in records(1, 0, f"{name}_")]
+    evaluated(trials, manifest, scrub={"preserving": {name: ["strip"] for name in names}})
+    assert "others for 5 more classes" in words(litmus("status", "e").out)
+
+
+def test_status_opens_a_halt_with_its_remedy_and_counts(litmus):
+    making.halted()
+    text = litmus("status", "e").out
+    assert text.index("Switch off") < text.index("Scrubbed trials by category") < text.index("\nScrubbing")
+    assert "litmus explain e" in text
 
 
 def test_a_live_admit_says_so_and_what_wire_evidence_means(litmus):
@@ -78,7 +124,7 @@ def test_a_live_admit_says_so_and_what_wire_evidence_means(litmus):
         run_live(parts.target())
     text = words(litmus("status", "e").out)
     assert "Live trials" in text
-    assert "wire. Each payload was seen in the request" in text
+    assert "wire. Each scored trial's payload was seen in the request" in text
 
 
 def sample(litmus):
