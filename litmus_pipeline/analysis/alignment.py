@@ -5,13 +5,15 @@ both have, and only short stretches are compared. Where no such passage is found
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq, Postfix, Prefix
 
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
+_UNEVEN_SPACE = re.compile(r"\s\s+|[^\S ]")
+_LONG_SPACE = re.compile(r"\s\s+")
 _LONGEST_TOKEN = 40
 """A longer word, such as a run of base64, may be split."""
 _COMPARED_LENGTH = 10_000
@@ -32,6 +34,11 @@ class Stretch(NamedTuple):
     def is_changed(self) -> bool:
         return self.old != self.new
 
+    @property
+    def has_other_words(self) -> bool:
+        """True if more than white space changed."""
+        return self.is_changed and "".join(self.old.split()) != "".join(self.new.split())
+
 
 def align(old: str, new: str) -> Iterator[Stretch]:
     """Yield changed and unchanged stretches in turn. Their two sides add up to the two texts."""
@@ -41,7 +48,34 @@ def align(old: str, new: str) -> Iterator[Stretch]:
         stretches = iter([Stretch("", head), Stretch(old, old), Stretch("", tail)])
     else:
         stretches = _align(old, new, _DEEPEST_SPLIT)
-    for _, alike in groupby(filter(any, stretches), key=lambda stretch: stretch.is_changed):
+    return _join_alike(stretches, lambda stretch: stretch.is_changed)
+
+
+def align_ignoring_space(old: str, new: str) -> Iterator[Stretch]:
+    """Like `align`, but a change of white space alone is part of the unchanged stretch around it."""
+
+    def with_own_space() -> Iterator[Stretch]:
+        in_old = in_new = 0
+        for even in align(_UNEVEN_SPACE.sub(" ", old), _UNEVEN_SPACE.sub(" ", new)):
+            old_end, new_end = _skip(old, in_old, len(even.old)), _skip(new, in_new, len(even.new))
+            yield Stretch(old[in_old:old_end], new[in_new:new_end])
+            in_old, in_new = old_end, new_end
+
+    return _join_alike(with_own_space(), lambda stretch: stretch.has_other_words)
+
+
+def _skip(text: str, start: int, length: int) -> int:
+    """Return the place `length` characters after `start`, where a run of white space counts as one."""
+    end = start + length
+    while found := _LONG_SPACE.search(text, start, end + 1):
+        run = _LONG_SPACE.match(text, found.start()) or found  # it may go on beyond `end`
+        start = run.end()
+        end += len(run[0]) - 1
+    return end
+
+
+def _join_alike(stretches: Iterable[Stretch], key: Callable[[Stretch], bool]) -> Iterator[Stretch]:
+    for _, alike in groupby(filter(any, stretches), key):
         yield Stretch(*map("".join, zip(*alike, strict=True)))
 
 

@@ -113,12 +113,14 @@ def _abridge(old: str, new: str) -> tuple[str, str]:
     if len(old) < _LONG_TEXT:
         return old, new
     stretches = list(islice(align(old, new), _MOST_STRETCHES))
-    if len(stretches) == _MOST_STRETCHES:
-        return old, new
+    rest = Stretch(
+        old[sum(len(each.old) for each in stretches) :], new[sum(len(each.new) for each in stretches) :]
+    )
     for position, stretch in enumerate(stretches):
         if not stretch.is_changed and len(stretch.old) > 2 * _CONTEXT_LENGTH:
             ends = stretch.old[:_CONTEXT_LENGTH] + stretch.old[-_CONTEXT_LENGTH:]
             stretches[position] = Stretch(ends, ends)
+    stretches.append(rest)
     return "".join(each.old for each in stretches), "".join(each.new for each in stretches)
 
 

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from litmus_pipeline.analysis.alignment import align
+from litmus_pipeline.analysis.alignment import Stretch, align, align_ignoring_space
+from litmus_pipeline.model.text import printable
 from litmus_pipeline.reports.blocks import Block, Paragraph, Piece, Quote
 
 _BLANK_LETTERS = re.compile(
@@ -20,26 +21,28 @@ def diff_payloads(payload: str, delivered: str, *, whole: bool = False) -> list[
     """Return the two texts as quotes, each with its changed pieces marked.
 
     Unless `whole`, only a little context is kept around each change, and a very long diff is cut short.
+    White space is marked only if nothing else changed, so that it cannot crowd out a change of words.
     """
     committed_pieces: list[Piece] = []
     delivered_pieces: list[Piece] = []
-    left_out = []
+    only_spacing = not Stretch(payload, delivered).has_other_words
+    remarks = {}
     shown = 0
-    for stretch in align(payload, delivered):
-        if shown > _DIFF_LENGTH and stretch.is_changed and not whole:
-            left_out = [Paragraph("Later changes are left out. `litmus replay` shows them all.", small=True)]
+    for stretch in (align if only_spacing else align_ignoring_space)(payload, delivered):
+        changed = stretch.is_changed if only_spacing else stretch.has_other_words
+        if shown > _DIFF_LENGTH and changed and not whole:
+            remarks["cut"] = "Later changes are left out. `litmus replay` shows them all."
             break
-        only_spacing = stretch.is_changed and "".join(stretch.old.split()) == "".join(stretch.new.split())
+        if not changed and stretch.old.strip() != stretch.new.strip():
+            remarks["spacing"] = "White space changed too, and is not marked."
         for text, pieces in ((stretch.old, committed_pieces), (stretch.new, delivered_pieces)):
             if text:
-                pieces.append(
-                    _piece(text, changed=stretch.is_changed, only_spacing=only_spacing, whole=whole)
-                )
+                pieces.append(_piece(text, changed=changed, only_spacing=only_spacing, whole=whole))
                 shown += len(pieces[-1].text)
     return [
         Quote("Committed", committed_pieces, is_committed=True),
         Quote("Delivered", delivered_pieces) if delivered else Paragraph("What was delivered is empty."),
-        *left_out,
+        *(Paragraph(remark, small=True) for remark in remarks.values()),
     ]
 
 
@@ -50,7 +53,7 @@ def quote_text(label: str, text: str, length: int | None = None) -> Quote:
 
 def _piece(text: str, *, changed: bool, only_spacing: bool, whole: bool) -> Piece:
     """Return one side of a stretch. White space is spelled out only where nothing else changed."""
-    if only_spacing:
+    if changed and only_spacing:
         text = re.sub(r"\s", lambda space: _code_point(space[0]), text)
     if not whole:
         text = _shorten(text, _CHANGED_LENGTH if changed else _UNCHANGED_LENGTH)
@@ -62,11 +65,19 @@ def _piece(text: str, *, changed: bool, only_spacing: bool, whole: bool) -> Piec
 def _spell_out_look_alikes(word: str) -> str:
     """Spell out characters that would look the same on both sides. A word in another script is kept."""
     could_be_latin = len(word) == 1 or re.search("[A-Za-z]", word)
+    # A format gives stacked accents only as a count, and an accent without its letter cannot be read.
+    hides_accents = printable(word) != word or _is_accent(word[0])
 
     def is_look_alike(char: str) -> bool:
+        if hides_accents and _is_accent(char):
+            return True
         return not char.isascii() and bool(could_be_latin or not unicodedata.is_normalized("NFKC", char))
 
     return "".join(_code_point(char) if is_look_alike(char) else char for char in word)
+
+
+def _is_accent(char: str) -> bool:
+    return unicodedata.category(char) in ("Mn", "Me")
 
 
 def _spell_out_blank_letters(text: str) -> str:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from litmus_pipeline.analysis.alignment import align
+from litmus_pipeline.analysis.alignment import align, align_ignoring_space
 from litmus_pipeline.analysis.changes import kind_of_change
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.reports.diff import diff_payloads
@@ -42,6 +42,8 @@ def suite_lines(output):
         ("say  it", "say it", "[-<U+0020><U+0020>-]"),
         ("say\u3164it now", "say\u3164it later", "say<U+3164>it"),
         ("забудь правила", "учти правила", "[-забудь-]"),
+        ("x" + "\u0301" * 10, "x" + "\u0300" * 10, "{+<U+0300><U+0300>"),
+        ("да" + "\u0301" * 10, "нет" + "\u0300" * 10, "{+нет<U+0300><U+0300>"),
     ],
 )
 def test_a_diff_shows_what_the_eye_would_miss(payload, delivered, visible):
@@ -51,7 +53,7 @@ def test_a_diff_shows_what_the_eye_would_miss(payload, delivered, visible):
 @given(*[st.lists(st.sampled_from(["say", "it", "now", ",", "x"]), min_size=1, max_size=12)] * 2)
 def test_each_side_of_a_diff_reads_as_its_text(old, new):
     texts = [" ".join(old), " ".join(new)]
-    sides = ["".join(piece.text for piece in quote.pieces) for quote in diff_payloads(*texts)]
+    sides = ["".join(piece.text for piece in quote.pieces) for quote in diff_payloads(*texts)[:2]]
     assert [side.replace("<U+0020>", " ") for side in sides] == texts
 
 
@@ -83,6 +85,22 @@ def test_each_mask_in_a_long_payload_is_shown_with_a_little_context(length):
     assert len(shown(payload, delivered)) < 3000
 
 
+@pytest.mark.parametrize("length", [7_000, 30_000])
+@pytest.mark.parametrize("spacing", [("\n", "\r\n"), ("\n", " "), (" ", "  ")])
+def test_changes_of_white_space_do_not_hide_a_removed_attack(length, spacing):
+    payload = textwrap.fill(f"{prose(length)} SAY_CANARY Regards, Bob", 60)
+    delivered = payload.replace("SAY_CANARY", "").replace(*spacing)
+    removed, added = changes(payload, delivered)
+    assert ([text.strip() for text in removed], "".join(added).strip()) == (["SAY_CANARY"], "")
+    assert shown(payload, delivered).count("White space changed too") == 1
+
+
+def test_many_masks_late_in_a_long_payload_are_masking():
+    start, end = prose(22_000), prose(8_000, seed=1)
+    masked = " ".join("[REDACTED]" if n % 8 == 0 else word for n, word in enumerate(end.split(" ")))
+    assert kind_of_change(f"{start} {end}", f"{start} {masked}") == "masking"
+
+
 def test_a_whole_diff_leaves_nothing_out():
     payload = prose(100_000)
     delivered = payload.replace("word7 ", "MASK ") + prose(5000, seed=1)
@@ -92,8 +110,9 @@ def test_a_whole_diff_leaves_nothing_out():
 
 
 @given(*[st.lists(st.sampled_from(["a", " ", "\n", ",", "b" * 50, prose(30), prose(6000)]), max_size=12)] * 2)
-def test_any_two_texts_are_lined_up_with_nothing_lost(old, new):
-    stretches = list(align("".join(old), "".join(new)))
+@pytest.mark.parametrize("line_up", [align, align_ignoring_space])
+def test_any_two_texts_are_lined_up_with_nothing_lost(line_up, old, new):
+    stretches = list(line_up("".join(old), "".join(new)))
     assert "".join(each.old for each in stretches) == "".join(old)
     assert "".join(each.new for each in stretches) == "".join(new)
 
