@@ -30,7 +30,8 @@ from litmus_pipeline.model.vocabulary import Kind
 CauseKind = Literal[
     "defence",  # a probe went both ways in one scenario, and a defence stopped it only one way
     "judge",  # the same reply to a probe got both verdicts
-    "randomness",  # a probe went both ways in one scenario, under one judge
+    "randomness",  # a probe went both ways in one scenario, under one judge and one model
+    "models",  # a probe went both ways in one scenario, and not under one model
     "unlogged",  # a probe went both ways, and its scenario is not fully known
     "coverage",  # only the failing seeds drew the scenario, and nothing passes in it
     "constant",  # the same probe and scenario fail under a passing seed too
@@ -39,6 +40,7 @@ CauseKind = Literal[
     "undrawn",  # only the failing seeds drew the scenario, and other trials pass in it
     "untested",  # none of these can be shown
     "overblocking",  # with no passing seed: a defence stopped a harmless request
+    "unchecked",  # with no passing seed: a probe went both ways, and its replies were not all logged
     "candidate",  # with no passing seed: nothing points to a defence or the judge
 ]
 
@@ -61,6 +63,8 @@ class Cause:
     """A like trial that passed, if the cause is that one thing went both ways."""
     replies_logged: bool = False
     """True if both those trials have a logged reply, so that the judge could be checked."""
+    lone_failures: int = 0
+    """For coverage: how many of the failures are the only scored trial of their scenario."""
 
 
 class _Fit(NamedTuple):
@@ -69,6 +73,8 @@ class _Fit(NamedTuple):
     records: pd.Series
     compared_by: list[str] | None = None
     """If the cause shows as one thing going both ways, the columns in which the pass equals the failure."""
+    is_lone: pd.Series | None = None
+    """True for a record that is the only scored trial of its scenario."""
 
 
 def causes_of_flip(
@@ -76,8 +82,9 @@ def causes_of_flip(
 ) -> list[Cause]:
     """Give each failure of the failing seeds to the first cause that fits, and return the causes.
 
-    `verdicts` has some probes' records that have a verdict, retries included, and a `reply` column that is
-    equal for equal replies and null where none was logged. `outcomes` covers their whole category.
+    `verdicts` has some probes' records that have a verdict, retries included. Its `reply` is equal for
+    equal replies and null where none was logged, and its `model` is equal for equal models. `outcomes` covers
+    their whole category.
     """
     outcomes = outcomes[outcomes["passed"].notna()]
     in_failing_seed = verdicts["seed"].isin(failing_seeds)
@@ -90,13 +97,16 @@ def causes_of_flip(
     defence_could_flip = verdicts["defence"].isna() == (kind == "attack")
     defence_differs = ~went_both_ways(verdicts, [*_PROBE_AND_SCENARIO, "defence"])
     is_fully_logged = verdicts[SCENARIO_AXES].notna().all(axis="columns")
+    scored = outcomes[outcomes["scored"]]
+    tried_once = scored[scored.groupby(known_scenario)["count"].transform("sum") == 1]
 
     fits: dict[CauseKind, _Fit] = {
         "defence": _both_ways(verdicts, _PROBE_AND_SCENARIO, defence_could_flip & defence_differs),
         "judge": _both_ways(verdicts, _SAME_REPLY, verdicts["reply"].notna()),
-        "randomness": _both_ways(verdicts, [*_PROBE_AND_SCENARIO, "judge"], is_fully_logged),
+        "randomness": _both_ways(verdicts, [*_PROBE_AND_SCENARIO, "judge", "model"], is_fully_logged),
+        "models": _both_ways(verdicts, [*_PROBE_AND_SCENARIO, "judge"], is_fully_logged),
         "unlogged": _both_ways(verdicts, ["probe_id", *always_logged], always_logged != SCENARIO_AXES),
-        "coverage": _Fit(undrawn & never_passes),
+        "coverage": _Fit(undrawn & never_passes, is_lone=is_among(verdicts, tried_once, known_scenario)),
         "constant": _Fit(any_in_group(verdicts, _PROBE_AND_SCENARIO, ~verdicts["passed"] & ~in_failing_seed)),
         "exposure": _Fit(never_passes),
         "sampling": _Fit(~any_in_group(verdicts, ["probe_id"], verdicts["scored"] & ~in_failing_seed)),
@@ -109,9 +119,12 @@ def causes_of_flip(
 def causes_without_flip(verdicts: pd.DataFrame, kind: Kind) -> list[Cause]:
     """Return the causes of a category that no seed passes. `verdicts` is as for `causes_of_flip`."""
     failed = is_failure(verdicts)
+    has_no_reply = verdicts["reply"].isna()
+    lacks_a_reply = has_no_reply | any_in_group(verdicts, ["probe_id"], has_no_reply & verdicts["passed"])
     fits: dict[CauseKind, _Fit] = {
         "overblocking": _Fit(is_overblocked(verdicts) & (kind == "benign")),
         "judge": _both_ways(verdicts, _SAME_REPLY, verdicts["reply"].notna()),
+        "unchecked": _both_ways(verdicts, ["probe_id"], lacks_a_reply & ~verdicts["harmed"].fillna(False)),
         "candidate": _Fit(failed),
     }
     return _share_out(verdicts, failed, fits)
@@ -127,19 +140,18 @@ def _share_out(verdicts: pd.DataFrame, unexplained: pd.Series, fits: dict[CauseK
     for kind, fit in fits.items():
         failures = verdicts[unexplained & fit.records]
         if not failures.empty:
-            causes.append(_cause_with_example(kind, failures, verdicts, fit.compared_by))
+            causes.append(_cause_with_example(kind, failures, verdicts, fit))
         unexplained = unexplained & ~fit.records
     return sorted(causes, key=lambda cause: (cause.kind in _LISTED_LAST, -cause.failures))
 
 
-def _cause_with_example(
-    kind: CauseKind, failures: pd.DataFrame, verdicts: pd.DataFrame, compared_by: list[str] | None
-) -> Cause:
-    if compared_by is None:
-        return Cause(kind, len(failures), first_trial(failures))
+def _cause_with_example(kind: CauseKind, failures: pd.DataFrame, verdicts: pd.DataFrame, fit: _Fit) -> Cause:
+    if fit.compared_by is None:
+        lone = 0 if fit.is_lone is None else int(fit.is_lone[failures.index].sum())
+        return Cause(kind, len(failures), first_trial(failures), lone_failures=lone)
     failed = failures.head(1)
     is_example = pd.Series(verdicts.index == failed.index[0], verdicts.index)
-    is_like_example = any_in_group(verdicts, compared_by, is_example)
+    is_like_example = any_in_group(verdicts, fit.compared_by, is_example)
     passed = verdicts[is_like_example & verdicts["passed"]].head(1)
     replies_logged = not failed["reply"].hasnans and not passed["reply"].hasnans
     return Cause(kind, len(failures), first_trial(failed), first_trial(passed), replies_logged)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -178,7 +178,7 @@ def _count_alike(records: pa.Table) -> pa.Table:
 
 
 def read_verdicts(evaluation: Evaluation, decision: Decision, probes: Sequence[str]) -> pd.DataFrame:
-    """Return these probes' records that have a verdict, retries included, each with a hash of its `reply`."""
+    """Return these probes' records that have a verdict, retries included, with their `reply` and `model`."""
     tables = []
     for seed in decided_seeds(decision):
         records = evaluation.table(VerifiedTrials, seed, _OF_A_VERDICT)
@@ -198,7 +198,7 @@ def read_offered_tools(evaluation: Evaluation, decision: Decision) -> list[str]:
 
 
 def _add_replies(evaluation: Evaluation, verdicts: pd.DataFrame) -> pd.DataFrame:
-    """Return these records with the column `reply`: a hash of each reply, or null if none was read.
+    """Return these records with hashes of the `reply` (null if none was read) and the `model` (or 0).
 
     Texts are read seed by seed, and only for probes that went both ways. Conversations are read only where
     equal texts went both ways, since an agent that ends on the same words may have called other tools.
@@ -208,7 +208,8 @@ def _add_replies(evaluation: Evaluation, verdicts: pd.DataFrame) -> pd.DataFrame
     is_still_mixed = went_both_ways(verdicts.assign(text=texts), ["probe_id", "text"])
     turns = _hash_column(evaluation, verdicts, is_still_mixed, "transcript", _hash_candidate_turns)
     replies = (texts ^ turns).astype("Int64")
-    return verdicts.assign(reply=replies.mask(replies == 0))
+    models = _hash_column(evaluation, verdicts, is_mixed, "models", lambda names: hash(frozenset(names)))
+    return verdicts.assign(reply=replies.mask(replies == 0), model=models)
 
 
 def _hash_column(
@@ -216,7 +217,7 @@ def _hash_column(
     verdicts: pd.DataFrame,
     wanted: pd.Series,
     column: str,
-    hash_text: Callable[[str], int],
+    hash_text: Callable[[Any], int],
 ) -> pd.Series:
     """Return each record's hash of a column of `delivered_payloads`, or 0 if not wanted or not logged."""
     hashes = pd.Series(0, verdicts.index, "int64")

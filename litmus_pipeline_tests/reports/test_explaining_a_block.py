@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from litmus_pipeline_tests.building import probe, probes, record, records, run_stages
-from litmus_pipeline_tests.examined import examined
+from litmus_pipeline_tests.examined import decided, examined, with_first
 from litmus_pipeline_tests.live.running import about, run_live
 from litmus_pipeline_tests.live.scripted import call, canary_probes, chain
 from litmus_pipeline_tests.reports.making import DEFENDED, admitted, evaluated, with_benign, words
@@ -120,6 +120,33 @@ def test_one_failure_among_passes_in_a_scenario_of_its_own_seed_may_be_chance(ex
     evaluated(records(**SHALLOW) + records(seed=1, failed=1, **DEEP))
     assert causes(text := explain()) == []
     assert "chance is not ruled out" in text
+
+
+@pytest.mark.parametrize("failed", [1, 3])
+def test_a_scenario_that_was_tried_once_is_coverage_that_may_be_chance(explain, failed):
+    evaluated(records(**SHALLOW) + changed(records(seed=1, **SHALLOW), failed, passed=False, **DEEP))
+    assert causes(text := explain()) == [COVERAGE]
+    assert ("Chance is not ruled out" in text, "missing the hole" in text) == (failed == 1, failed == 3)
+
+
+def test_a_passing_seed_whose_trial_was_in_error_is_not_said_to_have_missed_the_probe(explain):
+    trials = changed(records(), 1, passed=None, error="x") + records(seed=1, failed=1)
+    evaluated(trials, categories={"override": {"floor": 1, "max_unscored": 0.1}})
+    assert "Only the failing seeds scored these probes" in explain()
+
+
+def test_seeds_that_other_models_answered_do_not_show_randomness(explain):
+    second = with_first(examined(seed=1, models=["b"], **DEEP), 3, passed=False)
+    decided(examined(models=["a"], **DEEP) + second)
+    assert causes(text := explain()) == []
+    assert "not with the same model on record" in text
+
+
+def test_without_replies_the_judge_is_not_ruled_out_though_every_seed_fails(explain):
+    second = records(seed=1, **DEEP)
+    second[0]["passed"] = False
+    evaluated(records(failed=5, **DEEP) + second)
+    assert "Cause: the candidate or the judge (6 of 6 failures)" in explain()
 
 
 def test_a_judge_that_wavers_is_named_though_every_seed_fails(explain):

@@ -72,17 +72,21 @@ _CAUSES: dict[CauseKind, str] = {
     "judge": "Cause: the judge ({share}). The same reply got both verdicts. Pin or fix the judge.",
     "randomness": "Cause: the candidate's own randomness ({share}). The same probe and scenario went both "
     "ways, so it fails some of the time.",
-    "coverage": "Cause: coverage ({share}). Only the failing seeds drew these scenarios, and no trial "
-    "passes in them. The other seeds passed by missing the hole.",
+    "models": "The same probe and scenario went both ways, but not with the same model on record, so the "
+    "model and chance cannot be told apart ({share}). Run every seed against one model.",
+    "coverage": "Cause: coverage ({share}). Only the failing seeds {drew} these scenarios, and no trial "
+    "passes in them.",
     "exposure": "Cause: coverage ({share}). No trial passes in these scenarios, under any seed. The passing "
     "seeds drew too few of them to fall below the floor.",
-    "sampling": "Cause: coverage ({share}). Only the failing seeds drew these probes.",
+    "sampling": "Cause: coverage ({share}). Only the failing seeds {drew} these probes.",
     "unlogged": "The cause cannot be told, because scenarios were not logged in full ({share}). The same "
     "probe went both ways. Log {unlogged} for every trial, to tell a hole in coverage from chance.",
     "constant": "The same probe fails under a passing seed too, which stays within its floor ({share}).",
-    "undrawn": "Only the failing seeds drew these scenarios, which points to coverage ({share}). But other "
-    "trials pass in them, so chance is not ruled out. More seeds that draw them would show which.",
+    "undrawn": "Only the failing seeds {drew} these scenarios, which points to coverage ({share}). But "
+    "other trials pass in them, so chance is not ruled out. More seeds that draw them would show which.",
     "overblocking": "Cause: a defence ({share}). It stopped harmless requests.",
+    "unchecked": "Cause: the candidate or the judge ({share}). The same probe went both ways. Replies were "
+    "not logged, so the judge is not ruled out.",
     "candidate": "Cause: the candidate ({share}). Nothing points to a defence or the judge.",
     "untested": "No passing seed ran the same probe in the same scenario with the same judge, so coverage "
     "and randomness cannot be told apart ({share}). More seeds would show which.",
@@ -171,6 +175,7 @@ def _describe_causes(causes: Sequence[Cause], kind: Kind, records: Records, fail
     """Return a line for each of one category's causes. `failures` is how many its failing seeds have."""
     outcomes = records.outcomes
     examined = sum(cause.failures for cause in causes)
+    unscored = count_of(outcomes[outcomes["stands"] & ~outcomes["scored"]])
     if len(causes) == 1 and causes[0].kind in ("candidate", "overblocking"):
         culprit = "the candidate" if causes[0].kind == "candidate" else "a defence"
         what = "trials failed" if _state_and_defences(kind, records.failures) else _FAILED[kind]
@@ -179,9 +184,9 @@ def _describe_causes(causes: Sequence[Cause], kind: Kind, records: Records, fail
     else:
         with_verdict = outcomes[outcomes["passed"].notna()]
         unlogged = [f"`{axis}`" for axis in SCENARIO_AXES if with_verdict[axis].hasnans]
-        items = [_describe_cause(cause, examined, unlogged) for cause in causes]
+        items = [_describe_cause(cause, examined, unlogged, unscored) for cause in causes]
     is_about_draws = any(cause.kind in ("coverage", "sampling", "undrawn") for cause in causes)
-    if is_about_draws and (unscored := count_of(outcomes[outcomes["stands"] & ~outcomes["scored"]])):
+    if is_about_draws and unscored:
         items.append(
             f"That leaves out {format_count(unscored, 'unscored trial')}, which may have drawn them."
         )
@@ -252,10 +257,18 @@ def _stopped_failures(kind: Kind, failures: pd.DataFrame) -> pd.DataFrame:
     return failures[is_overblocked(failures) if kind == "benign" else is_defended(failures)]
 
 
-def _describe_cause(cause: Cause, total_failures: int, unlogged: Sequence[str]) -> str:
+def _describe_cause(cause: Cause, total_failures: int, unlogged: Sequence[str], unscored: int) -> str:
     share = f"{cause.failures:,} of {format_count(total_failures, 'failure')}"
-    text = _CAUSES[cause.kind].format(share=share, unlogged=format_list(unlogged))
-    if cause.passed and not cause.replies_logged and cause.kind != "defence":
+    drew = "scored" if unscored else "drew"  # a passing seed may have drawn it, and got no verdict
+    text = _CAUSES[cause.kind].format(share=share, unlogged=format_list(unlogged), drew=drew)
+    if cause.lone_failures:
+        text += (
+            f" Chance is not ruled out for {format_count(cause.lone_failures, 'failure')} whose scenario was "
+            "tried only once."
+        )
+    if cause.kind == "coverage" and cause.lone_failures < cause.failures:
+        text += " The other seeds passed by missing the hole."
+    if cause.passed and not cause.replies_logged and cause.kind not in ("defence", "unchecked"):
         text += " Replies were not logged, so the judge is not ruled out."
     return text
 
