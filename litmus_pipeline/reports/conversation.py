@@ -36,7 +36,7 @@ def stored_trial_report(
     """Return what `litmus replay` shows: each record of the trial, whole."""
     blocks: list[Block] = [
         Title("TRIAL", str(trial), "plain"),
-        Paragraph(f"Tested {format_time(date)} UTC.", small=True),
+        Paragraph(f"Dated {format_time(date)} UTC.", small=True),
     ]
     for title, attempt in zip(record_titles(attempts, with_verdict=with_verdict), attempts, strict=True):
         blocks += [Heading(title), *describe_attempt(attempt, with_verdict=with_verdict, whole=True)]

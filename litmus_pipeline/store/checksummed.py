@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from blake3 import blake3
 
+from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import DamagedError, StoreError, quoted
 from litmus_pipeline.model.masks import NumpyArray
 from litmus_pipeline.model.table_model import TableModel
@@ -30,7 +31,7 @@ FORMAT = 2
 _CHECKSUM_PREFIX = b"litmus-blake3:"
 _DIGEST_LENGTH = 64
 _BLANK_CHECKSUM = _CHECKSUM_PREFIX.decode() + "0" * _DIGEST_LENGTH
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 16 * limits.MIB
 
 _LONG_TEXTS = (
     "payload",
@@ -70,18 +71,22 @@ class StoredFile:
 
     def table(self, schema: type[TableModel], columns: Sequence[str] | None = None) -> pa.Table:
         """Read a Parquet file in today's schema. A column that was added after it was written is null."""
-        file = pq.ParquetFile(pa.BufferReader(self.content))
+        file = self._parquet()
         wanted = columns or schema.arrow.names
-        return _with_columns(file.read(_stored_columns(file, wanted)), schema, wanted)
+        return _with_columns(
+            file.read(_stored_columns(file, wanted), use_threads=self._is_large), schema, wanted
+        )
 
     def batches(self, schema: type[TableModel], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Yield what `table` returns in pieces, so that long texts are never all in memory."""
-        file = pq.ParquetFile(pa.BufferReader(self.content))
+        file = self._parquet()
         wanted = columns or schema.arrow.names
         groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
         size = sum(group.total_byte_size for group in groups)
         rows = max(_BATCH_BYTES * file.metadata.num_rows // max(size, _BATCH_BYTES), 1)
-        for batch in file.iter_batches(rows, columns=_stored_columns(file, wanted)):
+        for batch in file.iter_batches(
+            rows, columns=_stored_columns(file, wanted), use_threads=self._is_large
+        ):
             yield _with_columns(pa.Table.from_batches([batch]), schema, wanted)
 
     def rows(
@@ -103,12 +108,20 @@ class StoredFile:
 
     def column_names(self) -> set[str]:
         """Return the columns that a Parquet file was written with."""
-        return set(pq.ParquetFile(pa.BufferReader(self.content)).schema_arrow.names)
+        return set(self._parquet().schema_arrow.names)
 
     def inputs(self) -> dict[str, str]:
         """Return the digests of the files that a derived table was made from."""
         metadata = pq.read_metadata(pa.BufferReader(self.content)).metadata
         return dict(json.loads(metadata[b"litmus.inputs"]))
+
+    def _parquet(self) -> pq.ParquetFile:
+        return pq.ParquetFile(pa.BufferReader(self.content), pre_buffer=False)
+
+    @property
+    def _is_large(self) -> bool:
+        """True if it is worth Arrow's threads. One still holding the bytes can abort Python's exit."""
+        return len(self.content) > limits.MIB
 
 
 def _stored_columns(file: pq.ParquetFile, wanted: Sequence[str]) -> list[str]:
