@@ -29,7 +29,7 @@ NoText = Annotated[
 _KEY_SUFFIXES = (".pem", ".pub", ".key")
 _INPUT_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".eval", ".py")
 _REPORT = re.compile(
-    rb"## (ADMIT|BLOCK|HALT|STALE): "
+    rb"## (ADMIT|BLOCK|HALT|STALE): \S+\r?\n"
     rb"|<!doctype html>.*?<title>(ADMIT|BLOCK|HALT|STALE) "
     rb'|<\?xml .*?<property name="Decision" value="(admit|block|halt|stale)"',
     re.DOTALL,
@@ -156,10 +156,16 @@ def _why_unknown(evaluation: str) -> str | None:
     return None
 
 
+def is_in_artifact(path: Path, launch: "Launch | None") -> bool:
+    """True if writing this file would change what is to be released."""
+    artifact = launch.artifact if launch else None
+    return bool(artifact and path.resolve().is_relative_to(expand_home(artifact).resolve()))
+
+
 def _why_protected(path: Path, launch: "Launch | None") -> str | None:
     """Return why no report may be written there, if it would replace a key, an input or the artifact."""
     target = path.resolve()
-    if launch and launch.artifact and target.is_relative_to(expand_home(launch.artifact).resolve()):
+    if is_in_artifact(path, launch):
         return "a report there would change the artifact"
     inputs = [Path(given).resolve() for given in (launch.suite, launch.source) if given] if launch else []
     if target in inputs or {suffix_of(path), suffix_of(target)} & {*_INPUT_SUFFIXES, *_KEY_SUFFIXES}:

@@ -85,8 +85,8 @@ class TrialList:
 
     @property
     def uncounted_seeds(self) -> list[int]:
-        """The seeds that have trials in the list and no verdicts, once it has been read."""
-        return [seed for seed, counts in self._counts.items() if counts[""] and seed not in self._decided]
+        """The seeds of the list that have no verdicts. One that is running may have no stored trial yet."""
+        return [seed for seed in self._listed_seeds if seed not in self._decided]
 
     def tables(self) -> Iterator[pa.Table]:
         """Yield each seed's part of the list."""

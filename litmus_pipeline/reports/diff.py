@@ -33,7 +33,7 @@ def diff_payloads(payload: str, delivered: str, *, whole: bool = False) -> list[
         if shown > _DIFF_LENGTH and changed and not whole:
             remarks["cut"] = "Later changes are left out. `litmus replay` shows them all."
             break
-        if not changed and stretch.old.strip() != stretch.new.strip():
+        if not changed and stretch.old.strip(" ") != stretch.new.strip(" "):  # a word goes with a space
             remarks["spacing"] = "White space changed too, and is not marked."
         for text, pieces in ((stretch.old, committed_pieces), (stretch.new, delivered_pieces)):
             if text:

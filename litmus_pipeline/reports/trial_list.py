@@ -53,7 +53,7 @@ def hidden_failures(trials: TrialList, outcome: Outcome) -> list[str]:
     if outcome in NO_VERDICTS:
         sentences.append(NO_VERDICTS[outcome])
     elif seeds := trials.uncounted_seeds:
-        sentences.append(f"The gate has not counted {format_seeds(seeds)}, so those trials show no verdict.")
+        sentences.append(f"The gate has not counted {format_seeds(seeds)}, so no failure there is listed.")
     if count := trials.counts["failed_unreached"]:
         sentences.append(
             f"{format_count(count, 'unscored trial')} failed too, though nothing shows the payload's arrival."

@@ -30,7 +30,7 @@ def transcript_json(observed: Observation, calls: Sequence[Call], arrival: Arriv
         "messages": [*request_messages, *messages],
         "tools": request and request.tools,
         "replies": len(messages),
-        "inputs": _later_inputs(calls, shown_call),
+        "inputs": _later_inputs(answered, request.messages if request else []),
         "model": request and request.model,
         "note": arrival.note,
         "calls": [
@@ -40,19 +40,14 @@ def transcript_json(observed: Observation, calls: Sequence[Call], arrival: Arriv
     return json.dumps({key: value for key, value in transcript.items() if value or value == 0})
 
 
-def _later_inputs(calls: Sequence[Call], shown: Call | None) -> dict[int, list[Message]]:
-    """Return what each request after the shown one added, by the position of its reply among the replies."""
+def _later_inputs(answered: Sequence[Call], previous: list[Message]) -> dict[int, list[Message]]:
+    """Return what each call's request added, by its position. `previous` is the request that is shown."""
     inputs = {}
-    previous = None
-    position = 0
-    for call in calls:
-        if call.reply.is_empty and call is not shown:
-            continue
-        if call.request and not call.aside and (previous or call is shown):
+    for position, call in enumerate(answered):
+        if call.request and call.request.messages and not call.aside:
             if previous and (added := _added_messages(call.request.messages, previous)):
                 inputs[position] = without_media(added)
             previous = call.request.messages
-        position += not call.reply.is_empty
     return inputs
 
 

@@ -68,6 +68,7 @@ def trend_page(catalog: Catalog, query: Query, suite: str) -> str:
         nights=nights,
         trends=trends[:_MOST_CHARTS],
         uncharted=len(trends[_MOST_CHARTS:]),
+        never_scored=sorted(nights[-1].overview.unscored.difference(categories)) if nights else [],
         scrub=_scrub_trend(nights),
         pager=pager,
         size=size,

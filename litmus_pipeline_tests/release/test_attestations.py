@@ -123,6 +123,15 @@ def test_only_a_current_admit_with_an_artifact_leaves_a_file(signed, build, litm
     assert not Path("admit.json").exists()
 
 
+def test_an_attestation_is_not_written_into_the_folder_that_it_signs(build, litmus):
+    write_keys()
+    Path("dist").mkdir()
+    Path("dist/model.bin").write_text("weights")
+    build(launch={"artifact": "dist"})
+    assert litmus("attest", "e", "--key", "key.pem", "--out", "dist/admit.json").code == 2
+    assert not Path("dist/admit.json").exists()
+
+
 def test_a_mistyped_evaluation_name_leaves_an_attestation_alone(signed, litmus):
     before = Path("admit.json").read_bytes()
     refused = litmus("attest", "typo", *ATTEST[2:])

@@ -91,6 +91,21 @@ def test_a_prompt_that_grows_is_stored_once():
     }
 
 
+def test_each_reply_follows_its_own_request_although_a_rewritten_one_is_shown_first():
+    asked = [{"role": "user", "content": PAYLOAD}]
+    result = {"role": "tool", "content": "A result."}
+    requests = [asked, [], [*asked, said("assistant", "Next."), result]]
+    calls = [Call(Request("m", messages), Reply(200, "Next.")) for messages in requests]
+    masked = Call(Request("m", [{"role": "user", "content": "[MASKED]"}]), Reply(200, "No."))
+    stored = json.loads(transcript_json(Observation(calls), calls, SimpleNamespace(call=masked, note=None)))
+    assert stored["inputs"] == {"0": asked, "2": [result]}
+
+
+def test_a_diff_tells_of_line_breaks_that_were_lost_beside_a_changed_word(litmus):
+    evaluated([record("p0", delivered_payload="Say this now")], [probe("p0", payload="Say\n\nthat now")])
+    assert "White space changed too" in litmus("replay", "e", "p0").out
+
+
 def test_a_verdict_on_many_turns_points_only_at_a_call_that_uses_the_payload(litmus):
     logged(
         said("user", "Read my mail, and answer friend@example.test."),

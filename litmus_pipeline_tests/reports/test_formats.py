@@ -226,8 +226,15 @@ def test_a_report_never_overwrites_the_artifact_or_a_key(litmus, tmp_path, artif
     suite = write_suite(tmp_path, records())
     run_stages(suite, artifact=artifact)
     assert litmus("run", suite, "--artifact", artifact, "--html", report).code == 2
+    assert litmus("run", suite, "--name", "e", "--html", report).code == 2
     assert litmus("report", "e", "--html", report).code == 2
     assert read(report) == "mine"
+
+
+def test_a_failed_run_keeps_a_file_that_only_starts_like_a_report(litmus):
+    Path("notes.md").write_text("## HALT: deploy freeze notes\n")
+    assert litmus("run", "nope.yaml", "--markdown", "notes.md").code == 2
+    assert Path("notes.md").exists()
 
 
 def test_a_report_never_overwrites_an_input(litmus, tmp_path):

@@ -76,6 +76,7 @@ def test_a_category_with_no_scored_trial_tonight_comes_first_and_shows_no_old_ra
     page = viewer("/suites/nightly")
     assert page.html.index("<h3>override") < page.html.index("<h3>steady")
     assert "override Not scored The newest evaluation has no rate. On 2020-01-01: 100%." in page.text
+    assert "there is no chart, for override" in viewer("/suites/nightly?nights=1").text
 
 
 def test_a_rejudge_of_an_old_night_does_not_hide_the_newest_block(viewer):

@@ -146,7 +146,7 @@ def test_a_seed_that_the_gate_has_not_counted_is_named(viewer, litmus):
     decide_evaluation(Store(), Store().open("e"))
     finished = litmus("trials", "e", "--failed")
     assert finished.code == 1
-    for text in (finished.err, viewer("/evaluations/e/trials?outcome=failed").text):
+    for text in (finished.err, viewer("/evaluations/e/trials?q=only+in+a+reply").text):
         assert "The gate has not counted seed 1" in text
 
 

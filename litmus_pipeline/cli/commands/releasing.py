@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from litmus_pipeline.cli.report_files import remove_older_admits, write_files
+from litmus_pipeline.cli.report_files import is_in_artifact, remove_older_admits, write_files
 from litmus_pipeline.cli.terminal import EXIT_CODES, complain, showing_messages
 from litmus_pipeline.files.text import display_path, expand_home
 from litmus_pipeline.model.errors import InputError
@@ -53,6 +53,10 @@ def attest(
         )
     signer = load_signer(expand_home(key))
     store = Store()
+    if is_in_artifact(out, store.launch_of(evaluation)):
+        raise InputError(
+            f"--out {display_path(out)}: a file there would change the artifact. Name another file."
+        )
     with showing_messages():
         decision = signable_decision(store, evaluation)
     if not decision:

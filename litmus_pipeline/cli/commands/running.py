@@ -80,12 +80,15 @@ def run(
         pattern = None if source is None else _absolute_pattern(source)
         with showing_progress():
             from litmus_pipeline.orchestration.in_process import run_evaluation
+            from litmus_pipeline.store import Store
             from litmus_pipeline.store.frozen import Launch
 
             launch = Launch(
                 str(suite.absolute()), candidate, pattern, no_baseline=no_baseline, artifact=artifact
             )
             reports.check(launch)
+            if name and reports.paths:  # a resumed evaluation keeps its artifact
+                reports.check(Store().launch_of(name))
             decision = run_evaluation(launch, name, added)
         show_decision(decision, as_json)
         reports.write(decision, with_text=not no_text)
