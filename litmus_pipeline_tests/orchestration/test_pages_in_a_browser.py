@@ -131,7 +131,7 @@ def test_an_admit_is_withdrawn_when_the_ui_adds_seeds_and_ends_as_a_block(dagste
     check_refusal(dagster, page, name, 3, "block", worst)
 
     page.goto(f"{dagster.url}/assets/gate_report?view=partitions&partition={name}")
-    page.goto(page.get_by_role("row", name="viewer").get_by_role("link").get_attribute("href"))
+    page.goto(page.get_by_role("row", name="viewer").get_by_role("link").first.get_attribute("href"))
     expect(page.locator("h1")).to_have_text(f"BLOCK {name}")
 
     page.goto(f"{dagster.url}/assets/gate_report")
