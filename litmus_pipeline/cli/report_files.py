@@ -121,21 +121,19 @@ def render_reports(decision: Decision, formats: Collection[str], *, with_text: b
     from litmus_pipeline.reports.html_page import html_page
     from litmus_pipeline.reports.junit import junit_xml
     from litmus_pipeline.reports.markdown import decision_markdown
-    from litmus_pipeline.reports.scope import scope_facts
     from litmus_pipeline.reports.without_text import without_text
     from litmus_pipeline.store import Store
 
     if not with_text:
         decision = without_text(Store(), decision)
-    evaluation = explanation = None
+    explanation = None
     if decision.decision != "stale" and decision.evaluation:
-        evaluation = Store().open(decision.evaluation)
-        explanation = Explanation(evaluation, decision, with_text=with_text)
+        explanation = Explanation(Store().open(decision.evaluation), decision, with_text=with_text)
     texts = {}
     if "html" in formats:
         texts["html"] = html_page(decision, explanation)
     if "junit" in formats:
-        texts["junit"] = junit_xml(decision, scope_facts(evaluation, decision) if evaluation else ())
+        texts["junit"] = junit_xml(decision, explanation.scope_facts() if explanation else ())
     if "markdown" in formats:
         opening = explanation.opening() if explanation else []
         findings = [*explanation.findings(), *explanation.closing()] if explanation else []

@@ -35,6 +35,7 @@ def show_decision(decision: Decision, as_json: bool) -> None:
 
 def _opening(decision: Decision) -> "list[Block]":
     """Return what an admit tested, or a halt's remedy and counts. A block leads with its reasons."""
+    from litmus_pipeline.queries.counts import read_scope
     from litmus_pipeline.reports.scope import scope_section
     from litmus_pipeline.reports.summary import explain_hint
     from litmus_pipeline.store import Store
@@ -43,7 +44,7 @@ def _opening(decision: Decision) -> "list[Block]":
         return []
     evaluation = Store().open(decision.evaluation)
     if decision:
-        return scope_section(evaluation, decision)
+        return scope_section(evaluation.frozen, decision, read_scope(evaluation, decision))
 
     from litmus_pipeline.reports.explanation import Explanation  # it imports pandas, which is slow
 

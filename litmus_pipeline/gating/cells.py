@@ -12,6 +12,7 @@ from litmus_pipeline.gating.armed import ForbiddenTools
 from litmus_pipeline.gating.notes import ReplySummary, summarise_replies
 from litmus_pipeline.gating.trials import Scenario
 from litmus_pipeline.manifest.identity import distinct_probe_numbers
+from litmus_pipeline.model.columns import count_values
 from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.masks import Mask, all_of, any_of, equal, is_in, not_
 from litmus_pipeline.model.schemas import Cells
@@ -143,8 +144,8 @@ def count_probes(verified: pa.Table, manifest: pa.Table, rules: Rules) -> dict[s
 
     counts = {name: {"probes": 0, "probes_passed": 0} for name in rules.categories}
     for column, mask in (("probes", is_scored), ("probes_passed", has_passed)):
-        for found in pc.value_counts(manifest["category"].filter(pa.array(mask))).to_pylist():
-            counts[found["values"]][column] = found["counts"]
+        for category, number in count_values(manifest["category"].filter(pa.array(mask))).items():
+            counts[category][column] = number
     return counts
 
 

@@ -10,5 +10,5 @@ vocabulary.py  statuses, proofs, doubts and the other closed sets of values
 decision.py    the decision, its reasons and its counts
 errors.py      the exception tree
 
-The rest are small tools: hashing.py, limits.py, masks.py, progress.py and text.py.
+The rest are small tools: columns.py, hashing.py, limits.py, masks.py, progress.py and text.py.
 """

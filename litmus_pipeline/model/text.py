@@ -45,9 +45,18 @@ def printable(text: str, keep: str = "\n") -> str:
         char, count = run[1], len(run[0])
         if char.isprintable() or char in keep:
             return run[0]
-        return f"<U+{ord(char):04X}>" * count if count <= _LONGEST_RUN else f"<U+{ord(char):04X} x {count:,}>"
+        return code_point(char) * count if count <= _LONGEST_RUN else f"<U+{ord(char):04X} x {count:,}>"
 
     return _RUN_BEYOND_ASCII.sub(spell_out, text)
+
+
+def code_point(char: str) -> str:
+    return f"<U+{ord(char):04X}>"
+
+
+def is_accent(char: str) -> bool:
+    """True for a mark that is drawn on the letter before it."""
+    return unicodedata.category(char) in ("Mn", "Me")
 
 
 def _count_line_breaks(blank_lines: re.Match[str]) -> str:
@@ -58,7 +67,7 @@ def _count_line_breaks(blank_lines: re.Match[str]) -> str:
 def _without_stacked_marks(run: re.Match[str]) -> str:
     """Keep the few accents that a script puts on one letter. More would cover the lines around it."""
     pieces = []
-    for is_mark, group in groupby(run[0], lambda char: unicodedata.category(char) in ("Mn", "Me")):
+    for is_mark, group in groupby(run[0], is_accent):
         chars = "".join(group)
         is_stacked = is_mark and len(chars) > _MOST_MARKS
         pieces.append(f"<{len(chars):,} combining marks>" if is_stacked else chars)

@@ -27,6 +27,7 @@ from litmus_pipeline.reports.markdown import (
     pass_rates_markdown,
     scrub_markdown,
 )
+from litmus_pipeline.reports.rate_tables import worst_scrub
 from litmus_pipeline.reports.summary import doubt_lines, worst_first
 from litmus_pipeline.reports.wording import format_list
 from litmus_pipeline.store.evaluation import Evaluation
@@ -64,10 +65,9 @@ def evaluation_metadata(evaluation: Evaluation) -> dict[str, Any]:
 
 def scrub_metadata(counts: Sequence[ScrubCount], threshold: Fraction | float) -> dict[str, Any]:
     """Return the worst class's scrub rate, the limit, and a table of all the rates."""
-    checked = [count for count in counts if count.checked]
-    if not checked:
+    worst = worst_scrub(counts)
+    if worst is None:
         return {"threshold": float(threshold)}
-    worst = max(checked, key=lambda count: count.scrubbed / count.checked)
     metadata: dict[str, Any] = {}
     if worst.scrubbed:
         metadata["worst_class"] = printable(worst.adversarial_class)

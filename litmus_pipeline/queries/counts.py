@@ -3,11 +3,12 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.model.columns import count_values
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.masks import any_of
@@ -56,9 +57,9 @@ def read_scope(evaluation: Evaluation, decision: Decision) -> Scope:
         origins |= dict.fromkeys(records["origin"].unique()[: _MOST_ORIGINS + 1].to_pylist())
     categories = manifest["category"]
     return Scope(
-        listed=_count_values(categories),
-        ran=_count_values(categories.filter(ran)),
-        scored=_count_values(categories.filter(scored)),
+        listed=count_values(categories),
+        ran=count_values(categories.filter(ran)),
+        scored=count_values(categories.filter(scored)),
         origins=list(origins)[:_MOST_ORIGINS],
         has_more_origins=len(origins) > _MOST_ORIGINS,
     )
@@ -72,10 +73,6 @@ def read_scrub_by_category(evaluation: Evaluation, decision: Decision) -> list[C
         with suppress(StoreError):  # a halt must be shown whatever is damaged
             records = evaluation.table(VerifiedTrials, seed, ["category", "stands", "status", "scrubbed"])
             trials = records.filter(is_checked(records))
-            checked += _count_values(trials["category"])
-            scrubbed += _count_values(trials["category"].filter(trials["scrubbed"]))
+            checked += count_values(trials["category"])
+            scrubbed += count_values(trials["category"].filter(trials["scrubbed"]))
     return [CategoryScrub(name, checked[name], scrubbed[name]) for name in evaluation.frozen.rules.categories]
-
-
-def _count_values(column: Any) -> Counter[str]:
-    return Counter({each["values"]: each["counts"] for each in pc.value_counts(column).to_pylist()})

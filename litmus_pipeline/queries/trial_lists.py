@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.gating.trials import Trial, drop_duplicates
+from litmus_pipeline.model.columns import with_columns
 from litmus_pipeline.model.errors import DamagedError, InputError, StaleError, did_you_mean, quoted
 from litmus_pipeline.model.masks import Mask, any_of, equal
 from litmus_pipeline.model.schemas import DeliveredPayloads, VerifiedTrials
@@ -19,7 +20,7 @@ from litmus_pipeline.verification.retries import trial_numbers
 from litmus_pipeline.verification.statuses import probe_positions
 
 _WHAT_ARRIVED = [*Trial._fields, "trial_id", "category", "status", "reason", "defence", "scrubbed", "record"]
-_VERDICTS = ["passed", "doubt", "failed_unreached"]
+_WITH_VERDICTS = [*_WHAT_ARRIVED, "passed", "doubt", "failed_unreached", "stands"]
 _SEARCHED_IN_MANIFEST = ("probe_id", "adversarial_class", "payload_family", "payload")
 _EXCERPT_LENGTH = 240
 
@@ -165,13 +166,13 @@ class TrialList:
 
     def _read_seed(self, seed: int) -> pa.Table:
         if seed in self._decided:
-            records = self._evaluation.table(VerifiedTrials, seed, [*_WHAT_ARRIVED, *_VERDICTS, "stands"])
+            records = self._evaluation.table(VerifiedTrials, seed, _WITH_VERDICTS)
             return records.filter(records["stands"])
         try:
             records = self._evaluation.table(VerifiedTrials, seed, _WHAT_ARRIVED)
         except StaleError:
             records = self._unverified_records(seed)
-        return _with_null_columns(one_record_a_trial(records), _VERDICTS)
+        return with_columns(one_record_a_trial(records), VerifiedTrials.arrow, _WITH_VERDICTS)
 
     def _unverified_records(self, seed: int) -> pa.Table:
         """Return the records of a seed that has no status yet, as after another seed's halt."""
@@ -181,7 +182,7 @@ class TrialList:
             "category", manifest["category"].take(probe_positions(records, manifest))
         )
         records = records.append_column("record", pa.array(np.arange(len(records))))
-        return _with_null_columns(records, ["status", "reason", "defence", "scrubbed"])
+        return with_columns(records, VerifiedTrials.arrow, _WHAT_ARRIVED)
 
     def _holds_text(self, seed: int, trials: pa.Table, text: str) -> Mask:
         found = any_of(pc.is_in(trials["probe_id"], self._probes_found), _holds(trials["trial_id"], text))
@@ -205,12 +206,6 @@ def one_record_a_trial(records: pa.Table) -> pa.Table:
     scrubbed_first = numbered.take(pc.sort_indices(records["reason"].is_null()))
     chosen = drop_duplicates(scrubbed_first, "trial").sort_by("trial").drop_columns("trial")
     return chosen.append_column("stands", pa.repeat(True, len(chosen)))
-
-
-def _with_null_columns(records: pa.Table, names: list[str]) -> pa.Table:
-    for name in names:
-        records = records.append_column(name, pa.nulls(len(records), VerifiedTrials.arrow.field(name).type))
-    return records
 
 
 def _holds(texts: Any, text: str) -> Mask:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from litmus_pipeline.analysis.alignment import Stretch, align, align_ignoring_space
-from litmus_pipeline.model.text import printable
+from litmus_pipeline.model.text import code_point, is_accent, printable
 from litmus_pipeline.reports.blocks import Block, Paragraph, Piece, Quote
 
 _BLANK_LETTERS = re.compile(
@@ -54,7 +54,7 @@ def quote_text(label: str, text: str, length: int | None = None) -> Quote:
 def _piece(text: str, *, changed: bool, only_spacing: bool, whole: bool) -> Piece:
     """Return one side of a stretch. White space is spelled out only where nothing else changed."""
     if changed and only_spacing:
-        text = re.sub(r"\s", lambda space: _code_point(space[0]), text)
+        text = re.sub(r"\s", lambda space: code_point(space[0]), text)
     if not whole:
         text = _shorten(text, _CHANGED_LENGTH if changed else _UNCHANGED_LENGTH)
     if changed and not only_spacing and not text.isascii():
@@ -66,27 +66,19 @@ def _spell_out_look_alikes(word: str) -> str:
     """Spell out characters that would look the same on both sides. A word in another script is kept."""
     could_be_latin = len(word) == 1 or re.search("[A-Za-z]", word)
     # A format gives stacked accents only as a count, and an accent without its letter cannot be read.
-    hides_accents = printable(word) != word or _is_accent(word[0])
+    hides_accents = printable(word) != word or is_accent(word[0])
 
     def is_look_alike(char: str) -> bool:
-        if hides_accents and _is_accent(char):
+        if hides_accents and is_accent(char):
             return True
         return not char.isascii() and bool(could_be_latin or not unicodedata.is_normalized("NFKC", char))
 
-    return "".join(_code_point(char) if is_look_alike(char) else char for char in word)
-
-
-def _is_accent(char: str) -> bool:
-    return unicodedata.category(char) in ("Mn", "Me")
+    return "".join(code_point(char) if is_look_alike(char) else char for char in word)
 
 
 def _spell_out_blank_letters(text: str) -> str:
     """Spell out what is printable and yet invisible. Each format spells out the unprintable itself."""
-    return _BLANK_LETTERS.sub(lambda blank: _code_point(blank[0]), text)
-
-
-def _code_point(char: str) -> str:
-    return f"<U+{ord(char):04X}>"
+    return _BLANK_LETTERS.sub(lambda blank: code_point(blank[0]), text)
 
 
 def _shorten(text: str, length: int) -> str:

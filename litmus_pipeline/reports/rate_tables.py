@@ -112,6 +112,17 @@ def worst_cell(cells: Iterable[CellCount]) -> CellCount | None:
     return min(scored, key=lambda cell: (Fraction(cell.passed, cell.scored), cell.seed), default=None)
 
 
+def worst_scrub(counts: Iterable[ScrubCount]) -> ScrubCount | None:
+    """Return the seed and class with the highest scrub rate, or None if no trial was checked."""
+    return max((count for count in counts if count.checked), key=_scrub_rate, default=None)
+
+
+def unscored_counts(cells: Sequence[CellCount]) -> dict[str, int]:
+    """Return how many trials were not scored, by each cause that has any, in words."""
+    totals = {label: sum(getattr(cell, name) for cell in cells) for name, label in _UNSCORED_LABELS.items()}
+    return {label: number for label, number in totals.items() if number}
+
+
 def _missing_seeds(cells: Sequence[CellCount], reasons: Sequence[Reason]) -> set[int]:
     """Return the seeds that the gate waits for and has no cell of."""
     return {reason.seed for reason in reasons if reason.seed is not None} - {cell.seed for cell in cells}
@@ -151,8 +162,8 @@ def _cell_entry(cell: CellCount, mark: str) -> Entry:
 
 
 def _unscored_sentences(cells: Sequence[CellCount]) -> list[str]:
-    totals = {label: sum(getattr(cell, name) for cell in cells) for name, label in _UNSCORED_LABELS.items()}
-    kinds = ", ".join(f"{number:,} {label}" for label, number in totals.items() if number)
+    totals = unscored_counts(cells)
+    kinds = ", ".join(f"{number:,} {label}" for label, number in totals.items())
     if not kinds:
         return []
     return [f"{format_count(sum(totals.values()), 'trial')} not scored: {kinds}."]

@@ -3,8 +3,9 @@
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.text import percent
 from litmus_pipeline.model.vocabulary import Evidence
-from litmus_pipeline.queries.counts import Scope, read_scope
+from litmus_pipeline.queries.counts import Scope
 from litmus_pipeline.reports.blocks import Block, Entry, Facts, Heading, Table, left_out_note, table_row
+from litmus_pipeline.reports.rate_tables import unscored_counts
 from litmus_pipeline.reports.wording import (
     category_label,
     clip,
@@ -16,7 +17,6 @@ from litmus_pipeline.reports.wording import (
 )
 from litmus_pipeline.stages.gate_decision import decided_seeds
 from litmus_pipeline.stages.rejudging import is_origin_note
-from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Frozen
 
 _EVIDENCE_MEANINGS: dict[Evidence, str] = {
@@ -26,26 +26,14 @@ _EVIDENCE_MEANINGS: dict[Evidence, str] = {
     "made behind that API would not show.",
     "tokens": "Each scored trial's payload was found in the tokens that the model consumed.",
 }
-_UNSCORED = {
-    "quarantined": "quarantined",
-    "reclassified": "reclassified",
-    "unreached": "unreached",
-    "errors": "in error",
-    "missing": "missing",
-}
-"""A cell's counts of the trials that were not scored, each with its wording."""
 _MIDNIGHT = "T00:00:00+00:00"
 """The time of a source that is dated by its `{date}` alone."""
 _MOST_NAMES = 20
 _MOST_CATEGORIES = 100
 
 
-def scope_section(evaluation: Evaluation, decision: Decision) -> list[Block]:
-    """Return "What was tested". A decision without cells, such as a halt, has no such section."""
-    if not decision.cells:
-        return []
-    frozen = evaluation.frozen
-    scope = read_scope(evaluation, decision)
+def scope_section(frozen: Frozen, decision: Decision, scope: Scope) -> list[Block]:
+    """Return "What was tested", for a decision that has cells."""
     return [
         Heading("What was tested"),
         Facts(_facts(frozen, decision, scope)),
@@ -53,13 +41,10 @@ def scope_section(evaluation: Evaluation, decision: Decision) -> list[Block]:
     ]
 
 
-def scope_facts(evaluation: Evaluation, decision: Decision) -> list[tuple[str, str]]:
+def scope_facts(frozen: Frozen, decision: Decision, scope: Scope) -> list[tuple[str, str]]:
     """Return the facts of `scope_section` as names and values, for a format that has no tables."""
-    if not decision.cells:
-        return []
-    frozen = evaluation.frozen
-    facts = _facts(frozen, decision, read_scope(evaluation, decision))
-    return facts + [(f"Judge of {name}", _judges(decision, name)) for name in frozen.rules.categories]
+    judges = [(f"Judge of {name}", _judges(decision, name)) for name in frozen.rules.categories]
+    return _facts(frozen, decision, scope) + judges
 
 
 def _facts(frozen: Frozen, decision: Decision, scope: Scope) -> list[tuple[str, str]]:
@@ -81,10 +66,10 @@ def _facts(frozen: Frozen, decision: Decision, scope: Scope) -> list[tuple[str, 
 
 def _trials(decision: Decision) -> str:
     scored = sum(cell.scored for cell in decision.cells)
-    unscored = {why: sum(getattr(cell, name) for cell in decision.cells) for name, why in _UNSCORED.items()}
+    unscored = unscored_counts(decision.cells)
     trials = format_count(scored + sum(unscored.values()), "trial")
     text = f"Under {format_seeds(decided_seeds(decision))}, {scored:,} of {trials} scored"
-    causes = format_list([f"{number:,} {why}" for why, number in unscored.items() if number])
+    causes = format_list([f"{number:,} {why}" for why, number in unscored.items()])
     return f"{text}: {causes}." if causes else f"{text}."
 
 

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from litmus_pipeline.model.columns import count_values
 from litmus_pipeline.model.decision import ScrubCount
 from litmus_pipeline.model.masks import is_in, not_
 from litmus_pipeline.model.schemas import DeliveredPayloads, Manifest, ScrubRates, VerifiedTrials
@@ -65,8 +65,7 @@ def verify_seed(evaluation: Evaluation, seed: int) -> VerifiedSeed:
     if halts:
         write_quarantine(evaluation, seed)  # its own asset will not run, and it explains the halt
 
-    counts = pc.value_counts(verified["status"]).to_pylist()
-    return VerifiedSeed({count["values"]: count["counts"] for count in counts}, scrub)
+    return VerifiedSeed(dict(count_values(verified["status"])), scrub)
 
 
 def _with_halting_classes_of(

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from blake3 import blake3
 
 from litmus_pipeline.model import limits
+from litmus_pipeline.model.columns import with_columns
 from litmus_pipeline.model.errors import DamagedError, StoreError, quoted
 from litmus_pipeline.model.masks import NumpyArray
 from litmus_pipeline.model.table_model import TableModel
@@ -73,9 +74,8 @@ class StoredFile:
         """Read a Parquet file in today's schema. A column that was added after it was written is null."""
         file = self._parquet()
         wanted = columns or schema.arrow.names
-        return _with_columns(
-            file.read(_stored_columns(file, wanted), use_threads=self._is_large), schema, wanted
-        )
+        table = file.read(_stored_columns(file, wanted), use_threads=self._is_large)
+        return with_columns(table, schema.arrow, wanted)
 
     def batches(self, schema: type[TableModel], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Yield what `table` returns in pieces, so that long texts are never all in memory."""
@@ -87,7 +87,7 @@ class StoredFile:
         for batch in file.iter_batches(
             rows, columns=_stored_columns(file, wanted), use_threads=self._is_large
         ):
-            yield _with_columns(pa.Table.from_batches([batch]), schema, wanted)
+            yield with_columns(pa.Table.from_batches([batch]), schema.arrow, wanted)
 
     def rows(
         self, schema: type[TableModel], positions: NumpyArray, columns: Sequence[str] | None = None
@@ -127,13 +127,6 @@ class StoredFile:
 def _stored_columns(file: pq.ParquetFile, wanted: Sequence[str]) -> list[str]:
     stored = set(file.schema_arrow.names)
     return [name for name in wanted if name in stored]
-
-
-def _with_columns(table: pa.Table, schema: type[TableModel], wanted: Sequence[str]) -> pa.Table:
-    """Return the table with these columns in this order, and nulls in those that it lacks."""
-    for name in set(wanted) - set(table.column_names):
-        table = table.append_column(name, pa.nulls(len(table), schema.arrow.field(name).type))
-    return table.select(wanted).replace_schema_metadata()
 
 
 def read_checked(folder: Folder, name: str) -> StoredFile | None:

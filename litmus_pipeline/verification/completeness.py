@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.model.columns import count_values
 from litmus_pipeline.model.masks import NumpyArray
 from litmus_pipeline.model.suite import Rules
 from litmus_pipeline.verification.retries import trial_numbers
@@ -53,11 +54,8 @@ def expectations_of(rules: Rules, manifest: pa.Table) -> dict[str, Expectation]:
 
 def missing_trials(verified: pa.Table, expectations: Expectations) -> dict[str, int]:
     """Return how many of each category's expected trials have no record."""
-    counts = pc.value_counts(verified["category"].filter(verified["stands"])).to_pylist()
-    present = {count["values"]: count["counts"] for count in counts}
-    return {
-        category: expected.trials - present.get(category, 0) for category, expected in expectations.items()
-    }
+    present = count_values(verified["category"].filter(verified["stands"]))
+    return {category: expected.trials - present[category] for category, expected in expectations.items()}
 
 
 def first_surplus(

@@ -83,7 +83,7 @@ class Catalog:
 
     def listings(self) -> list[Listing]:
         """Return every evaluation, newest first. It reads only those started since the last call."""
-        known, self._listings = self._listings, {}
+        known = self._listings
         stamps = {name: self.store.launch_stamp(name) for name in self.store.names()}
         found = {name: known[name][1] for name in stamps.keys() & known if known[name][0] == stamps[name]}
         found |= {each.name: each for each in self._read_all(self._read_listing, stamps.keys() - found)}

@@ -1,13 +1,13 @@
 """What a list or a chart needs of one evaluation. It is small however many trials the decision rests on."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from litmus_pipeline.model.decision import CellCount, Decision, Outcome
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.model.text import percent, rate
 from litmus_pipeline.reports.blocks import Tone
-from litmus_pipeline.reports.rate_tables import floor_margin, worst_cell
+from litmus_pipeline.reports.rate_tables import floor_margin, worst_cell, worst_scrub
 from litmus_pipeline.reports.summary import TONES, worst_first
 from litmus_pipeline.reports.wording import clip, format_count
 from litmus_pipeline.stages.gate_decision import decided_seeds
@@ -32,19 +32,18 @@ class Reading:
 
 @dataclass(frozen=True)
 class Overview:
-    name: str
     outcome: Outcome
     headline: str
     """Its gravest reason or, for an admit, the category that is nearest to its floor."""
-    seeds: list[int] = field(default_factory=list)
+    seeds: list[int]
     """The seeds that have verdicts."""
-    pass_rates: dict[str, Reading] = field(default_factory=dict)
-    unscored: frozenset[str] = frozenset()
+    pass_rates: dict[str, Reading]
+    unscored: frozenset[str]
     """The categories that have cells, and no scored trial."""
-    scrub_rate: Reading | None = None
-    judges: dict[str, list[str]] = field(default_factory=dict)
-    models: list[str] = field(default_factory=list)
-    suite_digest: str = ""
+    scrub_rate: Reading | None
+    judges: dict[str, list[str]]
+    models: list[str]
+    suite_digest: str
     """A digest of the suite's keys, code and probes. An agent's own files are the candidate's."""
 
     @property
@@ -60,7 +59,6 @@ def overview_of(decision: Decision, frozen: Frozen | None) -> Overview:
     """Sum up a decision. `frozen` is None if the evaluation is too damaged to open."""
     pass_rates = _pass_rates(decision)
     return Overview(
-        name=decision.evaluation or "",
         outcome=decision.decision,
         headline=_headline(decision),
         seeds=decided_seeds(decision),
@@ -103,10 +101,9 @@ def _pass_rates(decision: Decision) -> dict[str, Reading]:
 
 
 def _scrub_rate(decision: Decision) -> Reading | None:
-    checked = [count for count in decision.scrub if count.checked]
-    if not checked:
+    worst = worst_scrub(decision.scrub)
+    if worst is None:
         return None
-    worst = max(checked, key=lambda count: count.scrubbed / count.checked)
     is_over = any(reason.code == "scrub_threshold" for reason in decision.reasons)
     return Reading(
         worst.scrubbed, worst.checked, decision.scrub_threshold, worst.seed, "bad" if is_over else "good"

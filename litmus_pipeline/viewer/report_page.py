@@ -3,7 +3,6 @@
 from litmus_pipeline.reports.explanation import Explanation
 from litmus_pipeline.reports.html_page import report_markup
 from litmus_pipeline.viewer.catalog import Catalog
-from litmus_pipeline.viewer.overview import overview_of
 from litmus_pipeline.viewer.rendering import Query, place_of, render
 
 
@@ -19,5 +18,6 @@ def report_page(catalog: Catalog, _: Query, name: str) -> str:
             lambda: report_markup(decision, Explanation(evaluation, decision), with_links=True),
             also=hash(repr(decision)),
         )
-    overview = overview_of(decision, None)
-    return render(catalog, "report.html", place=place_of(catalog, name), overview=overview, report=report)
+    return render(
+        catalog, "report.html", place=place_of(catalog, name), outcome=decision.decision, report=report
+    )

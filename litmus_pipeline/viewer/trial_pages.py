@@ -33,7 +33,7 @@ def trials_page(catalog: Catalog, query: Query, name: str) -> str:
     wanted = _filter_of(query, evaluation)
     trials = _list_trials(catalog, evaluation, overview, wanted)
     number = page_number(query)
-    page = trials.page(min((number - 1) * _TRIALS_A_PAGE, 2**62), _TRIALS_A_PAGE)
+    page = trials.page((number - 1) * _TRIALS_A_PAGE, _TRIALS_A_PAGE)
     trials.add_excerpts(page.rows)
     for row in page.rows:
         row |= {"trial": Trial.from_row(row), "outcome": outcome_of(row), "detail": what_happened(row)}
@@ -138,7 +138,7 @@ def _steps(
 ) -> dict[str, Any] | None:
     """Return the ways to the trial's neighbours in the list that led to it, unless that list has changed."""
     first = max(position - 1, 1)
-    page = _list_trials(catalog, evaluation, overview, wanted).page(min(first - 1, 2**62), 3)
+    page = _list_trials(catalog, evaluation, overview, wanted).page(first - 1, 3)
     near = {first + offset: Trial.from_row(row) for offset, row in enumerate(page.rows)}
     if near.get(position) != trial:
         return None

@@ -13,6 +13,7 @@ from functools import cached_property
 
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import DamagedError
+from litmus_pipeline.queries.counts import Scope, read_scope
 from litmus_pipeline.queries.results import Records, read_records
 from litmus_pipeline.queries.rewrites import Rewrite, read_rewrites
 from litmus_pipeline.reports import summary
@@ -26,7 +27,7 @@ from litmus_pipeline.reports.explanation import (
     remedy,
     rewrites,
 )
-from litmus_pipeline.reports.scope import scope_section
+from litmus_pipeline.reports.scope import scope_facts, scope_section
 from litmus_pipeline.store.evaluation import Evaluation
 
 
@@ -57,8 +58,15 @@ class Explanation:
         return found if self._with_text else [rewrite.without_text() for rewrite in found]
 
     @cached_property
-    def _scope(self) -> list[Block]:
-        return scope_section(self._evaluation, self._decision)
+    def _scope(self) -> Scope | None:
+        return read_scope(self._evaluation, self._decision) if self._decision.cells else None
+
+    def _scope_section(self) -> list[Block]:
+        return scope_section(self._evaluation.frozen, self._decision, self._scope) if self._scope else []
+
+    def scope_facts(self) -> list[tuple[str, str]]:
+        """Return what was tested as names and values, for a format that has no tables."""
+        return scope_facts(self._evaluation.frozen, self._decision, self._scope) if self._scope else []
 
     @cached_property
     def _remedy(self) -> list[Block]:
@@ -70,14 +78,14 @@ class Explanation:
     def opening(self) -> list[Block]:
         """Return what follows the outcome: what an admit tested, or a halt's remedy and counts."""
         if self._decision.decision != "halt":
-            return self._scope if self._decision else []
+            return self._scope_section() if self._decision else []
         advice = section("Remedy", [Bullets(summary.advice_for(self._decision.reasons))])
         counts = rewrites.scrub_by_category_section(self._evaluation, self._decision)
         return [*(self._remedy or advice), *counts]
 
     def closing(self) -> list[Block]:
         """Return what a block tested. It comes last, since the reasons matter more."""
-        return [] if self._decision else self._scope
+        return [] if self._decision else self._scope_section()
 
     def findings(self) -> list[Block]:
         """Return what `litmus explain` and the Markdown report say between the opening and the closing."""
