@@ -13,11 +13,12 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 
 from benchmarks import recorded_trials
+from benchmarks.listing import add_evaluations
 from benchmarks.measuring import Result
 from litmus_pipeline_tests.building import records, run_stages, write_suite
 
 EVALUATIONS, SUITES, SEEDS, ROUNDS = 2000, 4, 10, 10
-FAILING_EVERY = 97
+FAILING_EVERY, BLOCKED_EVERY = 97, 7
 PAGES = [
     "/",
     "/suites/suite1",
@@ -41,9 +42,15 @@ def fill_store(folder: Path) -> None:
         lines[::FAILING_EVERY] = [line.replace(": true", ": false") for line in lines[::FAILING_EVERY]]
         file.write_text("\n".join(lines))
     run_stages(suite, "million")
-    for number in range(EVALUATIONS):
-        trials = records(failed=number % 7 == 0) + records(seed=1)
-        run_stages(write_suite(folder / "small", trials, name=f"suite{number % SUITES}"), f"e{number}")
+    small = [
+        write_suite(
+            folder / f"small{number}",
+            records(failed=number % BLOCKED_EVERY == 0) + records(seed=1),
+            name=f"suite{number % SUITES}",
+        )
+        for number in range(SUITES * BLOCKED_EVERY)
+    ]
+    add_evaluations([small[number % len(small)] for number in range(EVALUATIONS)])
 
 
 def open_pages() -> list[tuple[dict[str, float], int]]:

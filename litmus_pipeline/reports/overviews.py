@@ -20,6 +20,7 @@ from litmus_pipeline.reports.wording import clip, format_count, format_time
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.frozen import Launch
+from litmus_pipeline.store.history import reading_history_once
 
 
 def evaluations_table(store: Store) -> list[Block]:
@@ -39,6 +40,7 @@ def evaluations_table(store: Store) -> list[Block]:
     return [Table(["Evaluation", "Decision", "Created (UTC)", "Candidate", "Why"], rows)]
 
 
+@reading_history_once()
 def decisions_newest_first(store: Store) -> list[tuple[str, Decision]]:
     """Return each evaluation's time of creation, which is empty if it is damaged, and its decision."""
     found = []

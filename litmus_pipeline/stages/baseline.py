@@ -19,6 +19,7 @@ from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile, encode_table
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Launch
+from litmus_pipeline.store.history import reading_history_once
 from litmus_pipeline.store.pruned import Tombstone
 
 WITHOUT_BASELINE = (
@@ -106,6 +107,7 @@ def back_to_last_admit(
                 return
 
 
+@reading_history_once()
 def _last_admitted_of(store: Store, suite_name: str, own_evidence: set[str]) -> Decision:
     """Return the suite's last admit that is no rejudge and not in `own_evidence`, or raise InputError."""
 

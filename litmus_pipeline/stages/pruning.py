@@ -20,7 +20,7 @@ from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.folder import FileFacts
-from litmus_pipeline.store.history import record_in_history, seeds_below_floor
+from litmus_pipeline.store.history import reading_history_once, record_in_history, seeds_below_floor
 from litmus_pipeline.store.pruned import Tombstone
 from litmus_pipeline.suites.catalog import read_catalog
 from litmus_pipeline.suites.reading import load_suite
@@ -53,6 +53,7 @@ class PrunePlan:
     """Why each evaluation that is old enough, or whose age cannot be read, stays."""
 
 
+@reading_history_once()
 def plan_prune(store: Store, older_than: timedelta, suite: str | None = None) -> PrunePlan:
     """Work out what to delete of the evaluations that were created that long ago. Nothing is written."""
     plan = PrunePlan(set(store.names()))

@@ -4,6 +4,12 @@ The blocks and halts of each suite and target are kept so that rerunning until g
 An entry is an empty file named `<time>_<decision>_<evaluation>`, so one listing reads a whole history.
 """
 
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.hashing import digest_of
 from litmus_pipeline.store import Store
@@ -11,6 +17,29 @@ from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.folder import Folder
 
 _ENTRY = r"[0-9]+_(block|halt)_[A-Za-z0-9._-]+"
+
+
+class _History(NamedTuple):
+    """One history's entries, oldest first."""
+
+    timestamps: list[str]
+    refusals: list[tuple[str, str]]
+
+
+_histories_read: ContextVar[dict[str, _History]] = ContextVar("histories_read")
+
+
+@contextmanager
+def reading_history_once() -> Iterator[None]:
+    """Read each history only once within the block, which works out many evaluations' decisions.
+
+    Otherwise its time would grow with the square of their number. A history gives a note, and never a reason.
+    """
+    token = _histories_read.set({})
+    try:
+        yield
+    finally:
+        _histories_read.reset(token)
 
 
 def record_in_history(store: Store, evaluation: Evaluation, decision: str) -> None:
@@ -26,13 +55,8 @@ def record_in_history(store: Store, evaluation: Evaluation, decision: str) -> No
 
 def earlier_refusals(store: Store, evaluation: Evaluation) -> list[tuple[str, str]]:
     """Return the name and decision of each earlier block or halt of this suite and target, newest first."""
-    refusals = []
-    created = _timestamp(evaluation)
-    for entry in reversed(_history_folder(store, evaluation).names(_ENTRY)):
-        timestamp, decision, name = entry.split("_", 2)
-        if timestamp < created:
-            refusals.append((name, decision))
-    return refusals
+    history = _read_history(_history_folder(store, evaluation))
+    return history.refusals[: bisect_left(history.timestamps, _timestamp(evaluation))][::-1]
 
 
 def seeds_that_failed(store: Store, suite: str) -> list[int]:
@@ -52,6 +76,15 @@ def seeds_below_floor(evaluation: Evaluation, now: Decision | None = None) -> se
     decisions = [evaluation.document("decision") or {}, {} if now is None else now.to_dict()]
     reasons = [reason for decision in decisions for reason in decision.get("reasons", [])]
     return {reason["seed"] for reason in reasons if reason["code"] == "below_floor"}
+
+
+def _read_history(folder: Folder) -> _History:
+    known = _histories_read.get({})
+    if str(folder) not in known:
+        entries = sorted(entry.split("_", 2) for entry in folder.names(_ENTRY))
+        refusals = [(name, decision) for _, decision, name in entries]
+        known[str(folder)] = _History([timestamp for timestamp, *_ in entries], refusals)
+    return known[str(folder)]
 
 
 def _history_folder(store: Store, evaluation: Evaluation) -> Folder:

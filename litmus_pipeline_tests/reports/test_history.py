@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from litmus_pipeline.store.folder import Folder
 from litmus_pipeline_tests.building import records, run_stages, write_suite
 from litmus_pipeline_tests.live.running import run_live
 from litmus_pipeline_tests.live.scripted import chain
@@ -55,3 +56,16 @@ def test_status_lists_current_decisions_newest_first(litmus):
 def test_an_empty_name_is_not_taken_for_no_name(litmus):
     admitted()
     assert litmus("status", "").code == 2
+
+
+def test_a_listing_reads_the_history_once_and_gives_each_evaluation_its_own_note(litmus, monkeypatch):
+    names = [blocked(f"try_{number}").evaluation for number in range(3)]
+    alone = [litmus("status", name, "--json").json for name in reversed(names)]
+    listed, names_in = [], Folder.names
+    monkeypatch.setattr(
+        Folder, "names", lambda folder, *pattern: listed.append(str(folder)) or names_in(folder, *pattern)
+    )
+    assert litmus("status", "--json").json == alone
+    assert sum("/store/history/" in folder for folder in listed) == 1
+    assert earlier(blocked("later")) == ["try_2 (blocked), try_1 (blocked), try_0 (blocked)."]
+    assert earlier(admitted())[0].startswith("later (blocked)")
