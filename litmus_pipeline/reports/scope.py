@@ -16,7 +16,7 @@ from litmus_pipeline.reports.wording import (
     out_of,
 )
 from litmus_pipeline.stages.gate_decision import decided_seeds
-from litmus_pipeline.stages.rejudging import is_origin_note
+from litmus_pipeline.stages.rejudging import is_rejudge
 from litmus_pipeline.store.frozen import Frozen
 
 _EVIDENCE_MEANINGS: dict[Evidence, str] = {
@@ -79,18 +79,13 @@ def _when(frozen: Frozen, decision: Decision) -> str:
     unknown = "When they ran is not recorded."
     if "source" in frozen.suite and date.endswith(_MIDNIGHT):
         return f"{date[:10]}, the date that the trials were filed under. {unknown}"
-    if _is_rejudge(frozen):
+    if is_rejudge(frozen):
         if date == frozen.created:  # store format 1 did not keep the origin's date
             return f"{time}, when the trials were judged again. {unknown}"
         return f"{time}, the date of {frozen.origin}. It may be when the trials were read, not when they ran."
     if "source" in frozen.suite and date == frozen.created:
         return f"{time}, when the trials were first read. {unknown}"
     return f"{time}, for the oldest evidence."
-
-
-def _is_rejudge(frozen: Frozen) -> bool:
-    """True if the evidence is an origin's. In store format 1, only a note says so."""
-    return bool(frozen.origins) or any(is_origin_note(note, frozen.origin or "") for note in frozen.notes)
 
 
 def _models(frozen: Frozen, decision: Decision) -> str:
@@ -111,7 +106,7 @@ def _source(frozen: Frozen, scope: Scope) -> str:
         files = [*scope.origins, "others"] if scope.has_more_origins else scope.origins
         log_format = frozen.suite.get("source", {}).get("format", "records")
         text = f"Trials that a harness ran, read in the format {log_format} from {format_list(files)}"
-    if _is_rejudge(frozen):
+    if is_rejudge(frozen):
         text += f". This is a rejudge of the evidence of {frozen.origin}"
     return f"{text}."
 

@@ -26,7 +26,7 @@ from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import StoredFile
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.evidence import SeedEvidence
-from litmus_pipeline.store.frozen import Launch, Origin
+from litmus_pipeline.store.frozen import Frozen, Launch, Origin
 
 _FIXED_PROBE_COLUMNS = ("payload_sha256", "channel", "canary", "forbidden_tool", "system_prompt")
 """The manifest's columns that shape what a trial sends or how it is judged."""
@@ -150,6 +150,11 @@ class OriginReader:
                 f"The probe {quoted(old['probe_id'])} of {self._origin.name} now {change}, so its trials "
                 "cannot stand for it. Restore it, or run the suite anew."
             )
+
+
+def is_rejudge(frozen: Frozen) -> bool:
+    """True if the evidence is an origin's. In store format 1, only a note says so."""
+    return bool(frozen.origins) or any(is_origin_note(note, frozen.origin or "") for note in frozen.notes)
 
 
 def find_origin(store: Store, rejudge: Evaluation) -> Evaluation | None:

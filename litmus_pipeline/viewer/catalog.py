@@ -14,6 +14,7 @@ from litmus_pipeline.model.errors import InputError, LitmusError, StoreError
 from litmus_pipeline.queries.trial_lists import TrialList
 from litmus_pipeline.stages.baseline import rank_of
 from litmus_pipeline.stages.gate_decision import current_decision, damaged_decision
+from litmus_pipeline.stages.rejudging import find_origin, is_rejudge
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.viewer.overview import Overview, overview_of
@@ -118,17 +119,16 @@ class Catalog:
         except StoreError:
             return Listing("", "", "", name)
         frozen = evaluation.frozen
-        rejudged = frozen.origin if frozen.origins else None
+        rejudged = frozen.origin if is_rejudge(frozen) else None
         return Listing(night, began, frozen.created, name, frozen.suite["name"], frozen.candidate, rejudged)
 
     def _when_tested(self, evaluation: Evaluation) -> list[str]:
         """Return its listing's `night` and `began`."""
         frozen = evaluation.frozen
-        if not (frozen.origins and frozen.origin):
+        if not is_rejudge(frozen):
             return rank_of(evaluation)
         with suppress(LitmusError):  # its origin may be pruned or damaged
-            origin = self.store.open(frozen.origin)
-            if origin.frozen.created < frozen.created:  # if not, the name was used again
+            if origin := find_origin(self.store, evaluation):
                 return self._when_tested(origin)
         return [frozen.tested[:10], frozen.tested]
 

@@ -1,8 +1,9 @@
 """A store that a release wrote opens whole in every later one. The folders beside this file never change."""
 
 import json
+import re
 import shutil
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import FORMAT
 from litmus_pipeline.store.evaluation import DERIVED_TABLES
 from litmus_pipeline.store.frozen import Frozen, Launch
+from litmus_pipeline.viewer.catalog import Catalog
 from litmus_pipeline_tests.building import codes, run_stages
 from litmus_pipeline_tests.live.scripted import chain
 from litmus_pipeline_tests.store.make_released_store import (
@@ -26,6 +28,7 @@ from litmus_pipeline_tests.store.make_released_store import (
     make,
     write_log,
 )
+from litmus_pipeline_tests.viewer.browsing import running_viewer
 
 RELEASED = sorted(folder.name for folder in Path(__file__).parent.glob("format-*"))
 
@@ -104,6 +107,14 @@ def test_reading_a_store_or_being_refused_writes_nothing_to_it(decisions, litmus
     assert contents() == before
 
 
+def test_the_viewer_marks_a_rejudge_and_lists_it_beside_its_origin(decisions):
+    with running_viewer() as viewer:
+        text = viewer("/suites/suite").text
+    listed = re.findall(r"(?:ADMIT|BLOCK|HALT|STALE) (\w+)", text)
+    assert text.count("It judges blocked again.") == 1
+    assert listed[listed.index("rejudged") + 1] == "blocked"
+
+
 def test_a_killed_evaluation_resumes_without_sending_a_finished_trial(decisions, litmus):
     assert litmus("status", "killed", "--json").json["decision"] == decisions["killed"]["decision"] == "stale"
     with chain() as parts:
@@ -128,6 +139,12 @@ class TestFormat1:
         stored = current_decision(Store(), name)
         resumed = run_stages(Path(name, "suite.yaml"), name, candidate=stored.provenance.candidate)
         assert stored.not_shown == resumed.not_shown == ["candidate", "finished", "judged", "armed", *CLAIMS]
+
+    def test_a_rejudge_has_the_night_of_its_origin_and_not_that_of_its_judging(self, decisions):
+        origin = Store().open("blocked")
+        origin.write_launch(replace(origin.launch(), date="2020-01-01"))
+        oldest = [(each.name, each.night) for each in Catalog().listings()[-2:]]
+        assert oldest == [("rejudged", "2020-01-01"), ("blocked", "2020-01-01")]
 
     def test_a_source_that_has_not_changed_is_not_read_by_newer_rules(self, decisions):
         source = Path("admitted/records.jsonl").absolute()
