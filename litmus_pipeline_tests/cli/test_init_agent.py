@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -15,7 +14,7 @@ from aiohttp import web
 
 from litmus_pipeline.files import locations
 from litmus_pipeline.live.local.server import on_loopback
-from litmus_pipeline_tests.support import PROJECT
+from litmus_pipeline_tests.support import PROJECT, move_to_free_ports
 
 TUTORIAL = (PROJECT / "docs/agents.md").read_text().partition("\n## HTTP services")[0]
 RUN = [sys.executable, "desk/run.py"]
@@ -55,14 +54,7 @@ def processes_in(folder):
 def ports(litmus):
     """Writes the example, and moves its help desk, witness and MCP proxy to free ports."""
     assert litmus("init", "--agent", "desk").code == 0
-    with ExitStack() as stack:
-        free = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)
-        ]
-    moved = dict(zip(("8080", "4010", "4020"), free, strict=True))
-    suite = Path("desk/suite.yaml")
-    suite.write_text(re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda port: str(moved[port[0]]), suite.read_text()))
-    return free
+    return move_to_free_ports(Path("desk/suite.yaml"))
 
 
 @pytest.fixture
