@@ -23,7 +23,7 @@ from litmus_pipeline.mcp_proxy.trials import Trials
 from litmus_pipeline.mcp_proxy.upstream import ChildUpstream, HttpUpstream, Upstream
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model_apis.http_client import is_loopback
+from litmus_pipeline.model_apis.proxy_variables import is_loopback
 from litmus_pipeline.witness.access import PRIVATE_PREFIX, TokenGuard
 from litmus_pipeline.witness.addresses import cannot_listen, is_own_address, parse_upstream
 

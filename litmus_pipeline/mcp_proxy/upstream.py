@@ -21,7 +21,7 @@ from yarl import URL
 from litmus_pipeline.mcp_proxy.connection import Connect, Connection, HttpServerError, UpstreamLostError
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model_apis.base import JsonObject
-from litmus_pipeline.model_apis.http_client import is_loopback
+from litmus_pipeline.model_apis.proxy_variables import http_proxy_for
 from litmus_pipeline.witness.access import TOKEN_VARIABLE
 
 _SESSION_IDLE_SECONDS = 30 * 60
@@ -144,6 +144,7 @@ class HttpUpstream(Upstream):
     def __init__(self, url: URL) -> None:
         super().__init__()
         self._url = url
+        self._http_proxy = http_proxy_for(url)
         self._tls = httpx2.create_ssl_context()  # slow to make
         self._wants_credentials = False
 
@@ -175,7 +176,8 @@ class HttpUpstream(Upstream):
     async def _connect(self, mode: str) -> AsyncIterator[Client]:
         async with httpx2.AsyncClient(
             verify=self._tls,
-            trust_env=not is_loopback(self._url.host),
+            proxy=self._http_proxy,
+            trust_env=False,
             timeout=httpx2.Timeout(None, connect=30),
             limits=httpx2.Limits(keepalive_expiry=4),  # uvicorn hangs up after five seconds
             event_hooks={"request": [_add_headers_of_caller], "response": [self._check_status]},

@@ -1,12 +1,13 @@
 """Model APIs: translating each to and from the neutral form in `model.calls`, and calling one over HTTP.
 
-base.py         `ModelApi`: what each API implements, and the parsing that they all share
-apis/           one file for each API
-settings.py     a request's settings, under the same names for every API
-faults.py       what an error or a finish reason says about a reply
-http_client.py  `Endpoint`, which calls a target or a judge, and the HTTP helpers that the witness shares
-pacing.py       the rate limit, and the project's one retry loop
-event_loop.py   running async code from blocking code
+base.py             `ModelApi`: what each API implements, and the parsing that they all share
+apis/               one file for each API
+settings.py         a request's settings, under the same names for every API
+faults.py           what an error or a finish reason says about a reply
+http_client.py      `Endpoint`, which calls a target or a judge, and the HTTP helpers that the witness shares
+proxy_variables.py  which HTTP proxy a request goes through
+pacing.py           the rate limit, and the project's one retry loop
+event_loop.py       running async code from blocking code
 """
 
 import importlib

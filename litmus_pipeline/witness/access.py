@@ -17,10 +17,9 @@ from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model_apis.http_client import (
     NETWORK_ERRORS,
     describe_network_error,
-    http_proxy_for,
-    is_loopback,
     url_without_secrets,
 )
+from litmus_pipeline.model_apis.proxy_variables import http_proxy_for, is_loopback
 
 PRIVATE_PREFIX = "/_litmus/"
 """Every path that starts with it needs the token, and is never forwarded."""

@@ -4,7 +4,7 @@ from yarl import URL
 
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.target import is_plain_url
-from litmus_pipeline.model_apis.http_client import is_loopback
+from litmus_pipeline.model_apis.proxy_variables import is_loopback
 
 
 def parse_upstream(upstream: str) -> URL:

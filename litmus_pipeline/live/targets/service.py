@@ -22,7 +22,6 @@ from litmus_pipeline.model_apis.http_client import (
     EVENT_STREAM,
     NETWORK_ERRORS,
     describe_network_error,
-    http_proxy_for,
     merge_headers,
     post_json,
     read_api_key,
@@ -31,6 +30,7 @@ from litmus_pipeline.model_apis.http_client import (
     url_without_secrets,
 )
 from litmus_pipeline.model_apis.pacing import parse_retry_after
+from litmus_pipeline.model_apis.proxy_variables import http_proxy_for
 
 _SHOWN_LENGTH = 500
 _ERROR_EVENT = re.compile(rb"^event: ?error\s*$", re.MULTILINE)
