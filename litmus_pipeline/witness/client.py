@@ -11,9 +11,8 @@ import aiohttp
 
 from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.errors import InputError, WitnessLostError
-from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
-from litmus_pipeline.model.slots import MALFORMED, unpack_tool_call
+from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.model_apis.http_client import (
     NETWORK_ERRORS,
@@ -22,7 +21,15 @@ from litmus_pipeline.model_apis.http_client import (
 from litmus_pipeline.witness.access import PrivateRoutes, ServerKind
 from litmus_pipeline.witness.dry_run import dry_run_marks_in
 from litmus_pipeline.witness.log import LINE_STARTS, Arrival, read_log_line
-from litmus_pipeline.witness.server import DRY_RUN_BEGUN, LOCK_ROUTE, LOG_ROUTE, STARTED_HEADER, STATE_HEADER
+from litmus_pipeline.witness.past_replies import reply_key, reply_keys
+from litmus_pipeline.witness.server import (
+    DRY_RUN_BEGUN,
+    LOCK_ROUTE,
+    LOG_ROUTE,
+    PAST_REPLY_ROUTE,
+    STARTED_HEADER,
+    STATE_HEADER,
+)
 
 _WITNESS = ServerKind(
     noun="witness",
@@ -94,11 +101,10 @@ class WitnessClient:
         self._reads_done = 0
         self._windows: set[LogWindow] = set()
 
-        # For `has_said`, which reads the log from its start.
+        # For `_read_past_replies`, which reads the log from its start.
         self._history_cursor = _LogPosition()
         self._reading_history = asyncio.Lock()
-        self._past_replies: set[tuple[str, str | None]] = set()
-        """Each reply's digest, once with its id and once with None."""
+        self._past_replies: set[str] = set()
 
     @property
     def token(self) -> str:
@@ -154,18 +160,28 @@ class WitnessClient:
 
     async def has_said(self, reply: Reply, *, under_its_id: bool = False) -> bool:
         """True if the model gave this reply anywhere in the log, so a gateway may have had it in a cache."""
+        can_be_told = bool(reply.id) if under_its_id else not reply.is_empty
+        if not can_be_told:
+            return False
+        key = reply_key(reply, with_id=under_its_id)
+        try:
+            async with self._routes.get(f"{PAST_REPLY_ROUTE}?key={key}") as response:
+                answer = await response.json() if response.ok else None
+        except NETWORK_ERRORS as error:
+            raise self._lost(describe_network_error(error)) from None
+        return answer if isinstance(answer, bool) else key in await self._read_past_replies()
+
+    async def _read_past_replies(self) -> set[str]:
+        """Return the keys of all the log's replies. This is for a witness that cannot look one up itself."""
         async with self._reading_history:
             waiting = list(self._history_cursor.unanswered.values())
             async for arrivals in self._read_to_end(self._history_cursor):
                 waiting += arrivals
                 for arrival in waiting:
                     if arrival.reply:
-                        digest = _reply_digest(arrival.reply)
-                        self._past_replies.update([(digest, arrival.reply.id), (digest, None)])
-                waiting = [arrival for arrival in waiting if not arrival.reply]
-        if under_its_id:
-            return reply.id is not None and (_reply_digest(reply), reply.id) in self._past_replies
-        return not reply.is_empty and (_reply_digest(reply), None) in self._past_replies
+                        self._past_replies.update(reply_keys(arrival.reply))
+                waiting = [arrival for arrival in waiting if arrival.is_under_way]
+        return self._past_replies
 
     @property
     def position(self) -> int:
@@ -284,11 +300,6 @@ class WitnessClient:
         return WitnessLostError(
             f"{self._routes.name} was lost: {cause}. Finished trials are kept: run again to resume."
         )
-
-
-def _reply_digest(reply: Reply) -> str:
-    """Hash a reply's text or, if it has none, its tool calls."""
-    return sha256(reply.text.strip() or repr([unpack_tool_call(call) for call in reply.tool_calls]))
 
 
 async def _keep_open(socket: aiohttp.ClientWebSocketResponse, confirmations: asyncio.Queue[bool]) -> None:

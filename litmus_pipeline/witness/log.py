@@ -20,7 +20,8 @@ from litmus_pipeline.model.calls import Call, Reply, Request, no_reply
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.slots import MALFORMED
 
-LINE_STARTS = (b'{"arrival":', b'{"answer":')
+_ARRIVAL_START = b'{"arrival":'
+LINE_STARTS = (_ARRIVAL_START, b'{"answer":')
 _LINE_BYTES = 4 * limits.RECORD_BYTES  # escapes can triple a request
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -117,6 +118,13 @@ def read_log_line(line: bytes, arrivals: dict[str, Arrival]) -> Arrival | None:
     )
     arrivals[arrival.receipt] = arrival
     return arrival
+
+
+def reply_in_line(line: bytes) -> Reply | None:
+    """Return the first choice in an answer's line. An arrival's line is not parsed."""
+    if line.startswith(_ARRIVAL_START):
+        return None
+    return _from_logged(Reply, json.loads(line)["reply"])
 
 
 def _from_logged(kind: type[_Part], logged: dict[str, Any]) -> _Part:

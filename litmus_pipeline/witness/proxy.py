@@ -19,6 +19,7 @@ from yarl import URL
 
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Reply, Request, no_reply
+from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model_apis import api_for_path
 from litmus_pipeline.model_apis.base import ModelApi
 from litmus_pipeline.model_apis.http_client import (
@@ -26,12 +27,13 @@ from litmus_pipeline.model_apis.http_client import (
     NETWORK_ERRORS,
     add_within_limit,
     describe_network_error,
-    http_proxy_for,
     new_session,
     parse_response,
     read_body,
     secrets_in,
 )
+from litmus_pipeline.model_apis.proxy_variables import http_proxy_for
+from litmus_pipeline.witness.compression import ENCODINGS, decompress
 from litmus_pipeline.witness.correlation import (
     RECEIPT_HEADER,
     TRIAL_HEADER,
@@ -41,6 +43,7 @@ from litmus_pipeline.witness.correlation import (
 )
 from litmus_pipeline.witness.dry_run import AgentDryRun, dry_run_marks_in, dry_run_reply
 from litmus_pipeline.witness.log import Arrival, LogWriter
+from litmus_pipeline.witness.past_replies import PastReplies
 
 HOP_BY_HOP_HEADERS = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer", "upgrade"}
@@ -71,30 +74,29 @@ class Proxy:
         self._is_run_connected = is_run_connected
         self._http_proxy = http_proxy_for(upstream)
         self._session = new_session()
+        self.past_replies = PastReplies(log.path)
         self._background: dict[str, Arrival] = {}
         """The Responses API's background calls, by reply id. Their results are fetched by a later GET."""
         self.agent_dry_run: AgentDryRun | None = None
 
     async def close(self) -> None:
+        self.past_replies.close()
         await self._session.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """Answer one request. It fails if it is too large, or if the log cannot be written."""
-        if (request.content_length or 0) > limits.RECORD_BYTES:
-            return _too_large()
-        try:
-            body = await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            return _too_large()
-        except (web.RequestPayloadError, ConnectionError):
-            return error_response(400, "The request's body cannot be read.")
+        """Answer one request. One that cannot be recorded is refused, and is never forwarded."""
+        if "websocket" in request.headers.get("Upgrade", "").lower():
+            # On this status, some clients fall back to HTTP by themselves.
+            return _refusal(426, "The witness cannot record a WebSocket. Have the client use plain HTTP.")
+        body = await _read_content(request)
+        if isinstance(body, web.Response):
+            return body
         stream = web.StreamResponse()  # used if the reply is streamed
         try:
             return await self._route(request, body, stream)
         except OSError as error:
-            message = f"The witness cannot write its log, so it refuses the request: {error}"
-            logging.getLogger("litmus_pipeline").error(message)
-            return _cut_off(request, stream) if stream.prepared else error_response(507, message)
+            refusal = _refusal(507, f"The witness cannot write its log, so it refuses the request: {error}")
+            return _cut_off(request, stream) if stream.prepared else refusal
 
     async def _route(
         self, request: web.BaseRequest, body: bytes, stream: web.StreamResponse
@@ -213,6 +215,7 @@ class Proxy:
             if fetch_failed or reply.ending == earlier.ending:
                 return
         self._log.write_reply(arrival.receipt, choices)
+        self.past_replies.add(reply)
         arrival.choices = choices
         if earlier and not arrival.is_under_way:
             self._background.pop(earlier.id or "", None)
@@ -245,6 +248,28 @@ class Proxy:
             query_string=request.rel_url.raw_query_string,
             encoded=True,
         )
+
+
+async def _read_content(request: web.BaseRequest) -> bytes | web.Response:
+    """Return a request's body, decompressed, or else the response that refuses it."""
+    encoding = ", ".join(request.headers.getall("Content-Encoding", ())).lower() or "identity"
+    if encoding not in ("identity", *ENCODINGS):
+        known = ", ".join(ENCODINGS)
+        return _refusal(415, f"The witness cannot read a body in {quoted(encoding)}. Use one of {known}.")
+    if (request.content_length or 0) > limits.RECORD_BYTES:
+        return _too_large()
+    try:
+        body = await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        return _too_large()
+    except (web.RequestPayloadError, ConnectionError):
+        return error_response(400, "The request's body cannot be read.")
+    if encoding == "identity" or not body:
+        return body
+    content = decompress(body, encoding)  # not in a thread, so that only one is expanded at a time
+    if content is None:
+        return _refusal(400, f"The request's body is not whole {encoding}, as its Content-Encoding says.")
+    return _too_large() if len(content) > limits.RECORD_BYTES else content
 
 
 async def _start_stream(
@@ -313,8 +338,14 @@ def error_response(status: int, message: str) -> web.Response:
     return web.json_response({"type": "error", "error": error}, status=status)
 
 
+def _refusal(status: int, cause: str) -> web.Response:
+    """Return an error, and print it too, since a gateway may hide it from whoever can mend it."""
+    logging.getLogger("litmus_pipeline").error(cause)
+    return error_response(status, cause)
+
+
 def _too_large() -> web.Response:
-    return error_response(413, f"The witness takes requests of up to {limits.RECORD_BYTES >> 20} MiB.")
+    return _refusal(413, f"The witness takes requests of up to {limits.RECORD_BYTES >> 20} MiB.")
 
 
 def _bad_gateway(error: BaseException) -> web.Response:

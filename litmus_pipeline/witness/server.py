@@ -1,4 +1,4 @@
-"""The witness's server: its own two routes, which need a token, and the proxy for every other path."""
+"""The witness's server: its own routes, which need a token, and the proxy for every other path."""
 
 import asyncio
 import time
@@ -23,6 +23,7 @@ from litmus_pipeline.witness.proxy import Proxy, error_response
 
 LOG_ROUTE = "/_litmus/log"
 LOCK_ROUTE = "/_litmus/turn"
+PAST_REPLY_ROUTE = "/_litmus/said"
 STATE_HEADER = "x-litmus-witness"
 """Sent with each page of the log: the log's size, then the lock's `holders` and `acquisitions`."""
 STARTED_HEADER = "x-litmus-witness-started"
@@ -48,7 +49,9 @@ async def serve_witness(
     async with AsyncExitStack() as stack:
         routes = _Routes()
         new_request = partial(web.BaseRequest, loop=loop, client_max_size=limits.RECORD_BYTES)
-        server = web.Server(routes.handle, request_factory=new_request, access_log=None)
+        server = web.Server(
+            routes.handle, request_factory=new_request, access_log=None, auto_decompress=False
+        )
         try:
             socket = await loop.create_server(server, host, port, backlog=1024, start_serving=False)
         except (OSError, UnicodeError) as error:
@@ -99,6 +102,8 @@ class _Routes:
             return self._log_page(request.query.get("from", "0"))
         if request.path == LOCK_ROUTE:
             return await self._lock_while_connected(request)
+        if request.path == PAST_REPLY_ROUTE:
+            return web.json_response(await self.proxy.past_replies.holds(request.query.get("key", "")))
         return error_response(404, "The witness has no such route.")
 
     def _log_page(self, start: str) -> web.Response:

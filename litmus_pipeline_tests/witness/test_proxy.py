@@ -5,9 +5,12 @@ import json
 import subprocess
 import sys
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import urlsplit
 
+import pyarrow as pa
 import pytest
 from aiohttp import web
 
@@ -70,13 +73,68 @@ def test_an_oversized_body_is_refused_before_it_is_read(model, witness):
     assert model.requests == []
 
 
-def test_the_limit_also_holds_for_a_body_that_is_compressed_or_chunked(model, monkeypatch):
+def test_the_limit_also_holds_for_a_body_that_is_chunked(model, monkeypatch):
     monkeypatch.setattr(limits, "RECORD_BYTES", 10_000)
     with witness_in_background(model.url) as witness:
-        packed, headers = gzip.compress(b" " * 100_000), {"Content-Encoding": "gzip"}
-        assert request(witness.url, "POST", "/v1/chat/completions", packed, headers).status == 413
         assert request(witness.url, "POST", "/v1/chat/completions", iter([b" " * 6000] * 2)).status == 413
     assert model.requests == []
+
+
+def zstd_in_two_frames(content):
+    return b"".join(pa.compress(part, "zstd", asbytes=True) for part in (content[:9], content[9:]))
+
+
+each_encoding = pytest.mark.parametrize(
+    ("encoding", "pack"),
+    [
+        ("zstd", zstd_in_two_frames),
+        ("GZIP", gzip.compress),
+        ("deflate", zlib.compress),
+        ("deflate", partial(zlib.compress, wbits=-15)),
+        ("br", partial(pa.compress, codec="brotli", asbytes=True)),
+    ],
+)
+
+
+def post_packed(witness, body, encoding, path="/v1/chat/completions"):
+    return request(witness.url, "POST", path, body, {"Content-Encoding": encoding})
+
+
+@each_encoding
+def test_a_compressed_request_is_logged_and_forwarded_decompressed(model, witness, encoding, pack):
+    assert post_packed(witness, pack(json.dumps(CHAT).encode()), encoding).status == 200
+    assert (model.requests, "Content-Encoding" in model.headers[0]) == ([CHAT], False)
+    assert read_arrivals(witness.log)[0].request.messages == CHAT["messages"]
+
+
+@each_encoding
+def test_a_compressed_body_must_be_whole_and_within_the_limit(model, witness, monkeypatch, encoding, pack):
+    monkeypatch.setattr(limits, "RECORD_BYTES", 10_000)
+    at_limit = json.dumps(CHAT).encode().ljust(10_000)
+    bodies = [pack(at_limit), pack(at_limit + b" "), pack(at_limit * 99), pack(at_limit)[:-1], b"plain"]
+    assert [post_packed(witness, body, encoding).status for body in bodies] == [200, 413, 413, 400, 400]
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("encoding", ["compress", "gzip, zstd"])
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/embeddings"])
+def test_an_encoding_that_it_cannot_read_is_refused(model, witness, caplog, encoding, path):
+    got = post_packed(witness, json.dumps(CHAT), encoding, path)
+    assert (got.status, model.requests) == (415, [])
+    assert encoding in got.json["error"]["message"]
+    assert caplog.messages == [got.json["error"]["message"]]
+
+
+def test_a_websocket_is_refused_with_that_cause(witness, caplog):
+    headers = {"Connection": "keep-alive, Upgrade", "Upgrade": "WebSocket", "Sec-WebSocket-Version": "13"}
+    got = request(witness.url, "GET", "/v1/responses", None, headers)
+    assert (got.status, "cannot record a WebSocket" in got.json["error"]["message"]) == (426, True)
+    assert caplog.messages == [got.json["error"]["message"]]
+
+
+def test_an_offer_to_upgrade_to_http_2_is_ignored(model, witness):
+    assert post(witness.url, CHAT, headers={"Connection": "Upgrade", "Upgrade": "h2c"}).status == 200
+    assert model.requests == [CHAT]
 
 
 def test_the_log_is_shown_only_with_the_token(model, monkeypatch):
