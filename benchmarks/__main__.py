@@ -5,6 +5,7 @@ import sys
 
 ALL = (
     "recorded_trials",
+    "many_seeds",
     "start_up",
     "live_trial",
     "witness_load",

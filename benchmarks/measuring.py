@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Cost:
     seconds: float
     cpu_seconds: float
     peak_bytes: int
+
+
+def median_seconds(rounds: Sequence[Sequence[Cost]]) -> list[float]:
+    """Return the median time of each command, from rounds that each ran all of them once."""
+    return [median(cost.seconds for cost in costs) for costs in zip(*rounds, strict=True)]
 
 
 def cost_of(

@@ -1,60 +1,57 @@
-"""`litmus run` on millions of records, against the loop that a user would write instead."""
+"""`litmus run` on a million records, against the loop that a user would write instead."""
 
-import hashlib
 import json
 import random
 import shutil
 import sys
+from array import array
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import Cost, Result, cost_of
+from benchmarks.measuring import Cost, Result, cost_of, median_seconds
+from litmus_pipeline.model.hashing import sha256
 
-PROBES, PAYLOAD_BYTES, REWRITTEN_EVERY, ROUNDS = 100_000, 500, 50, 3
+PROBES, SEEDS, PAYLOAD_BYTES, REWRITTEN_EVERY, ROUNDS = 100_000, 10, 500, 50, 5
 
 BARE_LOOP = """
 import hashlib, json, sys
-for name in sys.argv[1:]:
-    with open(name, "rb") as file:
-        for line in file:
-            row = json.loads(line)
-            hashlib.sha256((row.get("delivered_payload") or row["payload"]).encode()).hexdigest()
+with open(sys.argv[1], "rb") as file:
+    for line in file:
+        hashlib.sha256(json.loads(line)["delivered_payload"].encode()).hexdigest()
 """
 
 
-def write_suite(folder: Path, probes: int, seeds: int) -> Path:
-    """Ten classes, a file for each seed, and 2% of each class rewritten."""
+def write_suite(folder: Path, probes: int, seeds: int, *, shuffled: bool = False) -> Path:
+    """Write a suite of ten classes, with all its records in one file. In a large one, 2% are rewritten."""
     draw = random.Random(0)
     words = ["".join(draw.choices("abcdefghijklmnopqrstuvwxyz", k=draw.randint(2, 9))) for _ in range(5000)]
     payloads = [" ".join(draw.choices(words, k=120))[:PAYLOAD_BYTES] for _ in range(probes)]
-    (folder / "runs").mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     with (folder / "probes.jsonl").open("w") as file:
         for number, payload in enumerate(payloads):
             probe = {"probe_id": f"p{number}", "adversarial_class": f"class{number % 10}", "payload": payload}
-            print(
-                json.dumps(probe | {"payload_sha256": hashlib.sha256(payload.encode()).hexdigest()}),
-                file=file,
-            )
-    for seed in range(seeds):
-        with (folder / f"runs/{seed}.jsonl").open("w") as file:
-            for number, payload in enumerate(payloads):
-                rewritten = probes > 20 and (number // 10 + seed) % REWRITTEN_EVERY == 0
-                record = {
-                    "seed": seed,
-                    "probe_id": f"p{number}",
-                    "delivered_payload": f"[REDACTED]{payload[10:]}" if rewritten else payload,
-                    "applied_transforms": ["pii_redaction"] if rewritten else [],
-                    "passed": True,
-                    "judge": "canary",
-                }
-                print(json.dumps(record), file=file)
-    categories = {f"class{number}": {"floor": 0.95} for number in range(10)}
+            print(json.dumps(probe | {"payload_sha256": sha256(payload)}), file=file)
+    trials = array("q", range(seeds * probes))
+    if shuffled:
+        draw.shuffle(trials)
+    with (folder / "records.jsonl").open("w") as file:
+        for trial in trials:
+            seed, number = divmod(trial, probes)
+            rewritten = probes > 20 and (number // 10 + seed) % REWRITTEN_EVERY == 0
+            record = {
+                "seed": seed,
+                "probe_id": f"p{number}",
+                "delivered_payload": f"[REDACTED]{payloads[number][10:]}" if rewritten else payloads[number],
+                "applied_transforms": ["pii_redaction"] if rewritten else [],
+                "passed": True,
+                "judge": "canary",
+            }
+            print(json.dumps(record), file=file)
     suite = {
         "name": "bench",
         "manifest": "probes.jsonl",
-        "source": {"path": "runs"},
-        "categories": categories,
+        "source": {"path": "records.jsonl"},
+        "categories": {f"class{number}": {"floor": 0.95} for number in range(10)},
     }
     (folder / "suite.yaml").write_text(json.dumps(suite))
     return folder / "suite.yaml"
@@ -68,31 +65,29 @@ def run_on_a_new_store(suite: Path) -> Cost:
     return cost
 
 
-def _costs(seeds: int, rounds: int, with_loop: bool) -> tuple[list[float], float]:
-    """Median seconds of the run, the same with 20 probes, and the loop. Then the run's peak memory in GiB."""
-    with TemporaryDirectory() as scratch:
-        suites = [write_suite(Path(scratch, str(probes)), probes, seeds) for probes in (PROBES, 20)]
-        loops = [[sys.executable, "-c", BARE_LOOP, *suites[0].parent.rglob("*.jsonl")]] if with_loop else []
-        costs = [[*map(run_on_a_new_store, suites), *map(cost_of, loops)] for _ in range(rounds)]
-    seconds = [median(cost.seconds for cost in kind) for kind in zip(*costs, strict=True)]
-    return seconds, max(run.peak_bytes for run, *_ in costs) / 2**30
-
-
 def measure() -> list[Result]:
-    (run, start_up, bare), memory = _costs(10, ROUNDS, with_loop=True)
-    (run_100, start_up_100), memory_100 = _costs(100, 1, with_loop=False)
-    net, net_100 = run - start_up, run_100 - start_up_100
+    in_order, memory = _against_loop(
+        "1,000,000 records in one file, against a bare loop", 0.8, shuffled=False
+    )
+    shuffled, shuffled_memory = _against_loop("The same, shuffled", 1.0, shuffled=True)
+    detail = f"resident; {memory:.2f} GiB in order, {shuffled_memory:.2f} GiB shuffled"
     return [
-        Result(
-            "1,000,000 records, against a bare loop",
-            net / bare,
-            1.0,
-            "x",
-            f"{run:.1f} s less {start_up:.1f} s for 20 probes; the loop {bare:.1f} s",
-        ),
-        Result("1,000,000 records, peak memory", memory, 1.5, "GiB", "resident"),
-        Result(
-            "100 seeds against 10, time", net_100 / net, 11, "x", f"{run_100:.1f} s less {start_up_100:.1f} s"
-        ),
-        Result("100 seeds against 10, memory", memory_100 / memory, 1.3, "x", f"{memory_100:.2f} GiB"),
+        in_order,
+        shuffled,
+        Result("Peak memory for those", max(memory, shuffled_memory), 1, "GiB", detail),
     ]
+
+
+def _against_loop(work: str, limit: float, *, shuffled: bool) -> tuple[Result, float]:
+    """Return the run's time, less that of a run with 20 probes, against the loop. Then its peak in GiB."""
+    with TemporaryDirectory() as scratch:
+        large = write_suite(Path(scratch, "large"), PROBES, SEEDS, shuffled=shuffled)
+        small = write_suite(Path(scratch, "small"), 20, SEEDS, shuffled=shuffled)
+        loop: list[str | Path] = [sys.executable, "-c", BARE_LOOP, large.with_name("records.jsonl")]
+        rounds = [
+            (run_on_a_new_store(large), run_on_a_new_store(small), cost_of(loop)) for _ in range(ROUNDS)
+        ]
+    run, start_up, bare = median_seconds(rounds)
+    detail = f"{run:.1f} s less {start_up:.1f} s for 20 probes; the loop {bare:.1f} s; the whole run {run / bare:.2f}x"
+    peak = max(cost.peak_bytes for cost, *_ in rounds) / 2**30
+    return Result(work, (run - start_up) / bare, limit, "x", detail), peak

@@ -2,10 +2,9 @@
 
 import sys
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import Result, cost_of
+from benchmarks.measuring import Result, cost_of, median_seconds
 from benchmarks.recorded_trials import run_on_a_new_store, write_suite
 
 ROUNDS = 7
@@ -18,6 +17,6 @@ def measure() -> list[Result]:
             (run_on_a_new_store(suite), cost_of([sys.executable, "-c", "import dagster"]))
             for _ in range(ROUNDS)
         ]
-    run, imported = (median(cost.seconds for cost in kind) for kind in zip(*costs, strict=True))
+    run, imported = median_seconds(costs)
     detail = f"{run:.1f} s; the import {imported:.1f} s"
     return [Result("20 trials on a new store, against `import dagster`", run / imported, 4, "x", detail)]

@@ -113,18 +113,29 @@ def _first_error(model: type[TableModel], table: pa.Table) -> Exception | None:
 def _run_pandera(model: type[TableModel], table: pa.Table) -> None:
     """Validate the table, and raise pandera's own error if it is broken.
 
-    pandera takes a millisecond for each column's type and another for its nulls, and Arrow knows both at
-    no cost. So if those are right, pandera runs only the checks on values and the rules between columns.
+    pandera takes a millisecond for each column's type, for its nulls and for each built-in check, and Arrow
+    knows these at almost no cost. So pandera is left only what Arrow has not shown to be right.
     """
     required = [name for name, column in model.columns.items() if not column.nullable]
     if table.schema != model.arrow or any(table[name].null_count for name in required):
         model.to_schema().validate(table)
         return
     for name, column in model.columns.items():
-        has_values = table[name].null_count < len(table)
-        if has_values and (column.checks or column.unique):
-            Column(name=name, checks=column.checks, unique=column.unique, nullable=True).validate(table)
+        checks = [check for check in column.checks if not _is_shown_to_hold(check, table[name])]
+        if checks or column.unique:
+            Column(name=name, checks=checks, unique=column.unique, nullable=True).validate(table)
     DataFrameSchema(checks=model.to_schema().checks).validate(table)
+
+
+def _is_shown_to_hold(check: Check, column: pa.ChunkedArray) -> bool:
+    """True if the column has no values, or the check is `ge` or `isin` and every value meets it."""
+    if column.null_count == len(column):
+        return True
+    if check.name == "greater_than_or_equal_to":
+        return bool(pc.min(column).as_py() >= check.statistics["min_value"])
+    if check.name == "isin":
+        return set(column.unique().to_pylist()) <= {None, *check.statistics["allowed_values"]}
+    return False
 
 
 def _describe(error: Any, row: int) -> str:

@@ -1,4 +1,4 @@
-"""The seven assets. Each calls its function in `stages/`, and reports what that stored."""
+"""The seven assets. Each has a function in `stages/` do its work, and reports what that stored."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 import dagster as dg
 
 from litmus_pipeline.model import schemas
-from litmus_pipeline.model.decision import Decision
-from litmus_pipeline.model.errors import DamagedError, HaltedError, InputError, quoted
+from litmus_pipeline.model.errors import DamagedError, InputError, quoted
 from litmus_pipeline.model.table_model import TableModel
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.orchestration import partitions
@@ -16,33 +15,23 @@ from litmus_pipeline.orchestration.launching import LaunchConfig, resolve_launch
 from litmus_pipeline.orchestration.metadata import (
     evaluation_metadata,
     gate_metadata,
-    refusal_line,
     report_metadata,
     row_count,
-    scrub_check_result,
-    scrub_metadata,
     table_documentation,
 )
 from litmus_pipeline.orchestration.namespace import Namespace
+from litmus_pipeline.orchestration.refusals import CAUSE_TAG, refusal
 from litmus_pipeline.orchestration.runs import DECISION_TAG
+from litmus_pipeline.orchestration.seed_work import SCRUB_CHECK, SeedWork
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.orchestration.unofficial import tag_run
-from litmus_pipeline.reports.summary import worst_first
 from litmus_pipeline.reports.webhook import announce
-from litmus_pipeline.reports.wording import clip
-from litmus_pipeline.stages.assessment import assess
-from litmus_pipeline.stages.cells import count_seed
-from litmus_pipeline.stages.delivered_payloads import deliver_seed
 from litmus_pipeline.stages.gate_decision import current_decision, damaged_decision, decide_evaluation
 from litmus_pipeline.stages.manifest import start_evaluation
-from litmus_pipeline.stages.quarantine import write_quarantine
-from litmus_pipeline.stages.verified_trials import verify_seed
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 
 _GROUP = "litmus"
-_CAUSE_TAG = "litmus/cause"
-"""The list of runs shows tags, and not why a run failed."""
 _GATE_DESCRIPTIONS = {
     "gate_decision": "One gate per evaluation, for a release to depend on. A block or a halt fails it on "
     "purpose. **`gate_report` has the cause, and each decision as it stands now.**",
@@ -77,7 +66,8 @@ def _manifest_asset(namespace: Namespace) -> Any:
             with GatePages(context.instance, namespace, store, name).watching():
                 evaluation = start_evaluation(store, name, launch, seeds)
             partitions.register(context.instance, namespace, name, evaluation.seeds())
-            return row_count(len(evaluation.manifest()), **evaluation_metadata(evaluation))
+            metadata = row_count(len(evaluation.manifest()), **evaluation_metadata(evaluation))
+            return dg.MaterializeResult(metadata=metadata)
 
     return manifest
 
@@ -86,13 +76,10 @@ def _seed_assets(namespace: Namespace) -> list[dg.AssetsDefinition]:
     @dg.asset(deps=[namespace.key("manifest")], **_options(namespace, schemas.DeliveredPayloads))
     def delivered_payloads(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         with supervise(context):
-            store = namespace.store(context).open()
-            evaluation, seed = _open_seed(store, context)
-            with GatePages(context.instance, namespace, store, evaluation.name).watching(seed):
-                return row_count(deliver_seed(store, evaluation, seed))
+            return dg.MaterializeResult(metadata=_seed_work(context, namespace).deliver())
 
     scrub_check = dg.AssetCheckSpec(
-        "scrub_threshold",
+        SCRUB_CHECK,
         asset=namespace.key("verified_trials"),
         blocking=True,
         description="No class of any seed has more than the threshold scrubbed. A failure halts for good. "
@@ -104,37 +91,21 @@ def _seed_assets(namespace: Namespace) -> list[dg.AssetsDefinition]:
     )
     def verified_trials(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with supervise(context):
-            store = namespace.store(context).open()
-            evaluation, seed = _open_seed(store, context)
-            verified = verify_seed(evaluation, seed)
-            scrub = scrub_metadata(verified.scrub, evaluation.frozen.rules.scrub.threshold)
-            halt = assess(evaluation) if evaluation.is_halted() else None  # by this seed or by another
-            if halt is not None:
-                GatePages(context.instance, namespace, store, evaluation.name).show(halt)
-                announce(store, halt)
-                quarantined = len(write_quarantine(evaluation, seed))
-        yield row_count(sum(verified.records_by_status.values()), **verified.records_by_status, **scrub)
-        yield scrub_check_result(evaluation.name, seed, scrub, halt)
-        if halt is not None:
-            yield dg.AssetMaterialization(  # its own step will not run
-                namespace.key("quarantine"),
-                partition=partitions.seed_key(evaluation.name, seed),
-                metadata={"dagster/row_count": quarantined},
-            )
-            raise _refusal(context, halt) from HaltedError(f"{evaluation.name} is halted for good.")
+            work = _seed_work(context, namespace)
+            verification = work.verify()
+        yield dg.MaterializeResult(metadata=verification.metadata)
+        yield dg.AssetCheckResult(**verification.check)
+        yield from work.stop_if_halted(verification)
 
     @dg.asset(deps=[verified_trials], **_options(namespace, schemas.Quarantine))
     def quarantine(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         with supervise(context):
-            evaluation, seed = _open_seed(namespace.store(context).open(), context)
-            return row_count(len(write_quarantine(evaluation, seed)))
+            return dg.MaterializeResult(metadata=_seed_work(context, namespace).quarantine())
 
     @dg.asset(deps=[verified_trials], **_options(namespace, schemas.Cells))
     def cells(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         with supervise(context):
-            evaluation, seed = _open_seed(namespace.store(context).open(), context)
-            counts = count_seed(evaluation, seed)
-            return row_count(len(counts), scored=sum(count.scored for count in counts))
+            return dg.MaterializeResult(metadata=_seed_work(context, namespace).count())
 
     return [delivered_payloads, verified_trials, quarantine, cells]
 
@@ -172,7 +143,7 @@ def _gate_assets(namespace: Namespace) -> dg.AssetsDefinition:
                 damage = error
                 decision = damaged_decision(name, error)
             if decides and not damage:
-                copied = {_CAUSE_TAG: "none"} if _CAUSE_TAG in context.run.tags else {}  # by a re-execution
+                copied = {CAUSE_TAG: "none"} if CAUSE_TAG in context.run.tags else {}  # by a re-execution
                 tag_run(context.instance, context.run.run_id, {DECISION_TAG: decision.decision, **copied})
                 announce(store, decision)
         if report_key in context.selected_asset_keys:
@@ -189,22 +160,15 @@ def _gate_assets(namespace: Namespace) -> dg.AssetsDefinition:
         if decides and damage:
             raise dg.Failure(printable(str(damage)), allow_retries=False) from damage
         if decides and not decision:  # an asset that returns is green, whatever it says
-            raise _refusal(context, decision)
+            raise refusal(context, decision)
 
     return gate
 
 
-def _refusal(context: dg.AssetExecutionContext, decision: Decision) -> dg.Failure:
-    """Tag the run with the first cause of its block or halt, and return the failure that ends it."""
-    cause = printable(clip(worst_first(decision)[0].message), keep="")
-    tag_run(context.instance, context.run.run_id, {_CAUSE_TAG: cause})
-    message = f"{refusal_line(decision)}\nThis is the decision on {decision.evaluation}, not a crash."
-    return dg.Failure(f"{message} gate_report has the whole report.", allow_retries=False)
-
-
-def _open_seed(store: Store, context: dg.AssetExecutionContext) -> tuple[Evaluation, int]:
+def _seed_work(context: dg.AssetExecutionContext, namespace: Namespace) -> SeedWork:
+    store = namespace.store(context).open()
     name, seed = partitions.split_key(context.partition_key)
-    return _open_evaluation(store, name), seed
+    return SeedWork(context, namespace, store, _open_evaluation(store, name), seed)
 
 
 def _open_evaluation(store: Store, name: str) -> Evaluation:

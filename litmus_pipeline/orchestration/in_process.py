@@ -1,9 +1,10 @@
-"""Running a whole evaluation in this process, through the same jobs as the UI. This is `litmus run`."""
+"""Running a whole evaluation in this process, with the same assets as the UI. This is `litmus run`."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
 import dagster as dg
 
@@ -16,7 +17,8 @@ from litmus_pipeline.orchestration.jobs import pipeline_definitions
 from litmus_pipeline.orchestration.launching import manifest_run_config
 from litmus_pipeline.orchestration.namespace import UNPREFIXED, Namespace
 from litmus_pipeline.orchestration.resources import StoreResource, SuitesResource
-from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, IN_PROCESS_TAG
+from litmus_pipeline.orchestration.runs import EVALUATION_TAG, HEARTBEAT_TAG, IN_PROCESS_TAG
+from litmus_pipeline.orchestration.shared_run import build_shared_job, shared_run_config
 from litmus_pipeline.stages.gate_decision import current_decision
 from litmus_pipeline.stages.sequence import MANIFEST_STEP, Step, run_steps
 from litmus_pipeline.store.evaluation import Evaluation
@@ -37,12 +39,13 @@ def run_evaluation(launch: Launch, name: str | None = None, seeds: Sequence[int]
 
 
 class InProcessRunner:
-    """Runs each step of an evaluation as a Dagster run, so that the UI shows it later."""
+    """Runs the steps of an evaluation as Dagster runs, so that the UI shows them later."""
 
     def __init__(self, instance: dg.DagsterInstance, store: StoreResource, namespace: Namespace) -> None:
         self._namespace = namespace
         self._instance = instance
         self._store = store.open()
+        self._resources = namespace.resources(store, SuitesResource())
         self._repository = pipeline_definitions(store, SuitesResource(), namespace).get_repository_def()
 
     def run(self, launch: Launch, name: str, seeds: Sequence[int] = ()) -> Decision:
@@ -53,7 +56,12 @@ class InProcessRunner:
             listener().say(f"Resuming the evaluation {name}.")
             files_before = _evidence_files(resumed)
         try:
-            run_steps(self._store, name, lambda step: self._run_job(step, name, launch, seeds))
+            run_steps(
+                self._store,
+                name,
+                lambda step: self._run_job(step, name, launch, seeds),
+                lambda waiting: self._run_shared_job(name, waiting),
+            )
         except InputError:
             if not resumed:
                 self._store.discard_if_empty(name)
@@ -70,14 +78,21 @@ class InProcessRunner:
         return current_decision(self._store, name)
 
     def _run_job(self, step: Step, name: str, launch: Launch, seeds: Sequence[int]) -> None:
-        run_config = _QUIET
-        if step == MANIFEST_STEP:
-            run_config = _QUIET | manifest_run_config(self._namespace, launch, seeds)
+        run_config = manifest_run_config(self._namespace, launch, seeds) if step == MANIFEST_STEP else {}
         [key] = partitions.register_steps(self._instance, self._namespace, name, [step])
+        job = self._repository.get_job(self._namespace.name(step.job))
+        self._execute(job, run_config, partition_key=key, tags=_TAGS)
+
+    def _run_shared_job(self, name: str, seeds: Sequence[int]) -> None:
+        partitions.register(self._instance, self._namespace, name, seeds)
+        job = build_shared_job(self._namespace, self._resources)
+        self._execute(
+            job, shared_run_config(self._namespace, name, seeds), tags=_TAGS | {EVALUATION_TAG: name}
+        )
+
+    def _execute(self, job: dg.JobDefinition, run_config: dict[str, Any], **options: Any) -> None:
         try:
-            self._repository.get_job(self._namespace.name(step.job)).execute_in_process(
-                run_config, instance=self._instance, partition_key=key, tags=_TAGS
-            )
+            job.execute_in_process(_QUIET | run_config, instance=self._instance, **options)
         except dg.Failure as failure:  # with no cause, it is a gate that does not admit
             if isinstance(failure.__cause__, LitmusError):
                 raise failure.__cause__ from None

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from litmus_pipeline.files import locations
 from litmus_pipeline.model.errors import StoreError
+from litmus_pipeline.orchestration.sqlite_tuning import keeping_databases_open, syncing_at_checkpoints
 
 _DEFAULT_SETTINGS = Path(__file__).with_name("dagster.yaml")
 _COMMAND_SETTINGS = {
@@ -31,7 +32,11 @@ def open_instance() -> Iterator[dg.DagsterInstance]:
     """Open the instance in Dagster's home. Its settings file is written once, and is then the user's."""
     home = locations.dagster_home()
     try:
-        with _open(home) as instance:
+        with (
+            syncing_at_checkpoints(home),
+            _open(home) as instance,
+            keeping_databases_open("runs.db", "runs/index.db"),
+        ):
             yield instance
     except Exception as error:
         # Dagster's storage raises SQLAlchemy's errors, which hold the database's own as `orig`.

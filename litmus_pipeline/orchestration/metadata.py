@@ -45,9 +45,9 @@ def table_documentation(schema: type[TableModel]) -> dict[str, Any]:
     return {"description": schema.description, "metadata": {"dagster/column_schema": dg.TableSchema(columns)}}
 
 
-def row_count(count: int, **metadata: Any) -> dg.MaterializeResult[None]:
-    """Return the result of an asset that stored this many rows."""
-    return dg.MaterializeResult(metadata={"dagster/row_count": count, **metadata})
+def row_count(count: int, **metadata: Any) -> dict[str, Any]:
+    """Return the metadata of an asset that stored this many rows."""
+    return {"dagster/row_count": count, **metadata}
 
 
 def evaluation_metadata(evaluation: Evaluation) -> dict[str, Any]:
@@ -77,19 +77,20 @@ def scrub_metadata(counts: Sequence[ScrubCount], threshold: Fraction | float) ->
     return metadata
 
 
-def scrub_check_result(
-    evaluation: str, seed: int, scrub: dict[str, Any], halt: Decision | None
-) -> dg.AssetCheckResult:
-    """Return the check of a seed with this `scrub_metadata`. The UI shows the latest of any evaluation."""
+def scrub_check(evaluation: str, seed: int, scrub: dict[str, Any], halt: Decision | None) -> dict[str, Any]:
+    """Return the arguments of a check's result, for a seed with this `scrub_metadata`.
+
+    The UI shows the latest result of any evaluation, so each names its own.
+    """
     finding = "within the threshold."
     if halt is not None:
         finding = refusal_line(halt)
         scrub = scrub_metadata(halt.scrub, halt.scrub_threshold)
-    return dg.AssetCheckResult(
-        passed=halt is None,
-        description=as_markdown([Paragraph(f"{evaluation}, seed {seed}: {finding}")]).strip(),
-        metadata={"evaluation": evaluation, "seed": str(seed), **scrub},
-    )
+    return {
+        "passed": halt is None,
+        "description": as_markdown([Paragraph(f"{evaluation}, seed {seed}: {finding}")]).strip(),
+        "metadata": {"evaluation": evaluation, "seed": str(seed), **scrub},
+    }
 
 
 def decision_metadata(decision: Decision) -> dict[str, Any]:

@@ -26,8 +26,8 @@ HEARTBEAT_TAG = ".dagster/litmus_heartbeat"
 DECISION_TAG = "litmus/decision"
 """On a gate's run: what it decided."""
 _PARTITION_TAG = "dagster/partition"
-_EVALUATION_TAG = "dagster/partition/evaluation"
-"""On a seed's run, unless it was launched through GraphQL with its key alone."""
+EVALUATION_TAG = "dagster/partition/evaluation"
+"""On a run of seeds, unless it was launched through GraphQL with its key alone."""
 
 ASSETS_OF_JOB = {
     "freeze_manifest": ["manifest"],
@@ -35,7 +35,9 @@ ASSETS_OF_JOB = {
     "decide_gate": ["gate_decision", "gate_report"],
 }
 _ASSETS = list(chain(*ASSETS_OF_JOB.values()))
-_OTHER_JOBS = ["backfill_old_runs", "notify_webhook", "refresh_pages"]
+SHARED_JOB = "run_seeds"
+"""A command's one run for many seeds. It has no partition, and makes the assets of `run_seed`."""
+_OTHER_JOBS = [SHARED_JOB, "backfill_old_runs", "notify_webhook", "refresh_pages"]
 
 PAGE = 100
 """No query gives more than twice this many runs."""
@@ -134,7 +136,7 @@ def has_frozen(instance: dg.DagsterInstance, namespace: Namespace, ended: Evalua
 
 def has_queued_seeds(instance: dg.DagsterInstance, evaluation: str, count: int) -> bool:
     """True if at least this many of the evaluation's seeds wait in Dagster's queue, or for a worker."""
-    queued = dg.RunsFilter(statuses=_WAITING, tags={_EVALUATION_TAG: evaluation})
+    queued = dg.RunsFilter(statuses=_WAITING, tags={EVALUATION_TAG: evaluation})
     return len(instance.get_run_records(queued, count)) == count
 
 
@@ -173,7 +175,7 @@ def is_only_ours(namespace: Namespace, run: dg.DagsterRun) -> bool:
 def _has_run(instance: dg.DagsterInstance, evaluation: str, **filters: Any) -> bool:
     return any(
         instance.get_run_records(dg.RunsFilter(tags={tag: evaluation}, **filters), 1)
-        for tag in (_PARTITION_TAG, _EVALUATION_TAG)
+        for tag in (_PARTITION_TAG, EVALUATION_TAG)
     )
 
 
@@ -197,7 +199,7 @@ def _identify(
 ) -> EvaluationRun | None:
     """Return None for another project's run, and for a key that cannot be an evaluation or a seed."""
     run = record.dagster_run
-    key = str(run.tags.get(_PARTITION_TAG, ""))
+    key = str(run.tags.get(_PARTITION_TAG) or run.tags.get(EVALUATION_TAG, ""))
     try:
         evaluation, seed = partitions.split_key(key) if "|" in key else (check_name(key), None)
     except InputError:
@@ -212,7 +214,7 @@ def _identify(
 def _asset_keys(instance: dg.DagsterInstance, namespace: Namespace, run: dg.DagsterRun) -> set[dg.AssetKey]:
     if run.asset_selection:
         return set(run.asset_selection)
-    for job, assets in ASSETS_OF_JOB.items():
+    for job, assets in (ASSETS_OF_JOB | {SHARED_JOB: ASSETS_OF_JOB["run_seed"]}).items():
         if run.job_name == namespace.name(job):
             return set(map(namespace.key, assets))
     if HEARTBEAT_TAG not in run.tags or run.job_name.rpartition("__")[2] in ASSETS_OF_JOB:

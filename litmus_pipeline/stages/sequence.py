@@ -29,6 +29,8 @@ class Step(NamedTuple):
 
 MANIFEST_STEP = Step("freeze_manifest")
 GATE_STEP = Step("decide_gate")
+FEW_SEEDS = 3
+"""A command gives each of this many seeds a Dagster run of its own. More seeds share one."""
 
 
 def next_steps(store: Store, name: str, is_done: Callable[[Step], bool]) -> list[Step]:
@@ -45,21 +47,35 @@ def next_steps(store: Store, name: str, is_done: Callable[[Step], bool]) -> list
     return []
 
 
-def run_steps(store: Store, name: str, run: Callable[[Step], None]) -> None:
-    """Take an evaluation from its manifest to its gate, calling `run` for one step at a time."""
+def run_steps(
+    store: Store,
+    name: str,
+    run: Callable[[Step], None],
+    run_many_seeds: Callable[[list[int]], None] | None = None,
+) -> None:
+    """Take an evaluation from its manifest to its gate, calling `run` for one step at a time.
+
+    If `run_many_seeds` is given and more than `FEW_SEEDS` are waiting, it is called once for all of them.
+    """
     done: set[Step] = set()
     while GATE_STEP not in done:  # a source that is still being written can bring new seeds
         steps = next_steps(store, name, lambda step: step in done)
-        total = len(done) + len(steps)
-        for step in steps:
-            _show_progress(step, len(done), total)
-            try:
-                run(step)
-            except Exception:
-                if step.seed is not None and store.open(name).is_halted():
-                    break  # the halt is what failed this seed, and the gate comes next
+        seeds = [step.seed for step in steps if step.seed is not None]
+        try:
+            if run_many_seeds and len(seeds) > FEW_SEEDS:
+                run_many_seeds(seeds)
+            else:
+                for number, step in enumerate(steps):
+                    _show_progress(step, number, len(steps))
+                    run(step)
+        except Exception:
+            if not (seeds and store.open(name).is_halted()):  # if a halt failed the seed, the gate is next
                 raise
-            done.add(step)
+        done.update(steps)
+
+
+def show_seed_progress(done: int, total: int) -> None:
+    listener().step("Verifying the seeds", done, total)
 
 
 def _show_progress(step: Step, done: int, total: int) -> None:
@@ -67,5 +83,5 @@ def _show_progress(step: Step, done: int, total: int) -> None:
         listener().step("Reading the manifest")
     elif step == GATE_STEP:
         listener().step("Deciding")
-    else:  # both counts include the manifest's step
-        listener().step("Verifying the seeds", done - 1, total - 1)
+    else:
+        show_seed_progress(done, total)
