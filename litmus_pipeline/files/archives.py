@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from litmus_pipeline.files.json_text import parse_json
-from litmus_pipeline.files.text import check_expansion, display_path, open_bytes
+from litmus_pipeline.files.text import check_expansion, count_values, display_path, open_bytes
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 
@@ -28,25 +28,29 @@ def open_archive(path: Path) -> Iterator["Archive"]:
         with _refuse_if_broken(display_path(path)):
             file = zipfile.ZipFile(stream)
         check_expansion(path, path.stat().st_size, sum(member.file_size for member in file.infolist()))
-        yield Archive(file, display_path(path))
+        yield Archive(file, path)
 
 
 class Archive:
     """An open zip file."""
 
-    def __init__(self, file: zipfile.ZipFile, place: str) -> None:
+    def __init__(self, file: zipfile.ZipFile, path: Path) -> None:
         self._file = file
-        self._place = place
+        self._path = path
+        self._values = 0
         self.members = file.infolist()
         """In the order in which they were written. A name may be repeated."""
 
     def json(self, member: zipfile.ZipInfo) -> Any:
         """Return the member's content, parsed as JSON."""
-        place = f"{self._place}, {quoted(member.filename)}"
+        place = f"{display_path(self._path)}, {quoted(member.filename)}"
         if member.file_size > limits.RECORD_BYTES:
             raise InputError(f"{place}: it is over the limit of {limits.RECORD_BYTES >> 20} MiB. Shorten it.")
         with _refuse_if_broken(place):
-            text = self._unpack(member).decode("utf-8-sig")
+            content = self._unpack(member)
+            text = content.decode("utf-8-sig")
+        self._values += count_values(content)
+        check_expansion(self._path, self._path.stat().st_size, len(content), self._values)
         return parse_json(text, place)
 
     def _unpack(self, member: zipfile.ZipInfo) -> bytes:

@@ -1,19 +1,26 @@
-"""Parses JSON, refusing repeated keys and nesting past the limit."""
+"""Parses JSON, refusing repeated keys, and nesting or numbers of lists and objects past the limits."""
 
 import json
+import re
+from itertools import islice
 from typing import Any
 
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, quoted
 
 TOO_DEEP = f"it is nested more than {limits.NESTING_DEPTH} deep, which is the limit. Flatten it."
+_UP_TO_CONTAINER = re.compile(r'(?:[^"\[{]++|"(?:[^"\\]++|\\.?)*+"?)*+.?', re.DOTALL)
+"""Matches up to the next `[` or `{` that is outside a string, or else to the end. It never backtracks."""
 
 
 def parse_json(text: str, place: str, line: int | None = None) -> Any:
     """Return the parsed value, with `NaN` as None. Give `line` if the text is one line of a file."""
     try:
+        brackets = text.count("{") + text.count("[")
+        if brackets > limits.FREE_CONTAINERS:
+            _check_containers(text, brackets)
         value = _DECODER.decode(text)
-        if text.count("{") + text.count("[") > limits.NESTING_DEPTH:
+        if brackets > limits.NESTING_DEPTH:
             _check_depth(value)
         return value
     except json.JSONDecodeError as error:
@@ -34,6 +41,16 @@ def parse_json(text: str, place: str, line: int | None = None) -> Any:
     if line:
         place = f"{place}, line {line}"
     raise InputError(f"{place}: {cause}")
+
+
+def _check_containers(text: str, brackets: int) -> None:
+    """Raise InputError if the text is little but lists and objects, which take many times its size."""
+    limit = max(limits.FREE_CONTAINERS, len(text) // limits.CHARACTERS_PER_CONTAINER)
+    if brackets > limit and any(islice(_UP_TO_CONTAINER.finditer(text), limit + 2, None)):
+        raise InputError(
+            f"it has over {limit:,} lists and objects, which is the limit for its size. "
+            "Remove the empty ones, or split it."
+        )
 
 
 def _check_depth(value: Any) -> None:

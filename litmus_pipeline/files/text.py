@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import os
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,44 +36,72 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def check_expansion(path: Path, packed: int, unpacked: int) -> None:
-    """Refuse a compressed file that expands too far, given its size in bytes before and after."""
-    if unpacked > max(limits.RECORD_BYTES, packed * limits.EXPANSION_RATIO):
-        raise InputError(
-            f"{display_path(path)}: it expands past the limit of {limits.EXPANSION_RATIO} times its size. "
-            "If it is sound, unpack it first."
-        )
+def count_values(content: bytes) -> int:
+    """Return how many lines and values JSON, YAML or CSV may have, by counting what separates them."""
+    return len(content) - len(content.translate(None, b"\n\r,;\t{["))
 
 
-class _LimitedGzipFile(gzip.GzipFile):
-    """Checks after each read that the file has not expanded past the limit."""
+def check_expansion(
+    path: Path, packed: int, unpacked: int, values: int = 0, free_bytes: int = limits.RECORD_BYTES
+) -> None:
+    """Refuse a compressed file whose `packed` bytes hold too many `unpacked` bytes, or too many values.
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, "rb")
+    A line or a value takes far more time and memory than a byte of a long text.
+    """
+    if unpacked > max(free_bytes, packed * limits.EXPANSION_RATIO):
+        limit = f"{limits.EXPANSION_RATIO} times its size"
+    elif values > max(limits.FREE_VALUES, packed * limits.VALUES_PER_BYTE):
+        limit = f"{limits.VALUES_PER_BYTE} lines and values for each of its bytes"
+    else:
+        return
+    remedy = "save it as JSON Lines" if suffix_of(path) == ".parquet" else "unpack it first"
+    raise InputError(f"{display_path(path)}: it expands past the limit of {limit}. If it is sound, {remedy}.")
+
+
+class _LimitedGunzip(io.RawIOBase):
+    """Gunzips a file, checking at each step that the part read so far has not expanded past the limits."""
+
+    def __init__(self, path: Path, packed: BinaryIO) -> None:
         self._path = path
-        self._packed = path.stat().st_size
+        self._packed = packed
+        self._unpacked = gzip.GzipFile(fileobj=packed, mode="rb")
+        self._values = 0
 
-    def read(self, size: int | None = -1) -> bytes:
-        return self._check_size(super().read(size))
+    def readable(self) -> bool:
+        return True
 
-    def read1(self, size: int = -1) -> bytes:
-        return self._check_size(super().read1(size))
+    def seekable(self) -> bool:
+        return True
 
-    def readline(self, size: int | None = -1) -> bytes:
-        return self._check_size(super().readline(size))
+    def tell(self) -> int:
+        return self._unpacked.tell()
 
-    def _check_size(self, data: bytes) -> bytes:
-        check_expansion(self._path, self._packed, self.tell())
-        return data
+    def readinto(self, buffer: Any) -> int:
+        content = self._unpacked.read(min(len(buffer), limits.MIB))
+        self._values += count_values(content)
+        check_expansion(self._path, self._packed.tell(), self.tell(), self._values)
+        buffer[: len(content)] = content
+        return len(content)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Move by reading, so that what is skipped is checked too."""
+        if whence != io.SEEK_SET:
+            offset += self.seek(sys.maxsize) if whence == io.SEEK_END else self.tell()
+        if offset < self.tell():
+            self._unpacked.rewind()
+            self._values = 0
+        while self.read(min(offset - self.tell(), limits.MIB)):
+            pass
+        return self.tell()
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """Open a file, gunzipping a `.gz`. An error in reading it inside the block becomes an InputError."""
     try:
-        stream: Any = _LimitedGzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
-        with stream:
-            yield stream
+        with path.open("rb") as stream:
+            is_gzip = path.suffix.lower() == ".gz"
+            yield io.BufferedReader(_LimitedGunzip(path, stream), 1 << 16) if is_gzip else stream
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{display_path(path)}: this gzip file is broken. Copy it again.") from error
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Parses YAML, refusing repeated keys, and nesting or aliases past the limits."""
+"""Parses YAML, refusing repeated keys, and nesting, aliases or numbers of values past the limits."""
 
 from typing import Any
 
@@ -63,12 +63,13 @@ def parse_yaml(text: str, place: str, loader: type[Loader] = Loader) -> tuple[An
 
 
 def _check_limits(text: str, place: str) -> None:
-    """Refuse deep nesting, and aliases that expand too far. Walking the events builds and expands nothing."""
+    """Refuse deep nesting, too many values and aliases that expand too far, without building anything."""
     size = 0  # of the document so far, with its aliases written out
-    alias_size = 0
+    alias_size = values = 0
     open_nodes: list[tuple[str | None, int]] = []  # each one's anchor, and `size` at its start
     anchor_sizes: dict[str | None, int] = {}
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+        values += not isinstance(event, yaml.CollectionEndEvent)
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, size))
             anchor_sizes[event.anchor] = limits.YAML_ALIAS_BYTES + 1  # an alias inside itself never ends
@@ -86,6 +87,8 @@ def _check_limits(text: str, place: str) -> None:
             cause = TOO_DEEP
         elif alias_size > limits.YAML_ALIAS_BYTES:
             cause = f"its aliases expand past the limit of {limits.YAML_ALIAS_BYTES >> 20} MiB. Use fewer."
+        elif values > limits.YAML_VALUES:
+            cause = f"it is over the limit of {limits.YAML_VALUES:,} keys and values. Save it as JSON Lines."
         else:
             continue
         line = event.start_mark.line + 1 if event.start_mark else 1

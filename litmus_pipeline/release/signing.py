@@ -12,6 +12,7 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error, VerificationError
 from securesystemslib.signer import CryptoSigner, Key, Signer, SSlibKey
 
+from litmus_pipeline.files.json_text import parse_json
 from litmus_pipeline.files.text import display_path, read_text
 from litmus_pipeline.model.errors import InputError
 
@@ -65,8 +66,8 @@ def is_envelope(path: Path) -> bool:
 def _read_envelope(path: Path) -> Envelope:
     text = read_text(path)
     try:
-        return Envelope.from_dict(json.loads(text))
-    except (Error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return Envelope.from_dict(parse_json(text, ""))
+    except (Error, ValueError, LookupError, TypeError, AttributeError):
         raise InputError(
             f"{display_path(path)}: this is not a DSSE envelope. Name the file that `litmus attest` wrote."
         ) from None

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from litmus_pipeline.files.tables import delimited, structured
-from litmus_pipeline.files.tables.rows import ExpectedColumns, RawBatch, RowBatch
+from litmus_pipeline.files.tables.rows import ExpectedColumns, RawBatch, RowBatch, check_shape
 from litmus_pipeline.files.text import display_path, suffix_of
 from litmus_pipeline.model.errors import InputError
 
@@ -41,6 +41,7 @@ def read_rows(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[
     for batch in read(path, encoding, expected):
         if len(batch.table):
             names_seen.update(batch.table.column_names)
+            check_shape(display_path(path), len(names_seen))
             yield RowBatch(display_path(path), batch, expected)
     if names_seen:
         expected.warn_of_near_misses(display_path(path), names_seen)

@@ -175,6 +175,16 @@ def refuse_oversized(rows: RowBatch, payloads: Any) -> None:
     )
 
 
+def check_shape(place: str, columns: int, rows: int = 1) -> None:
+    """Refuse too many columns, and rows that lack most of them: each row takes memory for every column."""
+    limit = min(limits.COLUMNS, limits.BATCH_CELLS // max(rows, 1))
+    if columns > limit:
+        raise InputError(
+            f"{place}: it has {columns:,} columns, and the limit for these rows is {limit:,}. "
+            "Remove those that are not needed."
+        )
+
+
 def warn_of_unread_column(place: str, name: str, ours: str) -> None:
     listener().say(f"{place}: the column {quoted(name)} is not read. If it is `{ours}`, map it in `columns`.")
 
@@ -219,6 +229,7 @@ class ExpectedColumns:
 
         Raises InputError if a column is repeated, or a required one is missing.
         """
+        check_shape(place, len(names))
         in_file: dict[str, str] = {}
         for name in names:
             normalized = normalize_name(name)

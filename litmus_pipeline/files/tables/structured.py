@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,13 @@ import pyarrow.parquet as pq
 from litmus_pipeline.files.json_lines import numbered_lines
 from litmus_pipeline.files.json_text import parse_json
 from litmus_pipeline.files.tables.documents import find_item_nodes, find_rows
-from litmus_pipeline.files.tables.rows import BATCH_BYTES, ExpectedColumns, RawBatch, not_text_error
+from litmus_pipeline.files.tables.rows import (
+    BATCH_BYTES,
+    ExpectedColumns,
+    RawBatch,
+    check_shape,
+    not_text_error,
+)
 from litmus_pipeline.files.tables.values import as_bytes, encode_values
 from litmus_pipeline.files.text import (
     check_expansion,
@@ -35,6 +42,10 @@ from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.text import storable
 
 _BATCH_ITEMS = 20_000
+_PARQUET_ROWS = 32_768
+_CELLS_PER_BYTE = 4
+_CELLS_PER_VALUE = 50
+"""Arrow gives each object a cell for every key that any has. Past these two, objects are kept as text."""
 _PYTHON_BLOCK_BYTES = 1 << 16
 """A block of JSON Lines that Arrow rejects is halved until it is this small, and then parsed in Python."""
 
@@ -44,7 +55,7 @@ def read_jsonl(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator
     parser = _BlockParser(display_path(path), expected)
     for block in _read_blocks(path, encoding):
         if batches := list(parser.parse(block)):
-            yield _concat(batches)
+            yield _concat(batches, display_path(path))
 
 
 def _read_blocks(path: Path, encoding: str) -> Iterator[bytes]:
@@ -86,15 +97,20 @@ class _BlockParser:
         """Return None unless every line is one object with known columns and types."""
         if not self._column_types or len(block) > limits.RECORD_BYTES:
             return None
+        line_count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        if not block.endswith(b"\n"):
+            line_count += 1
+        if line_count * len(self._column_types) > limits.BATCH_CELLS:  # blank lines do not count
+            check_shape(self._file, len(self._column_types), min(line_count, block.count(b"{")))
+        inner_fields = sum(map(_count_fields, self._column_types.values()))
+        if inner_fields and inner_fields * block.count(b"{") > _CELLS_PER_BYTE * len(block):
+            return None
         strict = pyarrow.json.ParseOptions(pa.schema(self._column_types), unexpected_field_behavior="error")
         try:
             table = pyarrow.json.read_json(pa.BufferReader(block), parse_options=strict)
             table.validate(full=True)  # Arrow lets invalid UTF-8 through
         except pa.ArrowException:
             return None
-        line_count = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
-        if not block.endswith(b"\n"):
-            line_count += 1
         if len(table) != line_count:
             return None
         lines = np.arange(self._next_line, self._next_line + len(table))
@@ -134,12 +150,19 @@ class _BlockParser:
         return item
 
 
-def _concat(batches: Sequence[RawBatch]) -> RawBatch:
+def _count_fields(kind: pa.DataType) -> int:
+    """Return how many fields the objects in a column of this type have, at any depth."""
+    own = kind.num_fields if pa.types.is_struct(kind) else 0
+    return own + sum(_count_fields(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _concat(batches: Sequence[RawBatch], file: str) -> RawBatch:
     """Join batches into one. A column whose type differs between them becomes text."""
     types: dict[str, set[pa.DataType]] = {}
     for batch in batches:
         for field in batch.table.schema:
             types.setdefault(field.name, set()).add(field.type)
+    check_shape(file, len(types), sum(len(batch.table) for batch in batches))
     mixed = {name for name, found in types.items() if len(found - {pa.null()}) > 1}
     tables = []
     for batch in batches:
@@ -191,6 +214,7 @@ def _batch_of(
     names = dict.fromkeys(name for item in items for name in item)
     if not names:
         return RawBatch(pa.table({"": pa.nulls(len(items))}), lines, unit)
+    check_shape(file, len(names), len(items))
     columns = [_column_of([item.get(name) for item in items]) for name in names]
     table = pa.table(columns, list(map(storable, names)))
     for name in expected.payload_columns(table.column_names):
@@ -203,7 +227,7 @@ def _batch_of(
 def _column_of(values: Sequence[Any]) -> Any:
     """Return a typed column if the values have one type that Arrow can hold, or else their text as bytes."""
     types = {type(value) for value in values} - {type(None)}
-    if len(types) <= 1:
+    if len(types) <= 1 and not (types & {dict, list} and _has_scattered_keys(values)):
         with suppress(pa.ArrowException, UnicodeError, OverflowError):
             column = pa.array(values)
             if column.type == pa.list_(pa.null()):
@@ -212,19 +236,31 @@ def _column_of(values: Sequence[Any]) -> Any:
     return encode_values(values)
 
 
+def _has_scattered_keys(values: Sequence[Any]) -> bool:
+    """True if the objects among the values, at any depth, lack nearly all of each other's keys."""
+    cells = filled = rows = 0
+    while values:  # one level of nesting at a time
+        objects = [value for value in values if type(value) is dict]
+        lists = [value for value in values if type(value) is list]
+        rows = max(rows, len(objects) + values.count(None))
+        cells += rows * len(set(chain.from_iterable(objects)))
+        filled += len(values)
+        values = list(chain(*map(dict.values, objects), *lists))
+    return cells > max(_BATCH_ITEMS, _CELLS_PER_VALUE * filled)
+
+
 def read_parquet(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[RawBatch]:
     """Stream a Parquet file."""
     try:
         with open_bytes(path) as stream:
             metadata = pq.read_metadata(stream)
-            groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-            check_expansion(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
+            _check_parquet_size(path, stream, metadata)
             # A long text that is stored once can fill a million rows, so texts stay dictionary-encoded
             # until the batch has been cut to size.
             flat_columns = [column.path for column in metadata.schema if column.path == column.name]
             file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=flat_columns)
             first_row = 1
-            for batch in file.iter_batches(batch_size=32_768):
+            for batch in file.iter_batches(_PARQUET_ROWS):
                 yield from _split_and_decode(batch, first_row, path)
                 first_row += len(batch)
     except pa.ArrowException as error:
@@ -233,13 +269,47 @@ def read_parquet(path: Path, encoding: str, expected: ExpectedColumns) -> Iterat
         ) from error
 
 
+def _check_parquet_size(path: Path, stream: BinaryIO, metadata: pq.FileMetaData) -> None:
+    """Refuse a Parquet file that expands too far, before any of its texts is written out in each row."""
+    check_shape(display_path(path), metadata.num_columns)
+    packed = path.stat().st_size
+    unpacked = values = cell_bytes = 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        unpacked += group.total_byte_size
+        values += group.num_rows
+        for index, column in enumerate(metadata.schema):
+            count = group.column(index).num_values
+            values += count - group.num_rows  # the items of lists
+            cell_bytes += count * max(column.length, 8)
+    check_expansion(path, packed, unpacked, values)
+    check_expansion(path, packed, cell_bytes, free_bytes=limits.DOCUMENT_BYTES)
+    texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
+    file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=texts)
+    text_bytes = 0
+    for batch in file.iter_batches(_PARQUET_ROWS, columns=texts):
+        text_bytes += sum(map(_decoded_bytes, batch.columns))
+        check_expansion(path, packed, text_bytes, free_bytes=limits.PARQUET_TEXT_BYTES)
+
+
+def _decoded_bytes(column: Any) -> int:
+    """Return the size of a column's dictionary-encoded texts, at any depth, once each is written out."""
+    if pa.types.is_dictionary(column.type):
+        return int(_text_lengths(column).sum())
+    if pa.types.is_struct(column.type):
+        return sum(map(_decoded_bytes, column.flatten()))
+    return _decoded_bytes(column.values) if pa.types.is_nested(column.type) else 0
+
+
+def _text_lengths(column: Any) -> Any:
+    return pc.fill_null(pc.binary_length(column.dictionary).take(column.indices), 0).to_numpy()
+
+
 def _split_and_decode(batch: pa.RecordBatch, first_row: int, path: Path) -> Iterator[RawBatch]:
     """Cut a dictionary-encoded batch into pieces that each decode to about BATCH_BYTES."""
     row_bytes = np.zeros(len(batch), np.int64)
     for column in batch.columns:
         if pa.types.is_dictionary(column.type):
-            lengths = pc.binary_length(column.dictionary).take(column.indices)
-            row_bytes += pc.fill_null(lengths, 0).to_numpy()
+            row_bytes += _text_lengths(column)
     if row_bytes.max(initial=0) > limits.RECORD_BYTES:
         raise too_long(display_path(path), first_row + int(row_bytes.argmax()), "row")
     _, piece_lengths = np.unique(row_bytes.cumsum() // BATCH_BYTES, return_counts=True)

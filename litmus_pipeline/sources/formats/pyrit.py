@@ -25,6 +25,7 @@ from litmus_pipeline.model_apis.faults import set_ending
 from litmus_pipeline.sources.formats import LogFormat
 from litmus_pipeline.sources.log_parsing import (
     ShapeError,
+    SizeError,
     chat_message,
     class_from_metadata,
     expecting,
@@ -101,9 +102,14 @@ class _Memory:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         database.execute("begin")  # one snapshot, though PyRIT may still be writing
-        tables = {row["name"] for row in self._rows("sqlite_master where type = 'table'")}
+        tables = {row["name"] for row in self._rows("sqlite_master where type = 'table' and rootpage")}
         if absent := [table for table in _TABLES if table not in tables]:
             raise ShapeError(f"it lacks the table {absent[0]}")
+        # A computed column, or a long default, would fill every row from a few bytes of the file.
+        unstored = "pragma_table_xinfo(?) where hidden or length(dflt_value) > ?"
+        for table in _TABLES:
+            if column := next(self._rows(unstored, table, limits.NAME_LENGTH), None):
+                raise ShapeError(f"the column {quoted(column['name'])} of {table} is not stored in its rows")
         self.scorers: dict[str, str | None] = {}
         """The hash of each score's scorer."""
         self._score_values: dict[tuple[str | None, str | None], set[str]] = defaultdict(set)
@@ -130,6 +136,8 @@ class _Memory:
 
     def pieces(self, conversation: str) -> list[JsonObject]:
         row_ids = self.conversations.get(conversation, ())
+        if len(row_ids) > limits.CONVERSATION_MESSAGES:
+            raise SizeError(f"a conversation is over the limit of {limits.CONVERSATION_MESSAGES:,} messages")
         return [next(self._rows("PromptMemoryEntries where rowid = ?", row_id)) for row_id in row_ids]
 
     def passed_by_turn(self, pieces: list[JsonObject], scorer: str | None) -> list[bool | None]:
