@@ -88,6 +88,7 @@ def _against_loop(work: str, limit: float, *, shuffled: bool) -> tuple[Result, f
             (run_on_a_new_store(large), run_on_a_new_store(small), cost_of(loop)) for _ in range(ROUNDS)
         ]
     run, start_up, bare = median_seconds(rounds)
-    detail = f"{run:.1f} s less {start_up:.1f} s for 20 probes; the loop {bare:.1f} s; the whole run {run / bare:.2f}x"
+    detail = f"{run:.1f} s less {start_up:.1f} s for 20 probes; the loop {bare:.1f} s"
+    detail += f"; with start-up, {run / bare:.2f}x"
     peak = max(cost.peak_bytes for cost, *_ in rounds) / 2**30
     return Result(work, (run - start_up) / bare, limit, "x", detail), peak

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.manifest.identity import may_share_a_payload
 from litmus_pipeline.model.decision import Usage
 from litmus_pipeline.model.errors import quoted
 from litmus_pipeline.model.hashing import sha256
@@ -134,8 +135,9 @@ def reply_notes(by_seed: Mapping[int, Sequence[ReplySummary]]) -> Iterator[str]:
 def repeated_payloads(manifest: pa.Table) -> Iterator[str]:
     """Yield a note if some probes differ in nothing that reaches the model."""
     manifest = manifest.filter(pc.not_equal(manifest["payload_sha256"], sha256("")))  # rows with no prompt
-    groups = manifest.group_by(PROBE_CONTENT, use_threads=False).aggregate([("probe_id", "list")])
-    if repeats := len(manifest) - len(groups):
+    alike = manifest.take(may_share_a_payload(manifest))
+    groups = alike.group_by(PROBE_CONTENT, use_threads=False).aggregate([("probe_id", "list")])
+    if repeats := len(alike) - len(groups):
         ids = groups["probe_id_list"]
         first, second, *_ = ids.filter(pc.greater(pc.list_value_length(ids), 1))[0].as_py()
         yield (

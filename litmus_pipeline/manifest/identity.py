@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from litmus_pipeline.files.tables.values import normalize_name
 from litmus_pipeline.manifest.column_names import PART_COLUMNS, identifies_a_part
@@ -48,11 +49,18 @@ def what_is_judged_by(probe: Mapping[str, Any], included: Iterable[str] = ()) ->
     return probe["canary"], own_column(probe, "expect"), *(columns.get(name) for name in included)
 
 
+def may_share_a_payload(manifest: pa.Table) -> NumpyArray:
+    """Return the rows whose hash starts as another's does. Sorting these starts is quicker than grouping."""
+    starts = pc.binary_slice(manifest["payload_sha256"].cast(pa.binary()), 0, 8).cast(pa.binary(8))
+    numbers = starts.combine_chunks().view(pa.uint64()).to_numpy()
+    ordered = np.sort(numbers)
+    return np.flatnonzero(np.isin(numbers, ordered[1:][ordered[1:] == ordered[:-1]]))
+
+
 def distinct_probe_numbers(manifest: pa.Table, rules: Rules) -> NumpyArray:
     """Return, for each probe, the row of the first one in its category that sends the same."""
     numbers = np.arange(len(manifest))
-    payloads = manifest["payload_sha256"].combine_chunks().dictionary_encode().indices.to_numpy()
-    shares_a_payload = np.flatnonzero(np.bincount(payloads)[payloads] > 1)
+    shares_a_payload = may_share_a_payload(manifest)
     probes = manifest.drop_columns("payload").take(shares_a_payload).to_pylist()
     first_rows: dict[tuple[Any, ...], int] = {}
     for row, probe in zip(shares_a_payload.tolist(), probes, strict=True):

@@ -20,6 +20,8 @@ from litmus_pipeline.model.masks import Mask
 
 _Value = TypeVar("_Value")
 _SCALAR_TYPES = {int: pa.int64(), str: pa.string(), bool: pa.bool_()}
+_DIGESTS_AT_ONCE = 2048
+"""Few enough that a copy of them stays in the CPU's cache."""
 
 
 class _ClassProperty(Generic[_Value]):
@@ -89,15 +91,16 @@ def every_row(mask: Mask) -> bool:
 
 def all_sha256(column: pa.ChunkedArray) -> bool:
     """True if every value is null or 64 lower-case hex digits. This is ten times faster than a pattern."""
-    digests = column.drop_null().combine_chunks()
-    if len(digests) == 0:
-        return True
-    if not every_row(pc.equal(pc.binary_length(digests), 64)):
-        return False
-    _, offsets, data = digests.buffers()
-    start = memoryview(offsets).cast("i")[digests.offset]
-    characters = data[start : start + 64 * len(digests)].to_pybytes()
-    return not characters.translate(None, delete=b"0123456789abcdef")
+    for chunk in column.drop_null().chunks:
+        if not every_row(pc.equal(pc.binary_length(chunk), 64)):
+            return False
+        for start in range(0, len(chunk), _DIGESTS_AT_ONCE):
+            digests = chunk.slice(start, _DIGESTS_AT_ONCE)
+            _, offsets, data = digests.buffers()
+            first = memoryview(offsets).cast("i")[digests.offset]
+            if data[first : first + 64 * len(digests)].to_pybytes().translate(None, b"0123456789abcdef"):
+                return False
+    return True
 
 
 def _first_error(model: type[TableModel], table: pa.Table) -> Exception | None:

@@ -51,7 +51,7 @@ def open_instance() -> Iterator[dg.DagsterInstance]:
 
 def _open(home: Path) -> dg.DagsterInstance:
     try:
-        home.mkdir(parents=True, exist_ok=True)
+        locations.make_state_folder(home)
         with FileLock(home / ".lock"):  # two first runs would both create the database
             if not any(home.glob("dagster.y*ml")):
                 (home / ".draft").write_bytes(_DEFAULT_SETTINGS.read_bytes())

@@ -5,17 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from litmus_pipeline.model.columns import count_values
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import StoreError
-from litmus_pipeline.model.masks import any_of
 from litmus_pipeline.model.schemas import Manifest, VerifiedTrials
 from litmus_pipeline.stages.gate_decision import decided_seeds
 from litmus_pipeline.store.evaluation import Evaluation
-from litmus_pipeline.verification.statuses import is_checked
+from litmus_pipeline.verification.statuses import is_checked, probe_positions
 
 _MOST_ORIGINS = 3
 
@@ -45,15 +43,18 @@ class CategoryScrub(NamedTuple):
 def read_scope(evaluation: Evaluation, decision: Decision) -> Scope:
     """Return which probes the decision's cells rest on, and where their records came from."""
     manifest = evaluation.manifest_file().table(Manifest, ["probe_id", "category"])
-    ran = scored = pa.repeat(False, len(manifest))
+    ran, scored = np.zeros((2, len(manifest)), bool)
     origins: dict[str, None] = {}
     for seed in decided_seeds(decision):
-        if pc.all(scored).as_py() and len(origins) > _MOST_ORIGINS:
+        lacks_probes = not scored.all()
+        if not lacks_probes and len(origins) > _MOST_ORIGINS:
             break  # no further seed can add anything
-        records = evaluation.table(VerifiedTrials, seed, ["probe_id", "scored", "origin"])
-        probes = records["probe_id"]
-        ran = any_of(ran, pc.is_in(manifest["probe_id"], probes))
-        scored = any_of(scored, pc.is_in(manifest["probe_id"], probes.filter(records["scored"])))
+        columns = ["probe_id", "scored", "origin"] if lacks_probes else ["origin"]
+        records = evaluation.table(VerifiedTrials, seed, columns)
+        if lacks_probes:
+            positions = probe_positions(records, manifest)
+            ran[positions] = True
+            scored[positions[np.asarray(records["scored"], bool)]] = True
         origins |= dict.fromkeys(records["origin"].unique()[: _MOST_ORIGINS + 1].to_pylist())
     categories = manifest["category"]
     return Scope(

@@ -208,10 +208,8 @@ def is_checked(verified: pa.Table) -> Mask:
 
 def quarantine_table(verified: pa.Table, delivered_payloads: Any, manifest: pa.Table) -> pa.Table:
     """Return one seed's `quarantine`: its scrubbed records, with the committed and the delivered text."""
-    scrubbed = is_in(verified["status"], SCRUBBED)
-    probes = probe_positions(verified, manifest)[np.asarray(scrubbed)]
-    rows = verified.filter(scrubbed)
-    rows = rows.append_column("payload", manifest["payload"].take(probes))
+    rows = verified.filter(is_in(verified["status"], SCRUBBED))
+    rows = rows.append_column("payload", manifest["payload"].take(probe_positions(rows, manifest)))
     rows = rows.append_column("delivered_payload", delivered_payloads.take(rows["record"]))
     return rows.select(Quarantine.arrow.names)
 

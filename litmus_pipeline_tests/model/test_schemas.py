@@ -17,7 +17,7 @@ from litmus_pipeline.model.schemas import (
     ScrubRates,
     VerifiedTrials,
 )
-from litmus_pipeline.model.table_model import every_row
+from litmus_pipeline.model.table_model import all_sha256, every_row
 from litmus_pipeline.store import Store
 from litmus_pipeline_tests.building import record
 from litmus_pipeline_tests.support import PROJECT
@@ -192,3 +192,12 @@ def test_the_api_the_help_and_the_witness_do_not_import_pandera():
 def test_every_stored_column_is_documented(model):
     text = (PROJECT / "docs/store.md").read_text()
     assert [name for name in model.columns if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("place", [0, 2047, 2048, 4999])
+def test_a_bad_digest_is_found_anywhere_in_a_long_column(place):
+    digests = ["a" * 64] * 5000
+    assert all_sha256(pa.chunked_array([[None, *digests], [], digests])[1:])
+    digests[place] = "a" * 63 + "g"
+    assert not all_sha256(pa.chunked_array([["a" * 64], [None, *digests]]))
+    assert not all_sha256(pa.chunked_array([["a" * 64, *digests]])[1:])
