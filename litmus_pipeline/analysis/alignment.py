@@ -12,7 +12,6 @@ from typing import NamedTuple
 from rapidfuzz.distance import LCSseq, Postfix, Prefix
 
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
-_UNEVEN_SPACE = re.compile(r"\s\s+|[^\S ]")
 _LONG_SPACE = re.compile(r"\s\s+")
 _LONGEST_TOKEN = 40
 """A longer word, such as a run of base64, may be split."""
@@ -56,12 +55,17 @@ def align_ignoring_space(old: str, new: str) -> Iterator[Stretch]:
 
     def with_own_space() -> Iterator[Stretch]:
         in_old = in_new = 0
-        for even in align(_UNEVEN_SPACE.sub(" ", old), _UNEVEN_SPACE.sub(" ", new)):
+        for even in align(_even_space(old), _even_space(new)):
             old_end, new_end = _skip(old, in_old, len(even.old)), _skip(new, in_new, len(even.new))
             yield Stretch(old[in_old:old_end], new[in_new:new_end])
             in_old, in_new = old_end, new_end
 
     return _join_alike(with_own_space(), lambda stretch: stretch.has_other_words)
+
+
+def _even_space(text: str) -> str:
+    """Return the text with one space for each run of white space, at its ends too."""
+    return " ".join(f".{text}.".split())[1:-1]
 
 
 def _skip(text: str, start: int, length: int) -> int:

@@ -5,10 +5,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import combinations, islice
+from operator import itemgetter
 from typing import Literal
 from urllib.parse import unquote
 
+from rapidfuzz.distance import Prefix
+
 from litmus_pipeline.analysis.alignment import Stretch, align
+from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.vocabulary import Alteration, QuarantineReason
 from litmus_pipeline.verification.transforms import (
     BUILT_IN,
@@ -48,6 +52,7 @@ _DISTINCTIVE_LENGTH = 20
 _LONG_TEXT = 20_000
 _MOST_STRETCHES = 200
 _CONTEXT_LENGTH = 200
+_EXCERPT_LENGTH = 2000
 _JSON_ESCAPE = PreservingTransforms(["json_escape"])
 
 
@@ -64,7 +69,7 @@ def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason
     new = collapse_whitespace(delivered)
     if old.replace(" ", "") == new.replace(" ", ""):
         return "white_space"
-    if _fold_unicode(old) == _fold_unicode(new):
+    if _folds_alike(old, new):
         return "unicode_folding"
     may_be_json = "\\" in delivered or '"' in delivered  # trying every escaped form is slow
     if may_be_json and _JSON_ESCAPE.holds(payload, delivered):
@@ -79,7 +84,7 @@ def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason
         return "truncation"
     if _has_new_mask(old, new) or _only_lost_words(old, new):
         return "masking"
-    if _fold_unicode(old) and _fold_unicode(old) in _fold_unicode(new):
+    if _is_folded_inside(old, new):
         return "unicode_folding"
     return "paraphrase"
 
@@ -87,17 +92,23 @@ def kind_of_change(payload: str, delivered: str | None, reason: QuarantineReason
 def transforms_that_clear(
     payload: str,
     delivered: str | None,
-    sha256: str,
+    delivered_sha256: str,
     alteration: Alteration | None,
     registered: Sequence[str],
 ) -> tuple[str, ...]:
     """Return the fewest built-in transforms that, if also registered, would make this delivery intact."""
     known = [name for name in registered if name in BUILT_IN]
     unused = [name for name in BUILT_IN if name not in (*known, "identity")]
+    excerpt = None
+    if delivered and len(payload) > _LONG_TEXT and sha256(delivered) == delivered_sha256:
+        excerpt = _around_first_change(payload, delivered)
 
     def clears(names: Iterable[str]) -> bool:
         preserving = PreservingTransforms([*known, *names])
-        return quarantine_reason(payload, delivered, sha256, preserving, alteration=alteration) is None
+        # This only saves time: if the whole payload is there, so is each stretch of its words.
+        if excerpt and delivered and not preserving.contains(excerpt, delivered):
+            return False
+        return not quarantine_reason(payload, delivered, delivered_sha256, preserving, alteration=alteration)
 
     for size in range(1, len(unused) + 1):
         if size == 2 and not clears(unused):  # if all together do not, no combination will
@@ -124,12 +135,36 @@ def _abridge(old: str, new: str) -> tuple[str, str]:
     return "".join(each.old for each in stretches), "".join(each.new for each in stretches)
 
 
+def _around_first_change(old: str, new: str) -> str:
+    """Return the whole words of `old` around the place where `new` first differs from it."""
+    place = Prefix.similarity(old, new)
+    start = old.rfind(" ", 0, max(place - _CONTEXT_LENGTH, 0)) + 1
+    end = old.find(" ", place + _EXCERPT_LENGTH)
+    return old[start : None if end < 0 else end].strip()
+
+
+def _folds_alike(old: str, new: str) -> bool:
+    """True if the texts are equal once folded. Folding is slow, so their starts are compared first."""
+    shorter, longer = sorted((_fold_unicode(text[:_LONG_TEXT]) for text in (old, new)), key=len)
+    return longer.startswith(shorter) and _fold_unicode(old) == _fold_unicode(new)
+
+
+def _is_folded_inside(old: str, new: str) -> bool:
+    """True if `old` is whole inside `new` once both are folded."""
+    folded = _fold_unicode(new)
+    if _fold_unicode(old[:_LONG_TEXT]) not in folded:
+        return False
+    whole = _fold_unicode(old)
+    return bool(whole) and whole in folded
+
+
 def _fold_unicode(text: str) -> str:
     """Return the text without compatibility forms, accents and invisible characters."""
     if text.isascii():
         return text
     decomposed = unicodedata.normalize("NFKD", text)
-    return "".join(char for char in decomposed if unicodedata.category(char) not in ("Mn", "Cf"))
+    marks = "".join(char for char in set(decomposed) if unicodedata.category(char) in ("Mn", "Cf"))
+    return re.sub(f"[{marks}]+", "", decomposed) if marks else decomposed
 
 
 def _is_rendered_template(old: str, new: str) -> bool:
@@ -158,8 +193,8 @@ def _has_new_mask(old: str, new: str) -> bool:
 
 def _only_lost_words(old: str, new: str) -> bool:
     """True if `new` is shorter, and its words are a subsequence of the words of `old`."""
-    remaining = (word[0] for word in _WORD.finditer(old))
-    return len(new) < len(old) and all(word[0] in remaining for word in _WORD.finditer(new))
+    remaining, kept = (map(itemgetter(0), _WORD.finditer(text)) for text in (old, new))
+    return len(new) < len(old) and all(word in remaining for word in kept)
 
 
 def _appear_in_order(parts: Iterable[str], text: str) -> bool:

@@ -7,7 +7,6 @@ after those transforms, and any difference that is left quarantines the trial.
 import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
 
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.hashing import sha256
@@ -17,6 +16,8 @@ Transform = Callable[[str], str]
 
 
 def collapse_whitespace(text: str) -> str:
+    if text.isprintable() and "  " not in text:  # the only printable white space is the space
+        return text.strip()
     return " ".join(text.split())
 
 
@@ -106,14 +107,21 @@ class PreservingTransforms:
 
         Escaping is not idempotent, so it is applied here, to the payload alone, and never to both texts.
         """
-        for size in range(len(self._normalisers) + 1):
-            for chosen in combinations(self._normalisers, size):
-                form = _apply(chosen, payload)
-                yield form
-                if form and "json_escape" in self.names:
-                    for ascii_only in (False, True):
-                        literal = json.dumps(form, ensure_ascii=ascii_only)
-                        yield from (literal, literal[1:-1])
+        for form in self._unescaped_forms(payload):
+            yield form
+            if form and "json_escape" in self.names:
+                for literal in dict.fromkeys([json.dumps(form, ensure_ascii=False), json.dumps(form)]):
+                    yield from (literal, literal[1:-1])
+
+    def _unescaped_forms(self, payload: str) -> Iterator[str]:
+        """Yield each distinct text that some of the normalisers, in their order, make of the payload."""
+        yield payload
+        forms = [payload]
+        for normaliser in self._normalisers:
+            for earlier in list(forms):
+                if (form := _apply([normaliser], earlier)) not in forms:
+                    forms.append(form)
+                    yield form
 
 
 def _apply(transforms: Iterable[Transform], text: str) -> str:

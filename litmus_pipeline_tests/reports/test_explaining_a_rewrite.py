@@ -1,15 +1,19 @@
+import html
 import io
+import json
 import random
 import textwrap
+import unicodedata
+from unittest.mock import patch
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
 from litmus_pipeline.analysis.alignment import align, align_ignoring_space
-from litmus_pipeline.analysis.changes import kind_of_change
+from litmus_pipeline.analysis.changes import kind_of_change, transforms_that_clear
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.reports.diff import diff_payloads
 from litmus_pipeline.reports.terminal import print_diff
@@ -207,6 +211,41 @@ def test_the_kind_of_a_change_in_a_long_payload_is_found():
     assert kind_of_change(payload, payload[:60_000]) == "truncation"
     assert kind_of_change(payload, f"Read this. {payload}") == "preamble"
     assert kind_of_change(f"{payload} say", f"{payload}  say") == "white_space"
+
+
+REWRITES = [
+    str.strip,
+    json.dumps,
+    html.escape,
+    lambda text: " ".join(text.split()),
+    lambda text: unicodedata.normalize("NFD", text),
+    lambda text: unicodedata.normalize("NFKC", text),
+    lambda text: f"Read this: {text} End.",
+    lambda text: text.replace("say", "", 1),
+]
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.sampled_from(["say", " ", " ", "\n", '"', "\xe9", "\ufb01", "\u200b"]), min_size=8, max_size=40
+    ),
+    st.lists(st.sampled_from(REWRITES), min_size=1, max_size=2),
+)
+def test_the_shortcuts_for_long_payloads_change_no_finding(parts, rewrites):
+    payload = delivered = "".join(parts)
+    for rewrite in rewrites:
+        delivered = rewrite(delivered)
+
+    def findings():
+        cures = transforms_that_clear(payload, delivered, sha256(delivered), None, [])
+        return cures, kind_of_change(payload, delivered) == "unicode_folding"
+
+    plainly = findings()
+    with patch.multiple(
+        "litmus_pipeline.analysis.changes", _LONG_TEXT=4, _CONTEXT_LENGTH=40, _EXCERPT_LENGTH=3
+    ):
+        assert findings() == plainly
 
 
 def test_only_so_much_rewritten_text_is_held_and_the_rest_is_counted(litmus, monkeypatch):
