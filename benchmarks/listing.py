@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks.measuring import Result, cost_of
 from litmus_pipeline_tests.building import records, run_stages, write_suite
 
-FEW, MANY, ROUNDS = 200, 2000, 3
+FEW, MANY, ROUNDS = 200, 2000, 2
 SHORT_RUNS_A_ROUND = 3
 """The short runs are repeated more, since an error in them counts ten times in the ratio."""
 
@@ -50,7 +49,7 @@ def measure() -> list[Result]:
         seconds: dict[Path, list[float]] = {store: [] for store in (*short, long)}
         for store in [*short * SHORT_RUNS_A_ROUND, long] * ROUNDS:
             seconds[store].append(_seconds_to_list(store))
-    one, few, many = map(median, seconds.values())
+    one, few, many = map(min, seconds.values())  # noise only ever adds time
     detail = f"{many:.1f} s and {few:.2f} s, each less {one:.2f} s for a store of one"
     return [
         Result(f"Listing {MANY:,} evaluations, against {FEW}", (many - one) / (few - one), 11, "x", detail)
