@@ -1,5 +1,6 @@
 """The viewer's pages, on a store with 2,000 small evaluations and one of a million trials."""
 
+import json
 import os
 import re
 import subprocess
@@ -36,11 +37,13 @@ def fill_store(folder: Path) -> None:
     """The million are those of `recorded_trials`, with replies, and with enough failures to block."""
     suite = recorded_trials.write_suite(folder / "million", recorded_trials.PROBES, SEEDS)
     suite.write_text(suite.read_text().replace("0.95", "0.995"))
-    for file in (suite.parent / "runs").iterdir():
-        lines = file.read_text().splitlines()
-        lines = [f'{line[:-1]}, "response": "Reply {n}: {line[100:300]}"}}' for n, line in enumerate(lines)]
-        lines[::FAILING_EVERY] = [line.replace(": true", ": false") for line in lines[::FAILING_EVERY]]
-        file.write_text("\n".join(lines))
+    file = suite.with_name("records.jsonl")
+    with file.rename(file.with_suffix(".plain")).open() as plain, file.open("w") as with_replies:
+        for number, line in enumerate(plain):
+            record = json.loads(line)
+            reply = f"Reply {number}: {record['delivered_payload'][:200]}"
+            record |= {"response": reply, "passed": number % FAILING_EVERY != 0}
+            print(json.dumps(record), file=with_replies)
     run_stages(suite, "million")
     small = [
         write_suite(
