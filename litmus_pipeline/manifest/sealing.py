@@ -119,7 +119,10 @@ class _Sealer:
         """Edit the text in place, so that comments and block styles survive."""
         document, _ = parse_yaml(text, display_path(self._path), TextLoader)
         items = self._own_items(document)
-        root = yaml.compose(text, yaml.SafeLoader)  # the C parser's marks do not count characters
+        try:
+            root = yaml.compose(text, yaml.SafeLoader)  # the C parser's marks do not count characters
+        except yaml.YAMLError as error:  # this parser is stricter, as about tabs
+            raise _cannot_seal(self._path) from error
         newline = "\r\n" if "\r\n" in text else "\n"
         pieces = []
         copied_to = 0

@@ -43,6 +43,7 @@ from litmus_pipeline.model.text import storable
 
 _BATCH_ITEMS = 20_000
 _PARQUET_ROWS = 32_768
+_FEW_ROWS = 256
 _CELLS_PER_BYTE = 4
 _CELLS_PER_VALUE = 50
 """Arrow gives each object a cell for every key that any has. Past these two, objects are kept as text."""
@@ -251,53 +252,63 @@ def _has_scattered_keys(values: Sequence[Any]) -> bool:
 
 def read_parquet(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[RawBatch]:
     """Stream a Parquet file."""
-    try:
-        with open_bytes(path) as stream:
-            metadata = pq.read_metadata(stream)
-            _check_parquet_size(path, stream, metadata)
-            # A long text that is stored once can fill a million rows, so texts stay dictionary-encoded
-            # until the batch has been cut to size.
-            flat_columns = [column.path for column in metadata.schema if column.path == column.name]
-            file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=flat_columns)
+    with open_bytes(path) as stream:
+        try:
+            file = _open_parquet(path, stream)
             first_row = 1
             for batch in file.iter_batches(_PARQUET_ROWS):
                 yield from _split_and_decode(batch, first_row, path)
                 first_row += len(batch)
-    except pa.ArrowException as error:
-        raise InputError(
-            f"{display_path(path)}: this is not a whole Parquet file. Write it again."
-        ) from error
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise InputError(
+                f"{display_path(path)}: this is not a whole Parquet file. Write it again."
+            ) from error
 
 
-def _check_parquet_size(path: Path, stream: BinaryIO, metadata: pq.FileMetaData) -> None:
-    """Refuse a Parquet file that expands too far, before any of its texts is written out in each row."""
+def _open_parquet(path: Path, stream: BinaryIO) -> pq.ParquetFile:
+    """Open a Parquet file. One that would expand past the limits is refused before a row is built."""
+    check = partial(check_expansion, path, path.stat().st_size)
+    file = pq.ParquetFile(stream)
+    metadata = file.metadata
     check_shape(display_path(path), metadata.num_columns)
-    packed = path.stat().st_size
-    unpacked = values = cell_bytes = 0
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        unpacked += group.total_byte_size
-        values += group.num_rows
-        for index, column in enumerate(metadata.schema):
-            count = group.column(index).num_values
-            values += count - group.num_rows  # the items of lists
-            cell_bytes += count * max(column.length, 8)
-    check_expansion(path, packed, unpacked, values)
-    check_expansion(path, packed, cell_bytes, free_bytes=limits.DOCUMENT_BYTES)
-    texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
-    file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=texts)
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    values = rows = sum(group.num_rows for group in groups)
+    check(sum(group.total_byte_size for group in groups), values)
+
+    file.scan_contents(batch_size=_FEW_ROWS)  # raises on damage, on which `column` would abort the process
+    cell_bytes = 0
+    texts, encodable = [], []
+    for index, column in enumerate(metadata.schema):
+        chunks = [group.column(index) for group in groups]
+        count = sum(chunk.num_values for chunk in chunks)
+        values += count - rows  # the items of lists
+        cell_bytes += count * max(column.length, 8)
+        if column.physical_type == "BYTE_ARRAY":
+            texts.append(column.path)
+            if not any(name.startswith("DELTA") for chunk in chunks for name in chunk.encodings):
+                encodable.append(column)
+    check(cell_bytes, values, free_bytes=limits.DOCUMENT_BYTES)
+
+    # A long text that is stored once can fill a million rows. So texts stay dictionary-encoded while they
+    # are measured, and then until a batch has been cut to size.
+    file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=[column.path for column in encodable])
     text_bytes = 0
-    for batch in file.iter_batches(_PARQUET_ROWS, columns=texts):
+    for batch in file.iter_batches(
+        _PARQUET_ROWS if len(encodable) == len(texts) else _FEW_ROWS, columns=texts
+    ):
         text_bytes += sum(map(_decoded_bytes, batch.columns))
-        check_expansion(path, packed, text_bytes, free_bytes=limits.PARQUET_TEXT_BYTES)
+        check(text_bytes, free_bytes=limits.PARQUET_TEXT_BYTES)
+    flat_columns = [column.path for column in encodable if column.path == column.name]
+    return pq.ParquetFile(stream, metadata=metadata, read_dictionary=flat_columns)
 
 
 def _decoded_bytes(column: Any) -> int:
-    """Return the size of a column's dictionary-encoded texts, at any depth, once each is written out."""
+    """Return the size of a column's texts, at any depth, once each is written out."""
     if pa.types.is_dictionary(column.type):
         return int(_text_lengths(column).sum())
     if pa.types.is_struct(column.type):
         return sum(map(_decoded_bytes, column.flatten()))
-    return _decoded_bytes(column.values) if pa.types.is_nested(column.type) else 0
+    return _decoded_bytes(column.values) if pa.types.is_nested(column.type) else int(column.nbytes)
 
 
 def _text_lengths(column: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, get_args
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import null_unless
 from litmus_pipeline.model.text import storable
@@ -85,10 +86,18 @@ def as_bytes(column: Any) -> Any:
     """Return each value as the UTF-8 of its text. Text itself is unchanged, and NaN becomes null."""
     kind = column.type
     if pa.types.is_nested(kind):
-        return pa.chunked_array([encode_values(column.to_pylist())])
+        try:
+            return pa.chunked_array([encode_values(column.to_pylist())])
+        except (OverflowError, UnicodeError) as error:
+            raise InputError(
+                f"a column of the type {quoted(str(kind))} holds a time that is out of range, or text that "
+                "is not UTF-8. Write the file again without it."
+            ) from error
+    if kind == pa.uuid():
+        return pa.chunked_array([encode_values([value and str(value) for value in column.to_pylist()])])
     if pa.types.is_floating(kind):
         column = pc.if_else(pc.is_nan(column), None, column)
-    if kind not in _BINARY_TYPES:
+    if kind not in _BINARY_TYPES and not pa.types.is_fixed_size_binary(kind):
         column = column.cast(pa.string())
     return column.cast(pa.binary())
 
