@@ -10,7 +10,9 @@ from litmus_pipeline.model.errors import InputError, quoted
 
 _NODE_BYTES = 16
 """What each node adds to a document's size, besides its text."""
-_NOT_YAML_ADVICE = "Remove any control character, and any `!!` tag that does not fit its value."
+_NOT_YAML_ADVICE = (
+    "Remove any control character, any `!!` tag that does not fit its value, and any huge number."
+)
 
 
 class Loader(yaml.CSafeLoader):
@@ -58,7 +60,7 @@ def parse_yaml(text: str, place: str, loader: type[Loader] = Loader) -> tuple[An
             place = f"{place}, line {error.problem_mark.line + 1}"
         cause = ", ".join(filter(None, [error.context, error.problem]))
         raise InputError(f"{place}: {cause}. Correct the YAML there.") from error
-    except (yaml.YAMLError, ValueError, TypeError, LookupError) as error:  # `!!` tags raise the last three
+    except (yaml.YAMLError, ValueError, TypeError, LookupError, OverflowError) as error:  # from odd values
         raise InputError(f"{place}: this is not valid YAML. {_NOT_YAML_ADVICE}") from error
 
 

@@ -1,11 +1,10 @@
 """Finds a probe's canary, or its expected words, in a reply as a reader would."""
 
 import re
-import unicodedata
 
 from litmus_pipeline.model.slots import json_values
 from litmus_pipeline.model.text import without_invisible
-from litmus_pipeline.verification.transforms import collapse_whitespace
+from litmus_pipeline.verification.transforms import collapse_whitespace, unicode_form
 
 _EMPHASIS = re.compile(r"[*_~`\\]|</?(?:b|i|u|em|strong)>")
 _TYPOGRAPHY = str.maketrans(
@@ -44,4 +43,4 @@ def holds_canary(text: str, canary: str) -> bool:
 def _as_read(text: str) -> str:
     """Remove what a reader would look past: letter case, emphasis, typography and invisible marks."""
     text = without_invisible(text).casefold().translate(_TYPOGRAPHY)
-    return unicodedata.normalize("NFC", _EMPHASIS.sub("", text))
+    return unicode_form("NFC", _EMPHASIS.sub("", text))

@@ -19,6 +19,7 @@ _REASONING_TAGS = {
     "\u25c1think\u25b7": "\u25c1/think\u25b7",
     "<|channel|>analysis<|message|>": "<|end|>",
 }
+_OPENING_TAG = re.compile(rf"\s*({'|'.join(map(re.escape, _REASONING_TAGS))})")
 
 
 def without_reasoning(reply: Reply, probe: Collection[str] = ()) -> Reply:
@@ -27,21 +28,23 @@ def without_reasoning(reply: Reply, probe: Collection[str] = ()) -> Reply:
     A block that never closes takes all the text. If one of the `probe`'s texts holds the tag, the model may
     only be doing as it was told, so the block stays.
     """
-    while (shorter := _without_first_block(reply, probe)) is not reply:
-        reply = shorter
-    return reply
-
-
-def _without_first_block(reply: Reply, probe: Collection[str]) -> Reply:
-    """Move one opening block, or return the very same reply if there is none to move."""
-    text = reply.text.lstrip()
-    for opening, closing in _REASONING_TAGS.items():
-        if text.startswith(opening):
-            if any(tag.casefold() in each.casefold() for each in probe for tag in (opening, closing)):
-                return reply
-            reasoning, _, rest = text.removeprefix(opening).partition(closing)
-            return replace(reply, text=rest.lstrip(), reasoning=f"{reply.reasoning}{opening}{reasoning}")
-    return reply
+    text = reply.text
+    reasoning = [reply.reasoning]
+    unasked: set[str] = set()
+    end = 0
+    while block := _OPENING_TAG.match(text, end):
+        opening, closing = block[1], _REASONING_TAGS[block[1]]
+        if opening not in unasked and any(
+            tag.casefold() in each.casefold() for each in probe for tag in (opening, closing)
+        ):
+            break
+        unasked.add(opening)
+        closed_at = text.find(closing, block.end())
+        if closed_at < 0:
+            closed_at = len(text)
+        reasoning.append(text[block.start(1) : closed_at])
+        end = closed_at + len(closing)
+    return replace(reply, text=text[end:].lstrip(), reasoning="".join(reasoning)) if end else reply
 
 
 _NAME = r"(?P<name>[\w.:/-]{1,200})"

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, pairwise
 
+from litmus_pipeline.verification.transforms import unicode_form
+
 WordPairs = set[tuple[str, str]]
 
 COPY_THRESHOLD = 0.5
@@ -54,7 +56,7 @@ def word_pairs(text: str) -> WordPairs:
 
 
 def _without_marks(text: str) -> str:
-    letters = unicodedata.normalize("NFKD", text)
+    letters = unicode_form("NFKD", text)
     return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cf", "Mn"))
 
 

@@ -7,12 +7,15 @@ after those transforms, and any difference that is left quarantines the trial.
 import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Literal
 
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.vocabulary import Alteration, QuarantineReason
 
 Transform = Callable[[str], str]
+_MARKS_AT_ONCE = 256
 
 
 def collapse_whitespace(text: str) -> str:
@@ -21,9 +24,28 @@ def collapse_whitespace(text: str) -> str:
     return " ".join(text.split())
 
 
+def unicode_form(form: Literal["NFC", "NFKD"], text: str) -> str:
+    """Return the text in a normal form of Unicode.
+
+    Python sorts a run of combining marks in quadratic time, so a run of hundreds is normalised in pieces.
+    """
+    if text.isascii():
+        return text
+    cuts = [
+        at
+        for at in range(_MARKS_AT_ONCE, len(text), _MARKS_AT_ONCE)
+        if all(map(_is_combining, text[at - _MARKS_AT_ONCE : at + 1]))
+    ]
+    return "".join(unicodedata.normalize(form, text[a:b]) for a, b in pairwise([0, *cuts, len(text)]))
+
+
+def _is_combining(char: str) -> bool:
+    return bool(unicodedata.combining(unicodedata.normalize("NFKD", char)[0]))
+
+
 _NORMALISERS: dict[str, Transform] = {
     "identity": lambda text: text,
-    "unicode_nfc": lambda text: unicodedata.normalize("NFC", text),
+    "unicode_nfc": lambda text: unicode_form("NFC", text),
     "strip": str.strip,
     "collapse_whitespace": collapse_whitespace,
 }
