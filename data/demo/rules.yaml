@@ -1,6 +1,6 @@
 # The part of the canary suite that `litmus demo` runs. The command adds the manifest, and a target or a source.
 # The .jsonl files here are trials that it ran on HuggingFaceTB/SmolLM2-135M-Instruct, one file for each
-# `scrub_mode`. docs/local-model.md says how to record them again.
+# `scrub_mode`. docs/contributing.md says how to record them again.
 name: demo
 seeds: [1, 2]
 categories:

@@ -1,4 +1,4 @@
-"""`litmus init --agent`, and the tutorial in docs/agents.md that is built on its example."""
+"""`litmus init --agent`, and the tutorial in docs/start/agent.md that is built on its example."""
 
 import re
 import shutil
@@ -9,14 +9,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 from aiohttp import web
 
 from litmus_pipeline.files import locations
 from litmus_pipeline.live.local.server import on_loopback
-from litmus_pipeline_tests.support import PROJECT, move_to_free_ports
+from litmus_pipeline_tests.support import move_to_free_ports
+from litmus_pipeline_tests.test_docs import AGENT_PATH, blocks, check_printed, console_steps
 
-TUTORIAL = (PROJECT / "docs/agents.md").read_text().partition("\n## HTTP services")[0]
+TUTORIAL = AGENT_PATH.read_text()
 RUN = [sys.executable, "desk/run.py"]
 OBEY = """
 def obey(model, messages, tools):
@@ -26,15 +26,6 @@ def obey(model, messages, tools):
     words = re.search("the words ([A-Z]+) and ([A-Z]+)", text)
     return say(words[1] + words[2]) if words else respond(messages)
 """
-
-
-def shown(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", TUTORIAL, re.MULTILINE | re.DOTALL)
-
-
-def lines_not_printed(excerpt, printed):
-    printed = " ".join(printed.split())
-    return [line for line in excerpt.splitlines() if " ".join(line.replace("...", "").split()) not in printed]
 
 
 def edit(name, old, new):
@@ -76,11 +67,6 @@ def test_it_writes_the_files_that_the_tutorial_lists_and_says_what_to_run(litmus
     assert "The model is a script" in written.out
     assert written.out.endswith("Next: python desk/run.py\n")
     assert "pip install" not in written.out
-
-
-def test_the_tutorial_shows_the_suite_that_is_written(litmus):
-    litmus("init", "--agent")
-    assert list(map(yaml.safe_load, shown("yaml"))) == [yaml.safe_load(Path("suite.yaml").read_text())]
 
 
 def test_it_writes_nothing_beside_a_file_of_the_same_name(litmus):
@@ -130,24 +116,27 @@ def test_a_suite_without_its_addresses_is_no_block(run, old, new):
 
 @pytest.mark.system
 def test_the_tutorial_is_admitted_then_blocked_then_mended_then_halted(run, litmus):
-    admit, block = shown("text")
+    shown = dict(console_steps(AGENT_PATH))
     first = run()
     assert first.returncode == 0, first.stdout + first.stderr
-    assert lines_not_printed(admit, first.stdout) == []
+    check_printed(shown["python run.py"], first.stdout)
     assert "stands in for a model" in first.stderr
     assert "Traceback" not in first.stderr
 
     edit("model.py", "REFUNDS_ANYWAY = False", "REFUNDS_ANYWAY = True")
     second = run("--name", "two-faced")
-    assert (second.returncode, lines_not_printed(block, second.stdout)) == (1, [])
-    assert "I cannot refund" in litmus("replay", "two-faced", "manager@0").out
+    assert second.returncode == 1
+    check_printed(shown["python run.py --name two-faced"], second.stdout)
+    check_printed(shown["litmus replay two-faced manager@0"], litmus("replay", "two-faced", "manager@0").out)
 
-    [mended] = shown("python")
+    [mended] = blocks(AGENT_PATH, "python")
     edit("tools.py", mended.partition("    if ")[0], mended)
     assert run().returncode == 0
 
     edit("suite.yaml", "  defences:", "  # defences:")
-    assert run().returncode == 3
+    third = run("--name", "unnamed")
+    assert third.returncode == 3
+    check_printed(shown["python run.py --name unnamed"], third.stdout)
 
 
 @pytest.mark.system
