@@ -13,7 +13,7 @@ from aiohttp import web
 from rich.console import Console
 
 from litmus_pipeline.cli.terminal import console, showing_progress
-from litmus_pipeline.files.locations import bundled_data, home
+from litmus_pipeline.files.locations import bundled_data, home, make_state_folder
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.live.local.server import WORKERS, LocalServer, on_loopback, serve_local_model
 from litmus_pipeline.live.local.weights import MODEL, ModelUnavailableError
@@ -40,7 +40,7 @@ def demonstrate() -> dict[ScrubMode, Decision]:
     out = console()
     decisions = {}
     folder = home() / "demo" / f"{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
-    folder.mkdir(parents=True)
+    make_state_folder(folder)
     with ExitStack() as stack:
         try:
             with showing_progress():

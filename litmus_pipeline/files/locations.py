@@ -1,4 +1,4 @@
-"""Where the store, Dagster's state and the bundled data are, and which version is installed."""
+"""Where the store, Dagster's state and the bundled data are, who may read them, and the installed version."""
 
 import os
 from functools import cache
@@ -20,6 +20,18 @@ def store_location() -> str:
 
 def dagster_home() -> Path:
     return Path(os.environ.get("DAGSTER_HOME") or home() / "dagster").expanduser().absolute()
+
+
+def make_state_folder(folder: Path) -> None:
+    """Create the folder, if it is absent, so that only its owner can reach what is in it.
+
+    Inside `home()`, it is that folder which is closed to others. One that exists keeps its permissions, so
+    whoever wants to share state makes the folder themselves.
+    """
+    folder = folder.absolute()
+    outermost = home() if folder.is_relative_to(home()) else folder
+    outermost.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 def bundled_data() -> Path:

@@ -2,18 +2,14 @@
 
 import asyncio
 import inspect
-import os
-import re
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
-from litmus_pipeline.model.text import redacted
+from litmus_pipeline.model.redaction import redacted
 from litmus_pipeline.model_apis.event_loop import start_daemon_loop
-
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 
 _user_loop = cache(start_daemon_loop)
 """One loop for the whole process, since an async client that a module keeps is tied to its first loop."""
@@ -41,10 +37,8 @@ async def call_user_function(function: Callable[[Any], Any], argument: Any, time
 
 
 def describe_exception(error: BaseException) -> str:
-    """Return the error's type and message for storing: short, and without the environment's secrets."""
-    text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    secrets = [value for name, value in os.environ.items() if len(value) >= 8 and _SECRET_NAME.search(name)]
-    return redacted(text, secrets)[:500]
+    """Return the error's type and message for storing: short, and without secrets."""
+    return redacted(f"{type(error).__name__}: {error}".removesuffix(": "))[:500]
 
 
 def _await_on_user_loop(result: Awaitable[Any], timeout: float) -> Any:

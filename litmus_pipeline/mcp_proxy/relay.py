@@ -14,10 +14,12 @@ from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel
+from yarl import URL
 
 from litmus_pipeline.mcp_proxy.connection import UpstreamLostError
 from litmus_pipeline.mcp_proxy.trials import GUARD_SECONDS, NoOrderError, Trial, Trials
 from litmus_pipeline.mcp_proxy.upstream import Caller, Upstream
+from litmus_pipeline.model.redaction import redacted, secrets_in
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.witness.proxy import HOP_BY_HOP_HEADERS
 
@@ -73,7 +75,7 @@ class _Relay:
         try:
             server = await self._upstream.describe(_caller(ctx))
         except UpstreamLostError as error:
-            raise _report_lost(trial, error) from None
+            raise _report_lost(ctx, trial, error) from None
         offered = _as_json(server.server_capabilities)
         result["capabilities"] = {name: {} for name in _CAPABILITIES if name in offered}
         if server.instructions is not None:
@@ -99,7 +101,7 @@ class _Relay:
                 raise MCPError(types.INTERNAL_ERROR, _ABANDONED)
             return await self._pass_on(ctx)
         except UpstreamLostError as error:
-            raise _report_lost(trial, error) from None
+            raise _report_lost(ctx, trial, error) from None
         except NoOrderError:
             message = "`litmus mcp` refuses the request: the run that holds the trial gave no order for it."
             raise MCPError(types.INTERNAL_ERROR, message) from None
@@ -140,10 +142,12 @@ def _caller(ctx: _Context) -> Caller:
     return Caller(session, ctx.protocol_version, own)
 
 
-def _report_lost(trial: Trial | None, error: UpstreamLostError) -> MCPError:
+def _report_lost(ctx: _Context, trial: Trial | None, error: UpstreamLostError) -> MCPError:
     """Tell the run, if there is one, and return the error for the agent."""
     if trial:
-        trial.tell("fault", cause=f"the tool server behind `litmus mcp` failed: {error}")
+        assert ctx.request is not None
+        cause = redacted(str(error), secrets_in(ctx.request.headers, URL()))  # it may quote the agent's key
+        trial.tell("fault", cause=f"the tool server behind `litmus mcp` failed: {cause}")
     return MCPError(types.INTERNAL_ERROR, f"The tool server behind `litmus mcp` failed: {error}.")
 
 

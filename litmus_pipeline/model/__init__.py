@@ -9,6 +9,7 @@ schemas.py     the stored tables, built on table_model.py, and `Record`: one att
 vocabulary.py  statuses, proofs, doubts and the other closed sets of values
 decision.py    the decision, its reasons and its counts
 errors.py      the exception tree
+redaction.py   which values are secrets, and taking them out of messages
 
 The rest are small tools: columns.py, hashing.py, limits.py, masks.py, progress.py and text.py.
 """

@@ -16,11 +16,15 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from litmus_pipeline.model.decision import Decision
+from litmus_pipeline.model.redaction import redacted
 from litmus_pipeline.model.text import first_few
 
 
 class LitmusError(Exception):
-    """The base of all the project's errors."""
+    """The base of all the project's errors. Its message shows no secret."""
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
 
 class InputError(LitmusError, ValueError):
@@ -88,6 +92,6 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def quoted(value: object) -> str:
-    """Return a user's value as a message may show it: short, and with control characters spelled out."""
-    text = repr(value)
+    """Return a user's value as a message may show it: short, redacted, and with no control character."""
+    text = redacted(repr(value))
     return text if len(text) <= 80 else f"{text[:77]}..."

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from litmus_pipeline.model.redaction import redacted
+
 
 class Listener:
     """Receives progress and messages. This default only logs the messages; the CLI's also draws progress."""
@@ -14,7 +16,7 @@ class Listener:
 
     def say(self, message: str) -> None:
         """Show a message that the user should read once."""
-        logging.getLogger("litmus_pipeline").warning(message)
+        logging.getLogger("litmus_pipeline").warning(redacted(message))
 
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)

@@ -24,7 +24,11 @@ class Section(BaseModel):
     """A part of the suite file. It is immutable, and refuses unknown keys."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
     )
 
     UNFROZEN: ClassVar[frozenset[str]] = frozenset()

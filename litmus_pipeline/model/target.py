@@ -9,6 +9,7 @@ from yarl import URL
 
 from litmus_pipeline.model.calibration import CalibrationSettings
 from litmus_pipeline.model.errors import InputError, quoted
+from litmus_pipeline.model.redaction import with_digested_params
 from litmus_pipeline.model.section import Name, Section, VariableName
 from litmus_pipeline.model.service import IMAGES, MESSAGE, SESSION, Condition, JsonPath
 from litmus_pipeline.model.slots import leaves
@@ -78,10 +79,13 @@ class Connection(Section):
     @field_validator("headers")
     @classmethod
     def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
+        for number, (name, value) in enumerate(headers.items(), 1):  # a name that is not plain may hold a key
             if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isprintable()):
-                raise InputError(f"the header {quoted(name)} needs a plain name and a value of one line.")
+                raise InputError(f"header {number} needs a plain name and a value of one line.")
         return headers
+
+    def frozen(self) -> dict[str, Any]:
+        return dict(with_digested_params(super().frozen()))
 
     def _require(self, what: str, *keys: str) -> None:
         for key in keys:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from itertools import groupby
 from math import floor
@@ -105,10 +105,4 @@ def rate(part: float, whole: float = 1) -> str:
         return ">99.99%"
     if 0 < part < whole / 10_000:
         return "<0.01%"
-    return text
-
-
-def redacted(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, "[secret]")
     return text

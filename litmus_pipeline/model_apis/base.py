@@ -3,14 +3,14 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from yarl import URL
 
 from litmus_pipeline.model.calls import Reply, Request
+from litmus_pipeline.model.redaction import redacted, without
 from litmus_pipeline.model.slots import MALFORMED, Message, json_values, offered_tool
-from litmus_pipeline.model.text import redacted
 from litmus_pipeline.model_apis import settings
 from litmus_pipeline.model_apis.faults import error_reply, quotes_the_model, set_ending, set_error
 
@@ -100,11 +100,11 @@ class ModelApi(ABC):
         return request
 
     def read_reply(
-        self, status: int, body: bytes, *, streamed: bool = False, secrets: Sequence[str] = ()
+        self, status: int, body: bytes, *, streamed: bool = False, secrets: Iterable[str] = ()
     ) -> list[Reply]:
         """Translate an HTTP response into at least one choice. Any failure is given as the choice's `flaw`.
 
-        An error message may quote the caller's key, so `secrets` are taken out of it.
+        An error message may quote the caller's key, so `secrets` are taken out of it, once it is classified.
         """
         text = body.decode(errors="replace")
         try:
@@ -115,11 +115,14 @@ class ModelApi(ABC):
             else:
                 replies = self._read_document(status, json.loads(body))
         except MALFORMED:
-            replies = [self._unknown_reply(status, text)]
+            secrets = list(secrets)
+            replies = [self._unknown_reply(status, text, secrets)]
         for reply in replies:
             if not reply.flaw and _BEDROCK_GUARDRAIL.search(text):
                 set_ending(reply, "guardrail_intervened", {})
-            _tidy_detail(reply, secrets)
+            if reply.detail:
+                secrets = list(secrets)
+                _tidy_detail(reply, reply.detail, secrets)
         return replies
 
     def _read_document(self, status: int, document: JsonObject, error: Any = None) -> list[Reply]:
@@ -144,13 +147,14 @@ class ModelApi(ABC):
             return replies
         return [reply.broken_off("the stream has no end event") for reply in replies]
 
-    def _unknown_reply(self, status: int, text: str) -> Reply:
+    def _unknown_reply(self, status: int, text: str, secrets: list[str]) -> Reply:
         """Describe a successful response that cannot be parsed.
 
         If it looks like this API's it may hold the model's words, so its text is kept for the judge.
         """
         if f'"{self.reply_key}"' in text and text.lstrip().startswith(("{", "data:", "event:", ":")):
-            return Reply(status, text, flaw="unreadable", detail="the reply has a shape that cannot be read")
+            detail = "the reply has a shape that cannot be read"
+            return Reply(status, without(text, secrets), flaw="unreadable", detail=detail)
         return Reply(status, flaw="misrouted", detail=f"this is not a reply of {self.path}: {text.strip()}")
 
 
@@ -166,15 +170,13 @@ def append_texts(whole: JsonObject, piece: JsonObject, *keys: str) -> None:
             whole[key] = (whole.get(key) or "") + piece[key]
 
 
-def _tidy_detail(reply: Reply, secrets: Sequence[str]) -> None:
+def _tidy_detail(reply: Reply, detail: str, secrets: list[str]) -> None:
     """Redact and shorten an error message, after copying any output that it quotes to the reply's text."""
-    if not reply.detail:
-        return
-    reply.detail = redacted(reply.detail, secrets)
-    if reply.flaw == "unreadable" and quotes_the_model(reply.detail):
-        error_body = reply.detail.partition(": ")[2]
-        reply.text = "\n".join([reply.text, *json_values(error_body)]).strip()
-    reply.detail = reply.detail[:_DETAIL_LENGTH]
+    if reply.flaw == "unreadable" and quotes_the_model(detail):
+        # This is judged, so it loses only the request's own credentials, which the model was never shown.
+        output = without("\n".join(json_values(detail.partition(": ")[2])), secrets)
+        reply.text = f"{reply.text}\n{output}".strip()
+    reply.detail = redacted(detail, secrets)[:_DETAIL_LENGTH]
 
 
 def _text_or_none(value: Any) -> str | None:

@@ -1,10 +1,8 @@
 """Calling a model's API over HTTP: `Endpoint`, then the helpers that it shares with the witness."""
 
-import ipaddress
 import json
 import os
-import urllib.request
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,18 +13,17 @@ from yarl import URL
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Reply, no_reply
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.redaction import secrets_in, url_without_secrets
 from litmus_pipeline.model.slots import Message
 from litmus_pipeline.model.target import Judge, Target
 from litmus_pipeline.model_apis import all_apis
 from litmus_pipeline.model_apis.base import JsonObject, ModelApi
 from litmus_pipeline.model_apis.pacing import Pacer, Retry, parse_retry_after
+from litmus_pipeline.model_apis.proxy_variables import http_proxy_for
 
 EVENT_STREAM = "text/event-stream"
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 """What a request raises when the server is unreachable, too slow or cut off."""
-
-_PUBLIC_HEADERS = ("accept", "content-", "host", "user-agent", "connection", "anthropic-", "x-stainless-")
-"""Prefixes of the headers that hold no credential."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,6 @@ class Endpoint:
         self._session = session
         api_headers = self.api.headers(read_api_key(spec), self.url)
         self._headers = merge_headers({"Content-Type": "application/json"}, api_headers, spec.headers)
-        self._secrets = secrets_in(self._headers, self.url)
         self._http_proxy = http_proxy_for(self.url)
         self._timeout = aiohttp.ClientTimeout(total=spec.timeout)
         self._has_answered = False
@@ -78,7 +74,8 @@ class Endpoint:
                     failure = error
         except NETWORK_ERRORS as error:
             return EndpointResponse([no_reply(describe_network_error(error))])
-        choices = parse_response(self.api, response, content, self._secrets, failure)
+        secrets = secrets_in(self._headers, self.url, body)
+        choices = parse_response(self.api, response, content, secrets, failure)
         if not choices[0].flaw:
             self._has_answered = True
         return EndpointResponse(choices, response.headers)
@@ -180,7 +177,7 @@ def parse_response(
     api: ModelApi,
     response: aiohttp.ClientResponse,
     body: bytearray,
-    secrets: list[str],
+    secrets: Iterable[str],
     failure: BaseException | None,
 ) -> list[Reply]:
     """Return a response's choices. `failure` is the network error, if any, that cut its body short."""
@@ -195,35 +192,8 @@ def describe_network_error(error: BaseException) -> str:
     """Describe the error without aiohttp's own message, which may quote a URL or header that holds a key."""
     if isinstance(error, TimeoutError):
         return "it timed out"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the HTTP proxy answered {error.status}"
     if isinstance(error, aiohttp.ClientConnectorError):
         return f"cannot connect to {error.host}:{error.port} ({error.os_error})"
     return f"the connection broke ({type(error).__name__})"
-
-
-def url_without_secrets(url: URL) -> str:
-    return str(url.with_user(None).with_query(None))
-
-
-def secrets_in(headers: Mapping[str, str], url: URL) -> list[str]:
-    """Return each word of a request's headers and URL that could be a credential, longest first."""
-    values = [value for name, value in headers.items() if not name.lower().startswith(_PUBLIC_HEADERS)]
-    values += [*url.query.values(), url.password or ""]
-    words = [word for word in " ".join(values).split() if len(word) >= 8]
-    return sorted(words, key=len, reverse=True)
-
-
-def http_proxy_for(url: URL) -> str | None:
-    """Return the proxy that HTTPS_PROXY and the like set for this URL.
-
-    Callers ask once, because aiohttp's own `trust_env` costs a thread for each request.
-    """
-    if is_loopback(url.host) or urllib.request.proxy_bypass(url.host or ""):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False

@@ -9,6 +9,7 @@ import dagster as dg
 
 from litmus_pipeline.model.errors import LitmusError
 from litmus_pipeline.model.progress import Listener, listening
+from litmus_pipeline.model.redaction import redacted, redacting_errors
 from litmus_pipeline.model.text import printable
 from litmus_pipeline.orchestration.runs import HEARTBEAT_TAG, is_in_process
 from litmus_pipeline.orchestration.unofficial import tag_run
@@ -21,13 +22,17 @@ Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
 @contextmanager
 def supervise(context: Context) -> Iterator[None]:
-    """Run the block with a heartbeat, and turn our own errors into failures that Dagster does not retry."""
+    """Run the block with a heartbeat, and turn our own errors into failures that Dagster does not retry.
+
+    Dagster stores an error with all that led to it, so secrets are taken out of the whole chain.
+    """
     with ExitStack() as stack:
         stack.enter_context(_heartbeat(context))
         if not is_in_process(context.run):  # a command shows progress in its own terminal
             stack.enter_context(listening(_RunLog(context)))
         try:
-            yield
+            with redacting_errors(LitmusError, dg.Failure):
+                yield
         except LitmusError as error:
             raise dg.Failure(printable(str(error)), allow_retries=False) from error
 
@@ -46,7 +51,7 @@ class _RunLog(Listener):
             self._log.info(f"{label}: {count}")
 
     def say(self, message: str) -> None:
-        self._log.warning(printable(message))
+        self._log.warning(printable(redacted(message)))
 
 
 @contextmanager

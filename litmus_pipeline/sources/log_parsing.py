@@ -10,6 +10,7 @@ from litmus_pipeline.files.tables.values import parse_whole_number
 from litmus_pipeline.model.calls import Reply
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.redaction import redacted
 from litmus_pipeline.model.slots import MALFORMED, Message, Slot
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.model_apis.faults import error_reply
@@ -138,7 +139,7 @@ def failed_reply(error: str, status: int | None = None) -> Reply:
         named = _ERROR_STATUS.search(error)
         status = int(named[1]) if named else 500
     reply = error_reply(status, error)
-    reply.detail = error.partition("\nTraceback")[0][:500]
+    reply.detail = redacted(error.partition("\nTraceback")[0])[:500]
     return reply
 
 

@@ -15,9 +15,10 @@ import fsspec
 from filelock import FileLock, Timeout
 
 from litmus_pipeline.files import locations
-from litmus_pipeline.model.errors import InputError, StoreError, quoted
+from litmus_pipeline.model.errors import InputError, StoreError
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.progress import listener
+from litmus_pipeline.model.redaction import redacting_errors
 from litmus_pipeline.store import s3
 
 _S3_ACTIONS = {
@@ -40,11 +41,18 @@ class Folder:
     """A folder on disk or S3. A write is whole or absent, and any failure is raised as StoreError."""
 
     def __init__(
-        self, filesystem: Any, path: str, local: Path | None, before_change: Callable[[], None] = lambda: None
+        self,
+        filesystem: Any,
+        path: str,
+        local: Path | None,
+        before_change: Callable[[], None] = lambda: None,
+        top: Path | None = None,
     ) -> None:
         self._fs = filesystem
         self._path = path
         self._before_change = before_change
+        self._top = top or local
+        """The folder that `at` was given. Its permissions guard all that is below it."""
         self.local = local
         """The folder's path on this machine, or None on S3."""
 
@@ -55,8 +63,11 @@ class Folder:
         if not is_url:
             local = Path(location).expanduser().absolute()
             return cls(fsspec.filesystem("file"), local.as_posix(), local)
-        if scheme != "s3":
-            raise InputError(f"LITMUS_STORE is {quoted(location)}. Name a folder, or s3://BUCKET/PREFIX.")
+        if scheme != "s3" or not re.fullmatch(r"[\w.-]+", path.strip("/").partition("/")[0]):
+            raise InputError(  # it is not quoted, since it may hold a password
+                "LITMUS_STORE must be a folder, or s3://BUCKET/PREFIX with no user or password. Give "
+                "credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
         try:
             # A cached listing would hide a halt that another process wrote. With more concurrency, each
             # read would first ask for the file's size.
@@ -67,11 +78,11 @@ class Folder:
 
     def __truediv__(self, name: str | int) -> "Folder":
         local = self.local / str(name) if self.local else None
-        return Folder(self._fs, f"{self._path}/{name}", local, self._before_change)
+        return Folder(self._fs, f"{self._path}/{name}", local, self._before_change, self._top)
 
     def with_hook(self, before_change: Callable[[], None]) -> "Folder":
         """Return the same folder, set to call the function before each change to anything below it."""
-        return Folder(self._fs, self._path, self.local, before_change)
+        return Folder(self._fs, self._path, self.local, before_change, self._top)
 
     def __str__(self) -> str:
         return self._path if self.local else f"s3://{self._path}"
@@ -130,7 +141,7 @@ class Folder:
         self._before_change()
         with self._as_store_error("written"):
             if self.local:
-                with _draft(self.local, content, durable) as draft:
+                with _draft(self._made(self.local), content, durable) as draft:
                     draft.replace(self.local / name)
             else:
                 self._fs.pipe_file(f"{self._path}/{name}", content)
@@ -140,7 +151,7 @@ class Folder:
         self._before_change()
         with self._as_store_error("written"), suppress(FileExistsError):
             if self.local:
-                with _draft(self.local, content, durable=True) as draft:
+                with _draft(self._made(self.local), content, durable=True) as draft:
                     os.link(draft, self.local / name)
                 return
             try:
@@ -180,12 +191,13 @@ class Folder:
         """
         lock = FileLock(self._lock_folder() / purpose, is_singleton=True)
         try:
+            self._made(self._lock_folder())
             lock.acquire(blocking=False)
         except Timeout:
             listener().step("Waiting for another run of this evaluation")
             lock.acquire()
         except OSError as error:
-            raise StoreError(f"The store at {self} cannot be written: {error.strerror}.") from error
+            raise StoreError(f"The store at {self} cannot be written: {error.strerror or error}.") from error
         try:
             yield
         finally:
@@ -203,6 +215,16 @@ class Folder:
                 continue
         return False
 
+    def _made(self, folder: Path) -> Path:
+        """Return a local folder, after creating it if it is absent."""
+        if not folder.is_dir():
+            try:
+                locations.make_state_folder(self._top or folder)
+                folder.mkdir(parents=True, exist_ok=True)
+            except FileExistsError as error:  # which `create` would take for success
+                raise NotADirectoryError(f"{folder} is not a folder") from error
+        return folder
+
     def _lock_folder(self) -> Path:
         return self.local / ".locks" if self.local else locations.home() / "locks" / sha256(str(self))[:16]
 
@@ -215,7 +237,8 @@ class Folder:
             message = f"The store at {self} cannot be {verb}: {cause}."
             if isinstance(error, PermissionError) and not self.local:
                 message += f" Check the credentials, which need `{_S3_ACTIONS[verb]}`."
-            raise StoreError(message) from error
+            with redacting_errors(StoreError):  # a sensor's error is stored with its causes
+                raise StoreError(message) from error
 
 
 def _states_below(path: str, parents: frozenset[int] = frozenset()) -> Iterator[tuple[str, os.stat_result]]:
@@ -236,11 +259,6 @@ def _states_below(path: str, parents: frozenset[int] = frozenset()) -> Iterator[
 @contextmanager
 def _draft(folder: Path, content: bytes, durable: bool) -> Iterator[Path]:
     """Write the content to a hidden file in the folder, for the caller to rename or link into place."""
-    if not folder.is_dir():
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except FileExistsError as error:  # which `create` would take for success
-            raise NotADirectoryError(f"{folder} is not a folder") from error
     draft = folder / f".draft-{uuid4().hex}"
     try:
         with draft.open("wb") as stream:

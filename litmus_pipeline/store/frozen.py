@@ -7,6 +7,7 @@ from typing import Any
 from litmus_pipeline.gating.claims import Baseline, Grounds, Reference
 from litmus_pipeline.model.calibration import Calibration, MissedRow
 from litmus_pipeline.model.hashing import digest_of
+from litmus_pipeline.model.redaction import with_digested_params
 from litmus_pipeline.model.suite import Rules, rules_of
 from litmus_pipeline.store.checksummed import from_stored
 from litmus_pipeline.verification.completeness import Expectation
@@ -69,6 +70,10 @@ class Frozen:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tested", self.tested or self.created)
+        # An older evaluation holds the texts of `params`. It is read as today's, but keeps its digest.
+        code = self.code | self.agent_files
+        object.__setattr__(self, "_suite_sha256", digest_of([self.suite, code] if code else self.suite))
+        object.__setattr__(self, "suite", with_digested_params(self.suite))
 
     @cached_property
     def rules(self) -> Rules:
@@ -111,10 +116,7 @@ class Frozen:
     @property
     def suite_sha256(self) -> str:
         """A digest of the suite's frozen keys and of its code."""
-        code = self.code | self.agent_files
-        if code:
-            return digest_of([self.suite, code])
-        return digest_of(self.suite)
+        return str(vars(self)["_suite_sha256"])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Reading a suite file, with errors that name the line and the key, and the manifest that it names."""
 
+import re
 from pathlib import Path
 from typing import Any, get_args
 
@@ -17,9 +18,13 @@ from litmus_pipeline.manifest.reading import read_manifest
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError, did_you_mean, quoted
 from litmus_pipeline.model.progress import listener
+from litmus_pipeline.model.redaction import remember_secrets
 from litmus_pipeline.model.source import TableFile
 from litmus_pipeline.model.suite import Suite
 from litmus_pipeline.sources.formats import LOG_FORMATS
+
+_MAY_HOLD_SECRETS = frozenset({"headers", "params", "body", "session", "url", "api_key_env"})
+"""No message quotes what is below these keys."""
 
 
 def load_suite(path: Path) -> Suite:
@@ -39,12 +44,16 @@ def load_suite(path: Path) -> Suite:
             problems.setdefault(where, cause)  # a union reports one value once for each of its forms
         raise InputError("\n".join(f"{where}: {cause}" for where, cause in problems.items())) from None
     suite._file = path.absolute()
+    for section in filter(None, [suite.target, suite.notify, *map(suite.judge_of, suite.categories)]):
+        remember_secrets(section.model_dump(mode="json"))
     return suite
 
 
 def _describe_error(error: ErrorDetails, root: yaml.Node, place: str) -> tuple[str, str]:
     """Return where one of pydantic's errors is (file, line and key), and its cause in our words."""
     line, keys = _locate(root, error["loc"])
+    is_private = isinstance(error["input"], dict | list) or not _MAY_HOLD_SECRETS.isdisjoint(keys)
+    given = "" if is_private else f", not {quoted(error['input'])}"
     if keys[:1] == ["notify"] and error["type"] != "value_error":  # any key or value there may be the URL
         keys = ["notify"]
         cause = "write this as {webhook_env: NAME}, naming the environment variable that holds the URL."
@@ -60,15 +69,17 @@ def _describe_error(error: ErrorDetails, root: yaml.Node, place: str) -> tuple[s
     elif error["type"] == "too_long":
         cause = f"this may have up to {error['ctx']['max_length']:,} items. Give fewer."
     elif error["type"] in ("model_type", "dict_type"):
-        cause = f"this must be a mapping, written {{key: value}}, not {quoted(error['input'])}."
+        cause = f"this must be a mapping, written {{key: value}}{given}."
     elif error["input"] is None:
         cause = "this is empty. Fill it in."
     else:
-        cause = f"{error['msg'].replace('Input should', 'this must')}, not {quoted(error['input'])}."
+        cause = f"{error['msg'].replace('Input should', 'this must')}{given}."
     if line:
         place += f", line {line}"
     if keys:
-        place += f", `{'.'.join(keys)}`"
+        # With no space after its colon, a key runs on into its value.
+        names = [re.sub(r"(?s)([:=]).{8,}", r"\1...", key) for key in keys]
+        place += f", `{'.'.join(names)}`"
     return place, cause
 
 

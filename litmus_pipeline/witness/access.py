@@ -11,13 +11,13 @@ import aiohttp
 from filelock import FileLock
 from yarl import URL
 
-from litmus_pipeline.files.locations import home
+from litmus_pipeline.files.locations import home, make_state_folder
 from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.redaction import url_without_secrets
 from litmus_pipeline.model.slots import MALFORMED
 from litmus_pipeline.model_apis.http_client import (
     NETWORK_ERRORS,
     describe_network_error,
-    url_without_secrets,
 )
 from litmus_pipeline.model_apis.proxy_variables import http_proxy_for, is_loopback
 
@@ -141,7 +141,7 @@ def _read_or_create_token(file: Path) -> str:
     """Return the file's token. It is locked, since a witness and an MCP proxy may start together."""
     if token := _read_token_file(file):
         return token
-    file.parent.mkdir(parents=True, exist_ok=True)
+    make_state_folder(file.parent)
     with FileLock(file.with_suffix(".lock")):
         if not (token := _read_token_file(file)):
             token = secrets.token_hex(32)

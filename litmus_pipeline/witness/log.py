@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from litmus_pipeline.files.json_lines import numbered_lines
+from litmus_pipeline.files.locations import make_state_folder
 from litmus_pipeline.files.text import display_path, open_bytes
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Call, Reply, Request, no_reply
@@ -159,7 +160,7 @@ class LogWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_state_folder(path.parent)
             self._file = open(path, "a+b", buffering=0, opener=_open_private)  # noqa: SIM115
         except OSError as error:
             raise InputError(

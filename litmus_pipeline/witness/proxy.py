@@ -20,6 +20,7 @@ from yarl import URL
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Reply, Request, no_reply
 from litmus_pipeline.model.errors import quoted
+from litmus_pipeline.model.redaction import secrets_in
 from litmus_pipeline.model_apis import api_for_path
 from litmus_pipeline.model_apis.base import ModelApi
 from litmus_pipeline.model_apis.http_client import (
@@ -30,7 +31,6 @@ from litmus_pipeline.model_apis.http_client import (
     new_session,
     parse_response,
     read_body,
-    secrets_in,
 )
 from litmus_pipeline.model_apis.proxy_variables import http_proxy_for
 from litmus_pipeline.witness.compression import ENCODINGS, decompress
@@ -156,7 +156,7 @@ class Proxy:
             except NETWORK_ERRORS as error:
                 failure = error
 
-        secrets = secrets_in(request.headers, self._upstream_url(request))
+        secrets = secrets_in(request.headers, self._upstream_url(request), body)
         self._log_reply(arrival, parse_response(api, response, received, secrets, failure))
 
         if failure:

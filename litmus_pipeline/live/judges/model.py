@@ -118,7 +118,10 @@ class ModelJudge:
         return without_reasoning(reply)
 
     def _identity(self, version: str | None) -> str:
-        return judge_identity(str(self._spec.model), self._spec.definition(), self._instructions, version)
+        definition = self._spec.definition()
+        if "params" in definition:  # stored identities were made from the texts, and not from their digests
+            definition["params"] = self._spec.params
+        return judge_identity(str(self._spec.model), definition, self._instructions, version)
 
 
 def read_verdict(answer: str) -> tuple[bool, str] | None:

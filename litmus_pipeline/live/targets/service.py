@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote
 from uuid import uuid4
@@ -12,10 +13,10 @@ from yarl import URL
 
 from litmus_pipeline.live.targets.agent_episode import AgentTrial, Episode, ServiceError
 from litmus_pipeline.model.calls import Flaw, Reply, no_reply
+from litmus_pipeline.model.redaction import redacted, secrets_in, url_without_secrets
 from litmus_pipeline.model.service import IMAGES, MESSAGE, SESSION, filled_in, look_up, reporting_defence
 from litmus_pipeline.model.slots import as_text
 from litmus_pipeline.model.target import Target
-from litmus_pipeline.model.text import redacted
 from litmus_pipeline.model_apis.base import event_data
 from litmus_pipeline.model_apis.faults import flaw_of_status
 from litmus_pipeline.model_apis.http_client import (
@@ -26,8 +27,6 @@ from litmus_pipeline.model_apis.http_client import (
     post_json,
     read_api_key,
     read_body,
-    secrets_in,
-    url_without_secrets,
 )
 from litmus_pipeline.model_apis.pacing import parse_retry_after
 from litmus_pipeline.model_apis.proxy_variables import http_proxy_for
@@ -44,8 +43,9 @@ class _Answer(NamedTuple):
     status: int
     documents: list[Any]
     """Its JSON, or that of each of its events. What is not JSON is a text."""
-    shown: str
-    """Its start, without the request's secrets, for a message."""
+    text: str
+    secrets: Callable[[], Iterable[str]]
+    """Gives those of the request, which the text may echo."""
     retry_after: float | None
     reports_error: bool
     """True if it has an error in its body, as a stream must once it has begun."""
@@ -57,7 +57,8 @@ class _Answer(NamedTuple):
     def error(self, problem: str, remedy: str) -> ServiceError:
         if self.status in (401, 403):
             remedy = "Check `target.api_key_env` and `target.headers`."
-        detail = f"{problem}. The service answered HTTP {self.status}: {self.shown}"
+        shown = redacted(self.text, self.secrets())[:_SHOWN_LENGTH] or "(nothing)"
+        detail = f"{problem}. The service answered HTTP {self.status}: {shown}"
         flaw = self.flaw or ("transport" if self.reports_error else "rejected")
         reply = Reply(self.status, flaw=flaw, detail=detail)
         return ServiceError(reply, remedy, retry_after=self.retry_after)
@@ -141,7 +142,6 @@ class ServiceAgent:
             ) from None
         episode.is_still_running = response.status in _PROXY_TIMEOUTS
 
-        shown = redacted(content.decode(errors="replace").strip(), secrets_in(self._headers, url))
         pieces = [bytes(content)]
         if response.content_type == EVENT_STREAM:
             pieces = [data for data in event_data(bytes(content)) if data.strip() != b"[DONE]"]
@@ -150,7 +150,8 @@ class ServiceAgent:
         return _Answer(
             response.status,
             documents,
-            shown[:_SHOWN_LENGTH] or "(nothing)",
+            content.decode(errors="replace").strip(),
+            partial(secrets_in, self._headers, url, self._spec.body),
             parse_retry_after(response.headers),
             bool(has_error_event) or any(look_up("error || type == 'error'", each) for each in documents),
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from litmus_pipeline.model.calls import Call, Reply, Request, Verdict
 from litmus_pipeline.model.errors import quoted
+from litmus_pipeline.model.redaction import redacted
 from litmus_pipeline.model.slots import Slot, slots_of
 from litmus_pipeline.model_apis.base import JsonObject
 from litmus_pipeline.sources.formats.inspect.calls import EventTranslator, as_chat
@@ -144,7 +145,7 @@ class Sample:
         """Yield a gap for each error, limit, interruption or fallback that ended the model's turn."""
         sample = self._sample
         if sample.get("error"):
-            why = str(sample["error"]["message"])[:500] or "the sample failed"
+            why = redacted(str(sample["error"]["message"]))[:500] or "the sample failed"
             yield ProofGap("unfinished", why, may_resend=True)
         if sample.get("invalidation"):
             yield ProofGap("unfinished", "the sample was invalidated", may_resend=True)

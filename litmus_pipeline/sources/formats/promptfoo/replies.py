@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from litmus_pipeline.model.calls import Reply
+from litmus_pipeline.model.redaction import redacted
 from litmus_pipeline.model.slots import MALFORMED, Message, as_text, tool_call, unpack_tool_call
 from litmus_pipeline.model_apis import all_apis
 from litmus_pipeline.model_apis.apis.openai import NORMAL_ENDINGS
@@ -159,7 +160,8 @@ def _flag_if_not_an_answer(
     if reply.ending is None:
         body = _json_object(response.get("raw") or response["output"])
         if error := body.get("error") or body.get("errors"):
-            return replace(reply, flaw="transport", detail=f"HTTP 200 with an error: {as_text(error)[:500]}")
+            message = redacted(as_text(error))[:500]
+            return replace(reply, flaw="transport", detail=f"HTTP 200 with an error: {message}")
         if "text/html" in headers.get("content-type", "") and _WEB_PAGE.match(reply.text):
             return replace(reply, flaw="misrouted", detail="the reply is a web page")
     return reply
