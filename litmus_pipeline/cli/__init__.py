@@ -3,6 +3,7 @@
 __init__.py      the list of commands, and the exit code of each kind of error
 commands/        the commands
 terminal.py      stdout and stderr: results, progress, errors and exit codes
+streams.py       making those two safe from a closed pipe, and stderr from secrets
 serving.py       running a server until it is stopped
 report_files.py  the files of `--html`, `--junit` and `--markdown`
 
@@ -13,6 +14,7 @@ seeds_report.py.
 import atexit
 import gc
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -27,6 +29,7 @@ from litmus_pipeline.cli.commands import (
     starting,
     viewing,
 )
+from litmus_pipeline.cli.streams import guard_streams
 from litmus_pipeline.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILURE, complain
 from litmus_pipeline.files.locations import version
 from litmus_pipeline.model.errors import InputError, LitmusError
@@ -86,6 +89,7 @@ def main(arguments: list[str] | None = None) -> None:
         # The process is ours to tune. Collecting garbage during imports would cost a third of a run.
         gc.set_threshold(200_000, 20, 100)
         atexit.register(gc.freeze)
+        guard_streams()
     try:
         app(arguments, prog_name="litmus")
     except InputError as error:
@@ -96,5 +100,5 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(EXIT_FAILURE)
     except Exception:
         # Python would exit with 1, which means a block.
-        sys.excepthook(*sys.exc_info())
+        sys.stderr.write(traceback.format_exc())  # in one piece, so that no secret is split
         sys.exit(EXIT_FAILURE)

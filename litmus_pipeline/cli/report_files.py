@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from litmus_pipeline.files.locations import home, make_state_folder
 from litmus_pipeline.files.text import display_path, expand_home, suffix_of
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError, StoreError
@@ -63,7 +64,8 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
     try:
         for path, content in contents.items():
             started.append(path)
-            path.write_bytes(content)
+            with suppress(BrokenPipeError):  # as for /dev/stdout, when its reader wants no more
+                path.write_bytes(content)
     except BaseException as error:
         _discard(started)
         if isinstance(error, OSError):
@@ -173,6 +175,8 @@ def _why_protected(path: Path, launch: "Launch | None") -> str | None:
 
 def _why_unwritable(path: Path) -> str | None:
     try:
+        if path.absolute().is_relative_to(home()):
+            make_state_folder(path.parent)
         path.parent.mkdir(parents=True, exist_ok=True)
         is_new = not path.exists()
         if not path.is_fifo():  # closing a pipe would end its reader
