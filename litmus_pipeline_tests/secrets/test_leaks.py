@@ -51,6 +51,15 @@ def command(monkeypatch):
     return run
 
 
+@pytest.fixture
+def aws(monkeypatch, dead_end):
+    """Gives S3's client dummy credentials and a dead end, so that it looks for neither anywhere else."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{dead_end}")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", dummy("aws"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
 def printed():
     return Path("out/terminal").read_text()
 
@@ -185,7 +194,7 @@ def test_a_webhook_that_fails_is_not_quoted(command, dead_end, monkeypatch):
 @pytest.mark.parametrize(
     "location", ["s3://ada:KEY@bucket/a", "postgres://ada:KEY@host", "s3://bucket?secret=KEY", "S3://KEY"]
 )
-def test_a_store_that_is_refused_is_not_quoted(litmus, monkeypatch, location):
+def test_a_store_that_is_refused_is_not_quoted(litmus, aws, monkeypatch, location):
     monkeypatch.setenv("LITMUS_STORE", location.replace("KEY", dummy("store")))
     finished = litmus("status")
     assert (finished.code, holds_secret(finished.err)) == (2, False)
@@ -193,15 +202,9 @@ def test_a_store_that_is_refused_is_not_quoted(litmus, monkeypatch, location):
 
 
 @pytest.mark.system
-def test_an_s3_endpoint_with_no_scheme_is_quoted_without_its_password(command, dead_end, monkeypatch):
-    variables = {
-        "LITMUS_STORE": "s3://evidence/a",
-        "AWS_ENDPOINT_URL": f"ada:{STAMP}-endpoint@{dead_end}",
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": dummy("aws"),
-    }
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
+def test_an_s3_endpoint_with_no_scheme_is_quoted_without_its_password(command, aws, dead_end, monkeypatch):
+    monkeypatch.setenv("LITMUS_STORE", "s3://evidence/a")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"ada:{STAMP}-endpoint@{dead_end}")
     assert command("status") == 4
     assert dead_end in printed()
     assert leaks("out") == []
