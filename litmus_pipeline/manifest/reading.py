@@ -60,6 +60,7 @@ def manifest_of_rows(
         others = rows.others() | {name: rows.text(name) for name in _KEPT_AS_OWN if rows.has(name)}
         unread_parts.update(count_parts(others))
         probes = _to_probes(rows, others)
+        _check_ids_unique(probes, rows.place)  # so that a million copies of a row are never all held
         if check_hashes:
             stated = read_digests(rows, "payload_sha256")
             _check_hashes(rows, probes, stated)

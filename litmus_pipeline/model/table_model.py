@@ -134,10 +134,11 @@ def _is_shown_to_hold(check: Check, column: pa.ChunkedArray) -> bool:
     """True if the column has no values, or the check is `ge` or `isin` and every value meets it."""
     if column.null_count == len(column):
         return True
+    arguments = check.statistics or {}
     if check.name == "greater_than_or_equal_to":
-        return bool(pc.min(column).as_py() >= check.statistics["min_value"])
+        return bool(pc.min(column).as_py() >= arguments["min_value"])
     if check.name == "isin":
-        return set(column.unique().to_pylist()) <= {None, *check.statistics["allowed_values"]}
+        return set(column.unique().to_pylist()) <= {None, *arguments["allowed_values"]}
     return False
 
 

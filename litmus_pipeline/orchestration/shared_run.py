@@ -5,6 +5,7 @@ same materializations and checks, each on its seed's own partition. The UI does 
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dagster as dg
@@ -53,5 +54,8 @@ def _run_seed(work: SeedWork) -> Iterator[Any]:
     checked = work.namespace.key("verified_trials")
     yield dg.AssetCheckEvaluation(checked, SCRUB_CHECK, blocking=True, **verification.check)
     yield from work.stop_if_halted(verification)
-    yield work.materialization("quarantine", work.quarantine())
-    yield work.materialization("cells", work.count())
+    with ThreadPoolExecutor(1) as thread:  # neither of these two reads the other's table
+        quarantine = thread.submit(work.quarantine)
+        cells = work.count()
+    yield work.materialization("quarantine", quarantine.result())
+    yield work.materialization("cells", cells)

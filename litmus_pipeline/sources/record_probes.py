@@ -12,6 +12,7 @@ from litmus_pipeline.files.tables.rows import RowBatch, refuse_oversized
 from litmus_pipeline.files.tables.values import decode_escaping
 from litmus_pipeline.manifest.column_names import identifies_a_part
 from litmus_pipeline.manifest.reading import extra_column, manifest_of_probes
+from litmus_pipeline.model.columns import take_rows
 from litmus_pipeline.model.errors import InputError, quoted
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.sources.log_parsing import id_of_text
@@ -39,7 +40,7 @@ def probes_by_id(rows: RowBatch, manifest: pa.Table) -> pa.Table:
             f"the manifest has no probe {quoted(ids[row].as_py())}. Check that the two belong together."
         ),
     )
-    return manifest.select(_PROBE_COLUMNS).take(positions)
+    return take_rows(manifest.select(_PROBE_COLUMNS), positions.to_numpy())
 
 
 class TextMatcher:

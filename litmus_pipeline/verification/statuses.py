@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from litmus_pipeline.model.columns import take_rows
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.masks import Mask, NumpyArray, all_of, any_of, equal, is_in, not_, null_unless
 from litmus_pipeline.model.schemas import Quarantine, Record, VerifiedTrials
@@ -67,7 +68,7 @@ def verify(delivered: pa.Table, manifest: pa.Table, registry: TransformRegistry,
     """
     probes = probe_positions(delivered, manifest)
     columns = {name: delivered[name] for name in delivered.column_names}
-    columns |= {name: manifest[name].take(probes) for name in _PROBE_COLUMNS}
+    columns |= zip(_PROBE_COLUMNS, take_rows(manifest.select(_PROBE_COLUMNS), probes).columns, strict=True)
     columns |= _status_columns(
         pa.table(columns), manifest["payload"], probes, registry, rules.scrub.reclassify
     )

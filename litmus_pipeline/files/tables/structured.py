@@ -1,7 +1,7 @@
 """Reads the table formats whose values have types: JSON Lines, JSON, YAML and Parquet."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from litmus_pipeline.files.json_lines import numbered_lines
 from litmus_pipeline.files.json_text import parse_json
+from litmus_pipeline.files.read_ahead import read_ahead
 from litmus_pipeline.files.tables.documents import find_item_nodes, find_rows
 from litmus_pipeline.files.tables.rows import (
     BATCH_BYTES,
@@ -53,6 +54,10 @@ _PYTHON_BLOCK_BYTES = 1 << 16
 
 def read_jsonl(path: Path, encoding: str, expected: ExpectedColumns) -> Iterator[RawBatch]:
     """Stream a JSON Lines file that has one object on each line."""
+    return read_ahead(_parse_blocks(path, encoding, expected))
+
+
+def _parse_blocks(path: Path, encoding: str, expected: ExpectedColumns) -> Generator[RawBatch, None, None]:
     parser = _BlockParser(display_path(path), expected)
     for block in _read_blocks(path, encoding):
         if batches := list(parser.parse(block)):
