@@ -97,6 +97,8 @@ class WitnessClient:
         # For `catch_up`, which follows the log from where it ended when the lock was acquired.
         self._cursor = _LogPosition()
         self._reading = asyncio.Lock()
+        self._read_ended = asyncio.Event()
+        self._read_ended.set()
         self._reads_begun = 0
         self._reads_done = 0
         self._windows: set[LogWindow] = set()
@@ -104,7 +106,7 @@ class WitnessClient:
         # For `_read_past_replies`, which reads the log from its start.
         self._history_cursor = _LogPosition()
         self._reading_history = asyncio.Lock()
-        self._past_replies: set[str] = set()
+        self._past_replies: set[int] = set()
 
     @property
     def token(self) -> str:
@@ -129,9 +131,19 @@ class WitnessClient:
     async def catch_up(self) -> None:
         """Read all that was logged before this call. Trials that call it together share one request."""
         begun_before_call = self._reads_begun
+        while self._reads_done <= begun_before_call:
+            if self._read_ended.is_set():
+                self._read_ended.clear()
+                try:
+                    await self._read_new_lines()
+                finally:
+                    self._read_ended.set()
+            else:
+                await self._read_ended.wait()
+
+    async def _read_new_lines(self) -> None:
+        await asyncio.sleep(0)  # lets the other trials that were just answered share this read
         async with self._reading:
-            if self._reads_done > begun_before_call:
-                return
             self._reads_begun += 1
             async for arrivals in self._read_to_end(self._cursor):
                 if not self._dry_run_socket and any(map(self._is_of_agent_dry_run, arrivals)):
@@ -171,7 +183,7 @@ class WitnessClient:
             raise self._lost(describe_network_error(error)) from None
         return answer if isinstance(answer, bool) else key in await self._read_past_replies()
 
-    async def _read_past_replies(self) -> set[str]:
+    async def _read_past_replies(self) -> set[int]:
         """Return the keys of all the log's replies. This is for a witness that cannot look one up itself."""
         async with self._reading_history:
             waiting = list(self._history_cursor.unanswered.values())

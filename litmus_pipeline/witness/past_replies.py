@@ -17,13 +17,13 @@ _LINES_AT_ONCE = 200
 """How many lines of an old log are read between two turns of the requests that are being served."""
 
 
-def reply_key(reply: Reply, *, with_id: bool) -> str:
+def reply_key(reply: Reply, *, with_id: bool) -> int:
     """Hash a reply's text or, if it has none, its tool calls. Runs send this, so it must not change."""
     content = sha256(reply.text.strip() or repr([unpack_tool_call(call) for call in reply.tool_calls]))
-    return (sha256(f"{content}{reply.id}") if with_id else content)[:32]
+    return int((sha256(f"{content}{reply.id}") if with_id else content)[:15], 16)
 
 
-def reply_keys(reply: Reply) -> list[str]:
+def reply_keys(reply: Reply) -> list[int]:
     """Return the keys under which a logged reply can be found."""
     return [reply_key(reply, with_id=False), *([reply_key(reply, with_id=True)] if reply.id else [])]
 
@@ -36,7 +36,7 @@ class PastReplies:
 
     def __init__(self, log: Path) -> None:
         self._database = sqlite3.connect("")
-        self._database.execute("CREATE TABLE replies (key TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._database.execute("CREATE TABLE replies (key INTEGER PRIMARY KEY)")
         self._is_complete = True
         self._reading = asyncio.create_task(self._read(log))
 
@@ -48,7 +48,7 @@ class PastReplies:
             self._is_complete = False
 
     async def holds(self, key: str) -> bool | None:
-        """Return whether a reply has this key, or None if only reading the log can tell."""
+        """Return whether a reply has this key, given in digits, or None if only reading the log can tell."""
         await asyncio.shield(self._reading)
         with suppress(sqlite3.Error):
             if self._is_complete:

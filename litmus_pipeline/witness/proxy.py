@@ -53,7 +53,7 @@ HOP_BY_HOP_HEADERS = frozenset(
 """These are not forwarded. Bodies are decompressed on the way, so their encoding's headers are among them."""
 
 _PATHS_WITHOUT_REPLIES = re.compile(
-    r"""(?:embed\w*|tokens?|tokenize|moderations|rerank|score|classify|show|apply-template|compact|cancel)/?$
+    r"""(?:embed\w{0,20}|tokens?|tokenize|moderations|rerank|score|classify|show|apply-template|compact|cancel)/?$
     |/(?:files|uploads|vector_stores|conversations|containers|audio|images|traces)(?:/|$)""",
     re.VERBOSE | re.IGNORECASE,
 )
