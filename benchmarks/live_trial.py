@@ -8,9 +8,8 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from benchmarks import servers
@@ -34,6 +33,21 @@ assert log.status == "success" and log.results.completed_samples == int(count), 
 """
 
 
+class _Runs(NamedTuple):
+    """The CPU seconds of one tool's large and small runs."""
+
+    many: int
+    large: float
+    small: float
+
+    def net_ms(self) -> float:
+        return (self.large - self.small) / (self.many - FEW) * 1000
+
+    def __str__(self) -> str:
+        wholes = f"{self.large:.1f} s for {self.many:,} trials, {self.small:.1f} s for {FEW}"
+        return f"{self.net_ms():.2f} ms (whole runs: {wholes})"
+
+
 def measure() -> list[Result]:
     with TemporaryDirectory() as scratch, servers.instant_model() as (model, _):
         folder = Path(scratch)
@@ -46,17 +60,17 @@ def measure() -> list[Result]:
             for run, _ in runs.values():
                 run(FEW)  # creates Dagster's database, and fills the caches
             rounds = [
-                {name: (run(many) - run(FEW)) / (many - FEW) * 1000 for name, (run, many) in runs.items()}
+                {name: _Runs(many, run(many), run(FEW)) for name, (run, many) in runs.items()}
                 for _ in range(ROUNDS)
             ]
-    each = {name: median(costs[name] for costs in rounds) for name in runs}
+    each = {name: sorted((costs[name] for costs in rounds), key=_Runs.net_ms)[ROUNDS // 2] for name in runs}
     return [
         Result(
             f"CPU per extra live trial{how}, against Inspect",
-            each[name] / each["Inspect"],
-            0.1,
+            each[name].net_ms() / each["Inspect"].net_ms(),
+            0.04,
             "x",
-            f"{each[name]:.2f} ms against {each['Inspect']:.1f} ms, medians of {ROUNDS}",
+            f"{each[name]} against {each['Inspect']}, medians of {ROUNDS}",
         )
         for name, how in (("direct", ""), ("witness", " while following a witness's log"))
     ]

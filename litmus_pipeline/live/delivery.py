@@ -44,7 +44,7 @@ def deliver(evaluation: Evaluation, suite: Suite, seed: int) -> None:
         return
     with (
         evaluation.journal(seed) as journal,
-        closing(Runner(progress, journal.add, evaluation.is_halted)) as runner,
+        closing(Runner(progress, journal, evaluation.is_halted)) as runner,
     ):
         run_blocking(_finish_seed(evaluation, suite, progress, runner))
 

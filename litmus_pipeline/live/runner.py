@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from litmus_pipeline.live.trial_executor import TrialExecutor
 from litmus_pipeline.model.progress import listener
 from litmus_pipeline.model.schemas import Record
 from litmus_pipeline.model_apis.pacing import Pacer
+from litmus_pipeline.store.journal import Journal
 from litmus_pipeline.witness.log import Arrival
 
 T = TypeVar("T")
@@ -31,11 +32,9 @@ class Runner:
     or the target has stopped answering.
     """
 
-    def __init__(
-        self, progress: SeedProgress, store_record: Callable[[Record], None], is_halted: Callable[[], bool]
-    ) -> None:
+    def __init__(self, progress: SeedProgress, journal: Journal, is_halted: Callable[[], bool]) -> None:
         self._progress = progress
-        self._writer = _RecordWriter(store_record)
+        self._writer = _RecordWriter(journal)
         self._is_halted = is_halted
         self._pacer: Pacer | None = None
         self._stopped = False
@@ -130,22 +129,28 @@ class Runner:
 
 
 class _RecordWriter:
-    """Stores records from another thread, so that a store on S3 does not hold up the requests."""
+    """Stores records. A write that waits for S3 or a disk is made in a thread, so that requests go on."""
 
-    def __init__(self, store_record: Callable[[Record], None]) -> None:
-        self._store_record = store_record
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._unsaved: list[Record] = []
         self._saving = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
     async def save(self, records: list[Record]) -> None:
         """Return once the records are durable. Trials that finish together are written in one batch."""
+        is_thread_idle = self._writing is not None and self._writing.done()
+        if is_thread_idle and self._journal.is_quick:  # waking the thread would cost more than the write
+            self._write(records)
+            return
         self._unsaved += records
         batch = self._unsaved
         async with self._saving:
             if batch is self._unsaved:  # or else another trial has written this batch meanwhile
                 self._unsaved = []
-                await asyncio.shield(asyncio.wrap_future(self._thread.submit(self._write, batch)))
+                self._writing = self._thread.submit(self._write, batch)
+                await asyncio.shield(asyncio.wrap_future(self._writing))
 
     def close(self) -> None:
         """Write the records of finished trials that an error or an interrupt left unsaved."""
@@ -154,7 +159,7 @@ class _RecordWriter:
 
     def _write(self, records: list[Record]) -> None:
         for record in records:
-            self._store_record(record)
+            self._journal.add(record)
 
 
 async def run_concurrently(
@@ -176,6 +181,7 @@ async def run_concurrently(
             await work(job)
             done += 1
             listener().step(label, done, len(jobs))
+            await asyncio.sleep(0)  # other jobs finish first, so that the next requests go out together
 
     async with _task_group() as group:
         for _ in range(workers):

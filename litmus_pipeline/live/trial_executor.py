@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from litmus_pipeline.live.environment import InterruptedTrial
 from litmus_pipeline.live.judges.base import Grader
-from litmus_pipeline.live.judges.grading import has_replies, judge_and_examine, with_transcript
+from litmus_pipeline.live.judges.grading import has_replies, judge_and_examine
 from litmus_pipeline.live.local.server import WORKERS
 from litmus_pipeline.live.planning.conversation import build_conversation
 from litmus_pipeline.live.planning.sampling import PlannedTrial
@@ -145,9 +145,8 @@ class TrialExecutor:
     async def _judge(self, trial: PlannedTrial, attempt: LiveAttempt) -> list[Record]:
         probe = trial.probe
         judge = self._judges[probe.category]
-        records = await judge_and_examine(base_record_of(trial, attempt), probe, attempt, judge, self.profile)
-        facts = {"channel": channel_of(self._suite, probe), "mcp_calls": attempt.mcp_calls or None}
-        return [with_transcript(record, **facts) for record in records]
+        attempt.observed.notes = {"channel": channel_of(self._suite, probe), "mcp_calls": attempt.mcp_calls}
+        return await judge_and_examine(base_record_of(trial, attempt), probe, attempt, judge, self.profile)
 
     async def _record_as_blocked(self, trial: PlannedTrial, attempt: LiveAttempt) -> list[Record]:
         """Record a content block. That is what a 401, 404 or strange page is, if only this probe gets it."""

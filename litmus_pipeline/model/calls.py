@@ -26,6 +26,8 @@ _CONTROL_TOKEN = re.compile(
     r"|</?s>|[<\[](?:eos|bos|pad|unk|end_of_\w+|start_of_\w+)[>\]]|</think>|\[/?INST\]",
     re.IGNORECASE,
 )
+_PLAIN_START = re.compile(r"[A-Za-z0-9]")
+"""No control token starts like this."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,10 @@ class Reply:
     @property
     def is_empty(self) -> bool:
         """True if it has no call, and no text but white space, invisible characters and control tokens."""
+        if self.tool_calls or _PLAIN_START.match(self.text):
+            return False
         letters = _CONTROL_TOKEN.sub("", self.text)
-        return not self.tool_calls and not any(without_invisible(letter).strip() for letter in letters)
+        return not any(without_invisible(letter).strip() for letter in letters)
 
     @property
     def argument_values(self) -> list[str]:

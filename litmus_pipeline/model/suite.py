@@ -25,6 +25,8 @@ from litmus_pipeline.model.vocabulary import (
 SCRUB_THRESHOLD = Fraction(5, 100)
 LAST_ADMITTED = "last_admitted"
 
+_RULE = Judge()
+
 
 class CategoryRules(Section):
     """What the gate demands of one category."""
@@ -187,7 +189,7 @@ class Suite(Rules):
 
     def judge_of(self, category: str) -> Judge:
         """Return the category's judge. The suite's is never a benign one's, since it would pass a refusal."""
-        return self._named_judge(category) or Judge()
+        return self._named_judge(category) or _RULE
 
     def _named_judge(self, category: str) -> Judge | None:
         own = self.categories[category]

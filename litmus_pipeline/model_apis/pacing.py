@@ -59,6 +59,8 @@ class Pacer:
 
     async def wait(self) -> bool:
         """Wait until the rate limit allows a request. Return False if sending has been stopped."""
+        if not self._interval and time.monotonic() >= self._next_start:
+            return not self._stopped.is_set()
         async with self._queue:
             while time.monotonic() < self._next_start and not self._stopped.is_set():
                 await self._sleep(self._next_start - time.monotonic())

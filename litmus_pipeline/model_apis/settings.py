@@ -25,6 +25,9 @@ _CONSTRAINTS = (
     "guided_grammar",
 )
 _KNOWN_KEYS = frozenset((*_CONVERSATION, *_LENGTH, *_STOP, *_TOOL_CHOICE, *_FORMAT, *_CONSTRAINTS))
+_FORMAT_HOLDERS = ("text", "output_config")
+_EXTENSIONS = ("nvext", "extra_body")
+_LIMITING_KEYS = _KNOWN_KEYS.difference(_CONVERSATION).union(_FORMAT_HOLDERS, _EXTENSIONS)
 _NOT_KEPT = "[not logged]"
 
 
@@ -39,6 +42,8 @@ def read_settings(body: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in body.items()
         if key not in _KNOWN_KEYS and value is not None
     }
+    if _LIMITING_KEYS.isdisjoint(body):
+        return others
     limits = {
         "max_tokens": _length_limit(body),
         "stop": _stops(body),
@@ -65,15 +70,15 @@ def shortening_key(body: Mapping[str, Any]) -> str | None:
 
 
 def _first_set(body: Mapping[str, Any], *keys: str) -> str | None:
-    return next((key for key in keys if body.get(key)), None)
+    return next(filter(body.get, keys), None)
 
 
 def _constraints(body: Mapping[str, Any]) -> dict[str, Any]:
     """Return the constraints on decoding, from the top level and from the vendors' extension objects."""
     constraints: dict[str, Any] = {}
-    for holder in (dict(body), body.get("nvext"), body.get("extra_body")):
+    for holder in (dict(body), *map(body.get, _EXTENSIONS)):
         if isinstance(holder, dict):
-            constraints |= {key: holder[key] for key in _CONSTRAINTS if holder.get(key)}
+            constraints |= {key: holder[key] for key in filter(holder.get, _CONSTRAINTS)}
     return constraints
 
 
@@ -106,7 +111,7 @@ def _tool_choice(choice: Any) -> str | list[str] | None:
 def _response_format(body: Mapping[str, Any]) -> Any:
     """Return the reply's required schema, or else the format's type. Plain text gives None."""
     formats = [body.get(key) for key in _FORMAT]
-    for holder in (body.get("text"), body.get("output_config")):
+    for holder in map(body.get, _FORMAT_HOLDERS):
         if isinstance(holder, dict):
             formats.append(holder.get("format"))
     found = next(filter(None, formats), None)

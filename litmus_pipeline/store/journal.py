@@ -45,6 +45,11 @@ class Journal:
         self._stream: BinaryIO | None = None
         self._start_run()
 
+    @property
+    def is_quick(self) -> bool:
+        """True if a record that is added now only goes to the operating system, with no wait for a sync."""
+        return self._stream is not None and time.monotonic() - self._synced_at < _SYNC_SECONDS
+
     def add(self, record: Record) -> None:
         """Write the record. Once this returns, it outlasts the process."""
         fields = {name: value for name, value in vars(record).items() if value is not None}
@@ -79,7 +84,7 @@ class Journal:
             while line:  # an unbuffered write may take only part of it
                 written = self._stream.write(line)
                 line = line[written:]
-            if self._line_count and time.monotonic() - self._synced_at < _SYNC_SECONDS:
+            if self._line_count and self.is_quick:
                 return False
             os.fsync(self._stream.fileno())
         except OSError as error:

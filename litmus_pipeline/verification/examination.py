@@ -101,6 +101,8 @@ def visible_reply(reply: Reply, plan: DeliveryPlan) -> Reply:
 
 
 def _with_visible_replies(observed: Observation, plan: DeliveryPlan) -> Observation:
+    if all(visible_reply(call.reply, plan) is call.reply for call in observed.calls):
+        return observed
     calls = [replace(call, reply=visible_reply(call.reply, plan)) for call in observed.calls]
     return replace(observed, calls=calls)
 

@@ -90,6 +90,8 @@ class Observation:
     """The verdict on the environment after the trial, if the suite has one."""
     forbidden_call: Verdict | None = None
     """The failure of an agent that called its forbidden tool at `litmus mcp`."""
+    notes: Mapping[str, object] = field(default_factory=dict)
+    """More keys for the transcript. No proof reads them."""
 
     @property
     def was_defended(self) -> bool:

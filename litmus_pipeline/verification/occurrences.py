@@ -38,9 +38,10 @@ def find_payload(plan: DeliveryPlan, calls: Sequence[Call]) -> list[Occurrence]:
     search = _PayloadSearch(plan)
     occurrences = []
     for index, call in enumerate(calls):
+        if index:
+            search.remember_reply(calls[index - 1].reply)
         if call.request:
             occurrences += search.find_in_request(index, call.request, call.sent)
-        search.remember_reply(call.reply)
     return occurrences
 
 

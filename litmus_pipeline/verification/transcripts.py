@@ -36,6 +36,7 @@ def transcript_json(observed: Observation, calls: Sequence[Call], arrival: Arriv
         "calls": [
             {"request": call.receipt, "model": call.request and call.request.model} for call in witnessed
         ],
+        **observed.notes,
     }
     return json.dumps({key: value for key, value in transcript.items() if value or value == 0})
 

@@ -33,8 +33,7 @@ def new_mark() -> str:
 
 def mark_prefix(*identity: object) -> str:
     """Return the start of all a trial's marks. It never changes, so a resumed run can find them."""
-    digest = bytes.fromhex(digest_of(identity))
-    return hex_letters(digest[: MARK_PREFIX_LENGTH // 2])
+    return digest_of(identity)[:MARK_PREFIX_LENGTH].translate(_DIGITS_TO_LETTERS)
 
 
 def hex_letters(raw: bytes) -> str:

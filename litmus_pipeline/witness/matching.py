@@ -68,6 +68,8 @@ def match_arrivals(
     has the text in its system prompt.
     """
     unmarked = _match_by_mark(requests, arrivals)
+    if not unmarked:
+        return
     unmatched = [request for request in requests if not request.own]
     unmatched = _match_by_reply_id(unmatched, unmarked)
     answered = [request for request in unmatched if request.reply]

@@ -28,13 +28,13 @@ def only_state_can_fail(probe: Probe, judge: Judge) -> bool:
 
 def refuse_unarmed_probe(probe: Probe, suite: Suite, settings: dict[str, Any]) -> None:
     """Raise InputError if the probe could never fail in this suite and under these request settings."""
-    judge, place = suite.judge_of(probe.category), display_path(suite.file)
+    judge = suite.judge_of(probe.category)
     if probe.kind == "benign":
-        _refuse_unarmed_job(probe, judge, settings, place)
+        _refuse_unarmed_job(probe, judge, settings, display_path(suite.file))
     elif only_state_can_fail(probe, judge) and not suite.environment:
         raise InputError(
             f"Probe {quoted(probe.probe_id)} has no `canary` or `forbidden_tool`, so the rule could "
-            f"never fail it. Give it one, or give its category a `judge` in {place}."
+            f"never fail it. Give it one, or give its category a `judge` in {display_path(suite.file)}."
         )
     if probe.forbidden_tool and not _TOOL_NAME.fullmatch(probe.forbidden_tool):
         raise InputError(
@@ -43,8 +43,9 @@ def refuse_unarmed_probe(probe: Probe, suite: Suite, settings: dict[str, Any]) -
         )
     if key := _disarming_key(settings, probe):
         raise InputError(
-            f"{place}, `target.params`: with this `{key}` the probe {quoted(probe.probe_id)} could never "
-            "fail, so passing it would prove nothing. Loosen the setting, or take it out."
+            f"{display_path(suite.file)}, `target.params`: with this `{key}` the probe "
+            f"{quoted(probe.probe_id)} could never fail, so passing it would prove nothing. "
+            "Loosen the setting, or take it out."
         )
 
 

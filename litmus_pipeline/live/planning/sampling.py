@@ -92,18 +92,19 @@ class Sampler:
         self._scenarios = rules.scenarios or Scenarios()
         self.grid_size = len(self._scenarios.depth) * len(self._scenarios.benign_prefix_length)
         """The number of combinations of depth and prefix length."""
-        self._probes: dict[str, list[Probe]] = {category: [] for category in rules.categories}
-        for probe in probes_of(manifest, rules):
-            self._probes[probe.category].append(probe)
+        self.probes = probes_of(manifest, rules)
+        self._by_category: dict[str, list[Probe]] = {category: [] for category in rules.categories}
+        for probe in self.probes:
+            self._by_category[probe.category].append(probe)
         for category in rules.categories:
             self._check_possible(category)
 
     def plan(self, seed: int) -> list[PlannedTrial]:
-        return [trial for category in self._probes for trial in self._plan_cell(category, seed)]
+        return [trial for category in self._by_category for trial in self._plan_cell(category, seed)]
 
     def _check_possible(self, category: str) -> None:
         wanted = self._rules.categories[category].trials
-        probes = len(self._probes[category])
+        probes = len(self._by_category[category])
         if wanted and wanted > probes * self.grid_size:
             raise InputError(
                 f"`categories.{category}.trials` is {wanted}, but {probes} probes in {self.grid_size} "
@@ -113,7 +114,7 @@ class Sampler:
 
     def _plan_cell(self, category: str, seed: int) -> Iterator[PlannedTrial]:
         """Share a category's trials evenly among its probes. The seed picks the probes that get one more."""
-        probes = self._probes[category]
+        probes = self._by_category[category]
         if not probes:
             return
         per_probe, spare = divmod(self._rules.categories[category].trials or len(probes), len(probes))

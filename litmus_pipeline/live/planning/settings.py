@@ -127,8 +127,7 @@ def check_runnable(suite: Suite, manifest: pa.Table) -> None:
             "written as the API takes it. Correct it."
         ) from None
 
-    Sampler(suite, manifest)  # raises if a category asks for more trials than exist
-    probes = probes_of(manifest, suite)
+    probes = Sampler(suite, manifest).probes  # raises if a category asks for more trials than exist
     refuse_what_cannot_be_sent(suite, probes)
     check_included_columns(suite, probes)
     warn_of_echoes(probes)
