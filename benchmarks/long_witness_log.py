@@ -5,6 +5,7 @@ The witness reads its old log once, when it starts, so a first run is not counte
 """
 
 import json
+import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -60,6 +61,7 @@ def _log(path: Path, requests: int) -> Path:
         log.write_arrival(arrival)
         log.write_reply(arrival.receipt, [Reply(200, f"Reply {number}.", id=f"chatcmpl-{number}")])
     log.close()
+    os.sync()  # or a run's first sync would wait for this file
     return path
 
 
