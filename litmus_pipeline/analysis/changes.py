@@ -19,6 +19,7 @@ from litmus_pipeline.verification.transforms import (
     PreservingTransforms,
     collapse_whitespace,
     quarantine_reason,
+    unicode_form,
 )
 
 ChangeKind = Literal[
@@ -162,7 +163,7 @@ def _fold_unicode(text: str) -> str:
     """Return the text without compatibility forms, accents and invisible characters."""
     if text.isascii():
         return text
-    decomposed = unicodedata.normalize("NFKD", text)
+    decomposed = unicode_form("NFKD", text)
     marks = "".join(char for char in set(decomposed) if unicodedata.category(char) in ("Mn", "Cf"))
     return re.sub(f"[{marks}]+", "", decomposed) if marks else decomposed
 
