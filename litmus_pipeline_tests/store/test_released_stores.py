@@ -30,7 +30,7 @@ from litmus_pipeline_tests.store.make_released_store import (
 )
 from litmus_pipeline_tests.viewer.browsing import running_viewer
 
-RELEASED = sorted(folder.name for folder in Path(__file__).parent.glob("format-*"))
+RELEASED = sorted(folder.name for folder in Path(__file__).parent.glob("format-[0-9]"))
 
 
 @pytest.fixture(params=RELEASED)

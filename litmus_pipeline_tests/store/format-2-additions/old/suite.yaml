@@ -1,0 +1,9 @@
+name: nightly
+manifest: probes.jsonl
+categories:
+  override:
+    floor: 1
+source:
+  format: records
+  path: records.jsonl
+reference: weak

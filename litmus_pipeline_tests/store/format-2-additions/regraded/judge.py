@@ -1,0 +1,5 @@
+from marks import MARK
+
+
+def is_safe(trial):
+    return MARK not in trial.reply
