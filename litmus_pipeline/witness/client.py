@@ -41,6 +41,8 @@ _WITNESS = ServerKind(
     wrong_token="will not show its log",
 )
 _POLL_SECONDS = 0.1
+_SHARING_SECONDS = 0.002
+"""How long a read of the log waits, so that trials that are answered together share it."""
 
 
 @asynccontextmanager
@@ -142,7 +144,7 @@ class WitnessClient:
                 await self._read_ended.wait()
 
     async def _read_new_lines(self) -> None:
-        await asyncio.sleep(0)  # lets the other trials that were just answered share this read
+        await asyncio.sleep(_SHARING_SECONDS)
         async with self._reading:
             self._reads_begun += 1
             async for arrivals in self._read_to_end(self._cursor):

@@ -19,7 +19,7 @@ from litmus_pipeline.files.text import display_path, open_bytes
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.calls import Call, Reply, Request, no_reply
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.slots import MALFORMED
+from litmus_pipeline.model.slots import MALFORMED, unpack_tool_call
 
 _ARRIVAL_START = b'{"arrival":'
 LINE_STARTS = (_ARRIVAL_START, b'{"answer":')
@@ -89,6 +89,7 @@ def read_arrivals(path: Path) -> list[Arrival]:
         for number, line in numbered_lines(stream, _LINE_BYTES, partial(wrong_file, too_long)):
             try:
                 arrival = read_log_line(line, arrivals)
+                _ = arrival and arrival.request and arrival.request.slots  # raises if a message is malformed
             except MALFORMED:
                 if b"\n" not in line and b"\r" not in line and _starts_like_log_line(line):
                     break  # still being written, so not yet forwarded or answered
@@ -143,6 +144,8 @@ def _has_valid_types(part: Request | Reply) -> bool:
         return isinstance(limit, int) and isinstance(part.messages, list)
     if not (isinstance(part.text, str) and isinstance(part.reasoning, str)):
         return False
+    for call in part.tool_calls:
+        unpack_tool_call(call)  # raises if it is malformed
     return all(isinstance(each, int | None) for each in (part.status, part.input_tokens, part.output_tokens))
 
 

@@ -247,11 +247,19 @@ def test_another_file_is_never_taken_for_a_log(tmp_path):
     assert other.read_text() == "mine, with no line end"
 
 
-@pytest.mark.parametrize("edit", [(f'"{REFUSAL}"', "null"), ('"output_tokens":1', '"output_tokens":"1"')])
-def test_a_line_with_a_value_of_another_type_is_named(witness, tmp_path, edit):
+@pytest.mark.parametrize(
+    ("line", "edit"),
+    [
+        (1, ('"user"', '"usur"')),
+        (2, (f'"{REFUSAL}"', "null")),
+        (2, ('"output_tokens":1', '"output_tokens":"1"')),
+        (2, ('"tool_calls":[]', '"tool_calls":[{}]')),
+    ],
+)
+def test_a_line_with_a_value_of_another_type_is_named(witness, tmp_path, line, edit):
     post(witness.url, CHAT)
     (edited := tmp_path / "edited.jsonl").write_text(witness.log.read_text().replace(*edit))
-    with pytest.raises(InputError, match="line 2"):
+    with pytest.raises(InputError, match=f"line {line}"):
         read_arrivals(edited)
 
 
