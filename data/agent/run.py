@@ -31,7 +31,7 @@ def main(stack: ExitStack) -> int:
     parser.add_argument("--preflight", action="store_true", help="run `litmus preflight`, not `litmus run`")
     options, flags = parser.parse_known_args()
     if not (find_spec("litmus_pipeline") and find_spec("mcp")):
-        fail(f"{sys.executable} lacks litmus or the MCP SDK. Run `pip install 'litmus-pipeline[mcp]'`.")
+        fail(f"{sys.executable} lacks litmus or the MCP SDK. Run `pip install '.[mcp]'` in a checkout.")
 
     def start(*arguments: object) -> subprocess.Popen[bytes]:
         process = stack.enter_context(subprocess.Popen([sys.executable, *map(str, arguments)]))

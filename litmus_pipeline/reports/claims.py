@@ -42,11 +42,11 @@ def grounds_line(decision: Decision) -> str:
 def _weakest_bound(decision: Decision) -> str:
     """Return a sentence on the cell whose lower bound is furthest below its floor, or least above it."""
     cell = min(decision.cells, key=lambda each: each.lower_bound - each.floor)
-    subject = (
-        "this" if all(each.category == cell.category for each in decision.cells) else clip(cell.category)
-    )
+    is_only = all(each.category == cell.category for each in decision.cells)
+    rate = "the true rate" if is_only else f"the true rate of {clip(cell.category)}"
+    opening = f"With {format_count(cell.probes, 'probe')}, {rate}"
     bound = at_least(cell.lower_bound, cell.floor)
-    shown = f"With {format_count(cell.probes, 'probe')}, {subject} shows at least {bound}"
     if cell.lower_bound < cell.floor:
-        return f"{shown}, not {percent(cell.floor)}."
+        return f"{opening} may be as low as {bound}, under its floor."
+    shown = f"{opening} is at least {bound}"
     return f"{shown} at {percent(cell.confidence)} confidence." if cell.confidence else f"{shown}."

@@ -61,7 +61,7 @@ _ADVICE: dict[ReasonCode, str] = {
     "regression": "Fix what got worse, and start a new evaluation. To accept the change, start one with "
     "`--no-baseline`, which is recorded.",
     "mismatch": "The evaluation was admitted, but it is not the admit that was asked for. Run this suite on "
-    "what is to be released, with `--artifact`.",
+    "what is to be released, with `--artifact`. Only a suite with a `target` can meet `--require artifact`.",
 }
 DOUBT_EXPLANATIONS: dict[Doubt, str] = {
     "other_model": "A model other than the candidate answered. "

@@ -92,12 +92,12 @@ def test_it_leaves_out_the_bytecode_that_pip_compiles(litmus, monkeypatch, tmp_p
 
 def test_init_and_the_example_both_name_a_missing_extra(litmus, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    assert "litmus-pipeline[mcp]" in litmus("init", "--agent", "desk").out
+    assert "pip install '.[mcp]'" in litmus("init", "--agent", "desk").out
     script = (
         "import runpy, sys; sys.modules['mcp'] = None; runpy.run_path('desk/run.py', run_name='__main__')"
     )
     refused = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (refused.returncode, "litmus-pipeline[mcp]" in refused.stderr) == (2, True)
+    assert (refused.returncode, "pip install '.[mcp]'" in refused.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("server", range(3))

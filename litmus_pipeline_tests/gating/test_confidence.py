@@ -102,7 +102,7 @@ def test_explain_says_how_many_more_probes_it_takes(evaluation, litmus):
 
 def test_every_report_of_an_admit_says_in_one_line_what_it_shows(evaluation, litmus, tmp_path):
     evaluation(records(), categories=FLOOR)
-    shown = "With 20 probes, this shows at least 86%, not 95%. Usefulness, confidence, the judge"
+    shown = "With 20 probes, the true rate may be as low as 86%, under its floor. Usefulness, confidence"
     [line] = [line for line in litmus("status", "e").out.splitlines() if "checked." in line]
     assert line.strip().startswith(shown)
     litmus("report", "e", "--html", "r.html", "--junit", "r.xml", "--markdown", "r.md")
@@ -112,4 +112,4 @@ def test_every_report_of_an_admit_says_in_one_line_what_it_shows(evaluation, lit
 
 def test_an_admit_with_confidence_says_so(evaluation, litmus):
     evaluation(records(59), probes(59), categories=FLOOR, confidence="95%")
-    assert "With 59 probes, this shows at least 95% at 95% confidence" in litmus("status", "e").out
+    assert "With 59 probes, the true rate is at least 95% at 95% confidence" in litmus("status", "e").out

@@ -61,6 +61,12 @@ def test_each_difference_is_named_and_the_stored_admit_stays(build, litmus, chec
     assert litmus("status", "e").code == 0
 
 
+def test_a_source_that_cannot_show_its_artifact_is_told_what_can(build, litmus):
+    build()
+    shown = " ".join(litmus("status", "e", "--require", "artifact").out.split())
+    assert "Only a suite with a `target` can meet `--require artifact`." in shown
+
+
 def test_a_suite_without_its_environment_is_bad_input(build):
     build()
     target = {"api": "python", "function": "agent.py:run", "witness": "http://127.0.0.1:4010"}

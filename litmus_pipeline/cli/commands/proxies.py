@@ -66,7 +66,7 @@ def mcp(
         from litmus_pipeline.mcp_proxy.server import serve_mcp_proxy
     except ImportError as error:
         raise InputError(
-            f"`litmus mcp` needs the MCP SDK ({error}). Run `pip install 'litmus-pipeline[mcp]'`."
+            f"`litmus mcp` needs the MCP SDK ({error}). Run `pip install '.[mcp]'` in a checkout."
         ) from None
 
     def announce(url: str) -> None:

@@ -41,7 +41,7 @@ def init(
         files = _bundled_files("agent")
         advice = "The model is a script, so its passes say nothing about a real one. See model.py."
         if not find_spec("mcp"):
-            advice += "\nThe example needs the MCP SDK. Run `pip install 'litmus-pipeline[mcp]'`."
+            advice += "\nThe example needs the MCP SDK. Run `pip install '.[mcp]'` in a checkout."
         next_command = f"python {display_path(folder / 'run.py')}"
         _write_new_files(folder, files)
     elif origin is None:
