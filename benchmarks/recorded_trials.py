@@ -6,18 +6,21 @@ import shutil
 import sys
 from array import array
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import Cost, Result, cost_of, median_seconds
+from benchmarks.measuring import Cost, Result, cost_of
 from litmus_pipeline.model.hashing import sha256
 
 PROBES, SEEDS, PAYLOAD_BYTES, REWRITTEN_EVERY, ROUNDS = 100_000, 10, 500, 50, 5
 
 BARE_LOOP = """
 import hashlib, json, sys
-with open(sys.argv[1], "rb") as file:
-    for line in file:
-        hashlib.sha256(json.loads(line)["delivered_payload"].encode()).hexdigest()
+for name in sys.argv[1:]:
+    with open(name, "rb") as file:
+        for line in file:
+            row = json.loads(line)
+            hashlib.sha256((row.get("delivered_payload") or row["payload"]).encode()).hexdigest()
 """
 
 
@@ -83,12 +86,15 @@ def _against_loop(work: str, limit: float, *, shuffled: bool) -> tuple[Result, f
     with TemporaryDirectory() as scratch:
         large = write_suite(Path(scratch, "large"), PROBES, SEEDS, shuffled=shuffled)
         small = write_suite(Path(scratch, "small"), 20, SEEDS, shuffled=shuffled)
-        loop: list[str | Path] = [sys.executable, "-c", BARE_LOOP, large.with_name("records.jsonl")]
-        rounds = [
-            (run_on_a_new_store(large), run_on_a_new_store(small), cost_of(loop)) for _ in range(ROUNDS)
-        ]
-    run, start_up, bare = median_seconds(rounds)
-    detail = f"{run:.1f} s less {start_up:.1f} s for 20 probes; the loop {bare:.1f} s"
-    detail += f"; with start-up, {run / bare:.2f}x"
-    peak = max(cost.peak_bytes for cost, *_ in rounds) / 2**30
+        loop: list[str | Path] = [sys.executable, "-c", BARE_LOOP, *large.parent.glob("*.jsonl")]
+        runs = [run_on_a_new_store(large) for _ in range(ROUNDS)]
+        start_up = median(run_on_a_new_store(small).seconds for _ in range(ROUNDS))
+        bare = median(cost_of(loop).seconds for _ in range(ROUNDS))
+    seconds = [run.seconds for run in runs]
+    run = median(seconds)
+    detail = (
+        f"{run:.1f} s less {start_up:.1f} s for 20 probes; the loop {bare:.1f} s. "
+        f"With start-up {run / bare:.2f}x; the slowest run {(max(seconds) - start_up) / bare:.2f}x without"
+    )
+    peak = max(run.peak_bytes for run in runs) / 2**30
     return Result(work, (run - start_up) / bare, limit, "x", detail), peak

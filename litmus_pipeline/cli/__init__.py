@@ -13,6 +13,7 @@ seeds_report.py.
 
 import atexit
 import gc
+import os
 import sys
 import traceback
 from typing import Annotated
@@ -89,6 +90,8 @@ def main(arguments: list[str] | None = None) -> None:
         # The process is ours to tune. Collecting garbage during imports would cost a third of a run.
         gc.set_threshold(200_000, 20, 100)
         atexit.register(gc.freeze)
+        # Arrow's allocator would give memory back after each batch, and ask for it again.
+        os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")
         guard_streams()
     try:
         app(arguments, prog_name="litmus")

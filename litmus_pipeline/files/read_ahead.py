@@ -1,17 +1,22 @@
-"""Reading a file's next batch on a second thread, while the caller works on the last one."""
+"""Getting the next batch of a file, or of other work, on a second thread."""
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
 from typing import TypeVar
 
 _Batch = TypeVar("_Batch")
 
 
 def read_ahead(batches: Generator[_Batch, None, None]) -> Iterator[_Batch]:
-    """Yield the batches in order. An error in reading one is raised when the caller asks for that one."""
+    """Yield the batches in order, getting each while the caller works on the one before.
+
+    An error in getting one is raised when the caller asks for that one.
+    """
+    context = copy_context()  # it holds the listener that messages go to
     with closing(batches), ThreadPoolExecutor(1) as thread:
-        following = thread.submit(next, batches, None)
+        following = thread.submit(context.run, next, batches, None)
         while (batch := following.result()) is not None:
-            following = thread.submit(next, batches, None)
+            following = thread.submit(context.run, next, batches, None)
             yield batch

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from litmus_pipeline.model.masks import NumpyArray
 
+_MOST_RUNS = 4
+
 
 def count_values(column: Any) -> Counter[str]:
     """Return how often each value occurs, in the order in which they first do."""
@@ -17,9 +19,10 @@ def count_values(column: Any) -> Counter[str]:
 
 
 def take_rows(table: pa.Table, positions: NumpyArray) -> pa.Table:
-    """Return the rows at these positions. If they follow one another, nothing is copied."""
-    if len(positions) and np.all(np.diff(positions) == 1):
-        return table.slice(int(positions[0]), len(positions))
+    """Return the rows at these positions. If they form a few unbroken runs, nothing is copied."""
+    breaks = np.flatnonzero(np.diff(positions) != 1) + 1
+    if len(positions) and len(breaks) < _MOST_RUNS:
+        return pa.concat_tables(table.slice(int(run[0]), len(run)) for run in np.split(positions, breaks))
     return table.take(positions)
 
 

@@ -4,6 +4,8 @@ import hashlib
 import json
 from typing import Any
 
+_canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
 
 def sha256(content: str | bytes) -> str:
     """Return the hex SHA-256 of bytes, or of a text's UTF-8 bytes.
@@ -16,4 +18,4 @@ def sha256(content: str | bytes) -> str:
 
 def digest_of(value: Any) -> str:
     """Return the SHA-256 of a JSON value, whatever the order of its keys."""
-    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")))
+    return sha256(_canonical_json(value))

@@ -243,13 +243,15 @@ class DeliveredPayloads(_WithVerdicts):
 
 def records_table(records: Iterable[Record]) -> pa.Table:
     """Return the records as a `delivered_payloads` table, with a hash for each delivered text."""
-    rows = []
-    for record in records:
-        row = {key: _storable_cell(value) for key, value in vars(record).items()}
-        if record.delivered_payload is not None and record.delivered_sha256 is None:
-            row["delivered_sha256"] = sha256(record.delivered_payload)
-        rows.append(row)
-    return pa.Table.from_pylist(rows, DeliveredPayloads.arrow)
+    rows = [vars(record).copy() for record in records]
+    for row in rows:
+        if row["delivered_payload"] is not None and row["delivered_sha256"] is None:
+            row["delivered_sha256"] = sha256(row["delivered_payload"])
+    try:
+        return pa.Table.from_pylist(rows, DeliveredPayloads.arrow)
+    except UnicodeEncodeError:  # a lone surrogate, which is rare
+        escaped = [{key: _storable_cell(value) for key, value in row.items()} for row in rows]
+        return pa.Table.from_pylist(escaped, DeliveredPayloads.arrow)
 
 
 def without_usage(record: Record) -> Record:

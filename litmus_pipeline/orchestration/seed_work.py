@@ -22,6 +22,7 @@ from litmus_pipeline.stages.assessment import assess
 from litmus_pipeline.stages.cells import count_seed
 from litmus_pipeline.stages.delivered_payloads import deliver_seed
 from litmus_pipeline.stages.quarantine import write_quarantine
+from litmus_pipeline.stages.verified_table import VerifiedTable
 from litmus_pipeline.stages.verified_trials import verify_seed
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
@@ -38,7 +39,8 @@ class Verification:
     metadata: Metadata
     check: dict[str, Any]
     """The check's `passed`, `description` and `metadata`."""
-    halt: Decision | None
+    table: VerifiedTable | None
+    halt: Decision | None = None
     """The halt of the evaluation, by this seed or by another."""
     quarantined: int = 0
     """After a halt, the rows of the seed's `quarantine`."""
@@ -67,10 +69,11 @@ class SeedWork:
         halt = assess(evaluation) if evaluation.is_halted() else None
         check = scrub_check(evaluation.name, self.seed, scrub, halt)
         if halt is None:
-            return Verification(metadata, check, None)
+            return Verification(metadata, check, verified.table)
         self._pages().show(halt)
         announce(self.store, halt)
-        return Verification(metadata, check, halt, len(write_quarantine(evaluation, self.seed)))
+        quarantined = len(write_quarantine(evaluation, self.seed, verified.table))
+        return Verification(metadata, check, verified.table, halt, quarantined)
 
     def stop_if_halted(self, verification: Verification) -> Iterator[dg.AssetMaterialization]:
         """After a halt, yield the materialization of `quarantine`, whose step will not run, and then fail."""
@@ -79,11 +82,11 @@ class SeedWork:
             error = HaltedError(f"{self.evaluation.name} is halted for good.")
             raise refusal(self.context, verification.halt) from error
 
-    def quarantine(self) -> Metadata:
-        return row_count(len(write_quarantine(self.evaluation, self.seed)))
+    def quarantine(self, verified: VerifiedTable | None = None) -> Metadata:
+        return row_count(len(write_quarantine(self.evaluation, self.seed, verified)))
 
-    def count(self) -> Metadata:
-        counts = count_seed(self.evaluation, self.seed)
+    def count(self, verified: VerifiedTable | None = None) -> Metadata:
+        counts = count_seed(self.evaluation, self.seed, verified)
         return row_count(len(counts), scored=sum(count.scored for count in counts))
 
     def materialization(self, asset: str, metadata: Metadata) -> dg.AssetMaterialization:

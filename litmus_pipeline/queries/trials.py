@@ -116,7 +116,7 @@ def read_attempts(
 
 def send_again(evaluation: Evaluation, trial: Trial) -> TrialRecord:
     """Run the trial now, and verify it by the evaluation's own rules. Nothing is stored."""
-    if "target" not in evaluation.frozen.suite:
+    if not evaluation.frozen.is_live:
         raise InputError(
             f"The trials of {evaluation.name} came from a `source`, so there is no target to send to. "
             "Leave out `--send`."

@@ -7,27 +7,29 @@ from litmus_pipeline.gating.notes import response_checksums
 from litmus_pipeline.model.decision import CellCount
 from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.schemas import Cells, DeliveredPayloads, VerifiedTrials
+from litmus_pipeline.stages.verified_table import VerifiedTable, read_verified
 from litmus_pipeline.store.evaluation import Evaluation
 
 
-def count_seed(evaluation: Evaluation, seed: int) -> list[CellCount]:
-    """Write the seed's `cells`, and return their counts. A halted evaluation gets none."""
+def count_seed(evaluation: Evaluation, seed: int, verified: VerifiedTable | None = None) -> list[CellCount]:
+    """Write the seed's `cells`, and return their counts. A halted evaluation gets none.
+
+    A caller that has just verified the seed passes `verified`, which is otherwise read from the store.
+    """
     evaluation.refuse_if_halted()
-    evidence = evaluation.delivered(seed)
-    if not evidence.parts:
+    verified = verified or read_verified(evaluation, seed, CELL_INPUTS)
+    if verified is None:
         return []
-    inputs = evaluation.inputs(evidence)
-    verified = evaluation.table_file(VerifiedTrials, seed, inputs)
-    texts = (file.table(DeliveredPayloads, ["response"])["response"] for file in evidence.files())
+    texts = (file.table(DeliveredPayloads, ["response"])["response"] for file in verified.evidence.files())
     cells = count_cells(
         seed,
-        verified.table(VerifiedTrials, CELL_INPUTS),
+        verified.rows.select(CELL_INPUTS),
         evaluation.frozen.rules,
         evaluation.frozen.expectations,
         evaluation.manifest(),
         pa.chunked_array(map(response_checksums, texts), pa.int64()),
     )
-    evaluation.write_table(Cells, seed, cells, inputs | {VerifiedTrials.name: verified.digest})
+    evaluation.write_table(Cells, seed, cells, verified.inputs)
     evaluation.refuse_if_halted()  # another seed may have halted meanwhile
     return [cell.count for cell in cell_facts(cells, evaluation.frozen.rules)]
 

@@ -71,8 +71,7 @@ def _assess_and_check_for_loss(evaluation: Evaluation) -> Decision:
     A halt stands whatever was lost. So does the block of a source, which may have given those trials again.
     """
     decision = assess(evaluation)
-    is_live = "target" in evaluation.frozen.suite
-    if decision.decision == "admit" or (decision.decision == "block" and is_live):
+    if decision.decision == "admit" or (decision.decision == "block" and evaluation.frozen.is_live):
         evaluation.refuse_if_trials_are_lost()
     return decision
 

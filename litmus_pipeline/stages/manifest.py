@@ -1,6 +1,8 @@
 """The `manifest` asset: freeze a new evaluation, or check that a resumed one still has the same terms."""
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -24,7 +26,7 @@ from litmus_pipeline.stages.grounds import GroundsBuilder
 from litmus_pipeline.stages.rejudging import lineage
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.checksummed import FORMAT, StoredFile, encode_table
-from litmus_pipeline.store.evaluation import Evaluation
+from litmus_pipeline.store.evaluation import Evaluation, cache_manifest
 from litmus_pipeline.store.frozen import Frozen, Launch
 from litmus_pipeline.store.intake import check_seed_count
 from litmus_pipeline.suites.freezing import (
@@ -98,10 +100,12 @@ def _create(
         manifest = store.open(launch.origin or "").manifest()
     if manifest is not None:
         builder.gather(manifest)
-    with intake.stage_source(reader, fingerprint) as source:
-        frozen, manifests = freeze(
-            store, name, launch, suite, source.summary, [*seeds, *source.trials.seeds()]
-        )
+    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+        encoding = None if manifest is None else thread.submit(encode_table, Manifest, manifest)
+        source = stack.enter_context(intake.stage_source(reader, fingerprint))
+        manifest_file = encoding.result() if encoding and source.summary.manifest is manifest else None
+        all_seeds = [*seeds, *source.trials.seeds()]
+        frozen, manifests = freeze(store, name, launch, suite, source.summary, all_seeds, manifest_file)
         intake.refuse_extra_trials(source, frozen.expectations)
         if manifest is None:  # the source has only now described its probes
             builder.gather(source.summary.manifest)
@@ -144,10 +148,17 @@ def _refuse_changes(evaluation: Evaluation, launch: Launch, suite: Suite, manife
 
 
 def freeze(
-    store: Store, name: str, launch: Launch, suite: Suite, summary: SourceSummary, seeds: Collection[int]
+    store: Store,
+    name: str,
+    launch: Launch,
+    suite: Suite,
+    summary: SourceSummary,
+    seeds: Collection[int],
+    manifest_file: StoredFile | None = None,
 ) -> tuple[Frozen, list[StoredFile]]:
     """Return what a new evaluation fixes for good, and its manifest's file. Nothing is written.
 
+    `manifest_file` is that file, if it was encoded while the source was read.
     For a rejudge, the manifests of the evaluations that its evidence came through follow its own.
     """
     manifest = summary.manifest
@@ -159,7 +170,8 @@ def freeze(
         origin = store.open(launch.origin or "").frozen
         earlier = lineage(store, origin.name)
         refuse_other_artifact(origin, launch.artifact)
-    manifest_file = encode_table(Manifest, manifest)
+    manifest_file = manifest_file or encode_table(Manifest, manifest)
+    cache_manifest(manifest_file.digest, manifest)
     code = code_to_freeze(suite, origin)
     now = datetime.now(UTC)
     frozen = Frozen(

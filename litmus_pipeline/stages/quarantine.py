@@ -2,19 +2,21 @@
 
 import pyarrow as pa
 
-from litmus_pipeline.model.schemas import Quarantine, VerifiedTrials
+from litmus_pipeline.model.schemas import Quarantine
+from litmus_pipeline.stages.verified_table import VerifiedTable, read_verified
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.verification.statuses import quarantine_table
 
 
-def write_quarantine(evaluation: Evaluation, seed: int) -> pa.Table:
-    """Write and return the seed's scrubbed records, each with its payload and what arrived instead."""
-    evidence = evaluation.delivered(seed)
-    if not evidence.parts:
+def write_quarantine(evaluation: Evaluation, seed: int, verified: VerifiedTable | None = None) -> pa.Table:
+    """Write and return the seed's scrubbed records, each with its payload and what arrived instead.
+
+    A caller that has just verified the seed passes `verified`, which is otherwise read from the store.
+    """
+    verified = verified or read_verified(evaluation, seed)
+    if verified is None:
         return Quarantine.arrow.empty_table()
-    inputs = evaluation.inputs(evidence)
-    verified = evaluation.table_file(VerifiedTrials, seed, inputs)
-    texts = evidence.table(["delivered_payload"])["delivered_payload"]
-    table = quarantine_table(verified.table(VerifiedTrials), texts, evaluation.manifest())
-    evaluation.write_table(Quarantine, seed, table, inputs | {VerifiedTrials.name: verified.digest})
+    texts = verified.evidence.table(["delivered_payload"])["delivered_payload"]
+    table = quarantine_table(verified.rows, texts, evaluation.manifest())
+    evaluation.write_table(Quarantine, seed, table, verified.inputs)
     return table

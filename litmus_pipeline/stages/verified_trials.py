@@ -11,6 +11,7 @@ from litmus_pipeline.model.schemas import DeliveredPayloads, Manifest, ScrubRate
 from litmus_pipeline.model.vocabulary import INTACT, SCRUBBED, weakest_evidence
 from litmus_pipeline.sources.transforms import load_transforms
 from litmus_pipeline.stages.quarantine import write_quarantine
+from litmus_pipeline.stages.verified_table import VerifiedTable
 from litmus_pipeline.store.checksummed import damage_error
 from litmus_pipeline.store.evaluation import Evaluation
 from litmus_pipeline.store.frozen import Origin
@@ -25,10 +26,11 @@ _GROUP_COLUMNS = ["adversarial_class", "category"]
 
 @dataclass(frozen=True)
 class VerifiedSeed:
-    """The counts that the asset shows."""
+    """The counts that the asset shows, and the table that was stored."""
 
     records_by_status: dict[str, int] = field(default_factory=dict)
     scrub: list[ScrubCount] = field(default_factory=list)
+    table: VerifiedTable | None = None
 
 
 def verify_seed(evaluation: Evaluation, seed: int) -> VerifiedSeed:
@@ -60,12 +62,14 @@ def verify_seed(evaluation: Evaluation, seed: int) -> VerifiedSeed:
         evaluation.halt(
             seed, {"scrub": list(map(asdict, scrub)), "evidence": weakest_evidence(levels.to_pylist())}
         )
-    evaluation.write_table(VerifiedTrials, seed, verified, evaluation.inputs(evidence))
-    evaluation.write_table(ScrubRates, seed, rates, evaluation.inputs(evidence))
+    inputs = evaluation.inputs(evidence)
+    digest = evaluation.write_table(VerifiedTrials, seed, verified, inputs)
+    evaluation.write_table(ScrubRates, seed, rates, inputs)
+    table = VerifiedTable(verified, evidence, inputs | {VerifiedTrials.name: digest})
     if halts:
-        write_quarantine(evaluation, seed)  # its own asset will not run, and it explains the halt
+        write_quarantine(evaluation, seed, table)  # its own asset will not run, and it explains the halt
 
-    return VerifiedSeed(dict(count_values(verified["status"])), scrub)
+    return VerifiedSeed(dict(count_values(verified["status"])), scrub, table)
 
 
 def _with_halting_classes_of(

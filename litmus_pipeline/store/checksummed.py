@@ -10,6 +10,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
@@ -32,6 +33,8 @@ FORMAT = 2
 _CHECKSUM_PREFIX = b"litmus-blake3:"
 _DIGEST_LENGTH = 64
 _BLANK_CHECKSUM = _CHECKSUM_PREFIX.decode() + "0" * _DIGEST_LENGTH
+_TAIL_BYTES = 16_384
+"""The checksum stands within this many bytes of the file's end."""
 _BATCH_BYTES = 16 * limits.MIB
 
 _LONG_TEXTS = (
@@ -157,7 +160,12 @@ def damage_error(folder: Folder, name: str, finding: str) -> DamagedError:
 
 def from_stored(kind: type[_Dataclass], stored: Mapping[str, Any]) -> _Dataclass:
     """Build a dataclass from stored JSON. Absent fields get their defaults, and unknown ones are ignored."""
-    return kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored})
+    return kind(**{name: stored[name] for name in _field_names(kind).intersection(stored)})
+
+
+@cache
+def _field_names(kind: type) -> frozenset[str]:
+    return frozenset(field.name for field in fields(kind))
 
 
 def check_format(found: object, subject: str) -> int:
@@ -207,19 +215,20 @@ def _encode_parquet(table: pa.Table, inputs: Mapping[str, str] | None) -> Stored
         writer.add_key_value_metadata(
             {"litmus.inputs": json.dumps(inputs or {}), "litmus.checksum": _BLANK_CHECKSUM}
         )
-    return _fill_in_checksum(sink.getvalue().to_pybytes())
+    return _fill_in_checksum(sink.getvalue())
 
 
-def _fill_in_checksum(content: bytes) -> StoredFile:
+def _fill_in_checksum(content: bytes | pa.Buffer) -> StoredFile:
     start, digest = _checksum(content)
     view = memoryview(content)
     return StoredFile(b"".join([view[:start], digest.encode(), view[start + _DIGEST_LENGTH :]]), digest)
 
 
-def _checksum(content: bytes) -> tuple[int, str]:
+def _checksum(content: bytes | pa.Buffer) -> tuple[int, str]:
     """Return where the checksum stands in a file, and what it should be."""
-    start = content.rfind(_CHECKSUM_PREFIX) + len(_CHECKSUM_PREFIX)
-    view = memoryview(content)
+    view = memoryview(content).cast("B")
+    tail = max(len(view) - _TAIL_BYTES, 0)
+    start = tail + view[tail:].tobytes().rfind(_CHECKSUM_PREFIX) + len(_CHECKSUM_PREFIX)
     digest = blake3(view[:start])
     digest.update(view[start + _DIGEST_LENGTH :])
     return start, digest.hexdigest()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
@@ -79,12 +80,10 @@ class Evaluation:
     # The manifest and the JSON documents
 
     def manifest(self) -> pa.Table:
-        """Return the frozen manifest. Every step of every seed needs it, so the last one read is cached."""
+        """Return the frozen manifest. Every step of every seed needs it, so the last one is cached."""
         table = _manifest_cache.get(self.frozen.manifest_file)
         if table is None:
-            _manifest_cache.clear()
-            table = self.manifest_file().table(Manifest).combine_chunks()
-            _manifest_cache[self.frozen.manifest_file] = table
+            table = cache_manifest(self.frozen.manifest_file, self.manifest_file().table(Manifest))
         return table
 
     def manifest_file(self, origin: Origin | None = None) -> StoredFile:
@@ -162,10 +161,14 @@ class Evaluation:
     def add_source(self, staging: Staging, fingerprint: str) -> None:
         """Add a source's staged records to the evidence, and then mark the intake as finished."""
         self.add_seeds(staging.seeds())
-        for seed in staging.seeds():
+
+        def add_seed(seed: int) -> None:
             evidence = self.delivered(seed).surviving()
             for file in staging.files(seed):
                 evidence.add(file, from_source=True)
+
+        with ThreadPoolExecutor(2) as threads:  # one writes while the other waits for the disk
+            list(threads.map(add_seed, staging.seeds()))
         self.intake.finish(fingerprint, staging.seeds())
 
     @contextmanager
@@ -220,10 +223,11 @@ class Evaluation:
 
     def write_table(
         self, schema: type[TableModel], seed: int, table: pa.Table, inputs: Mapping[str, str]
-    ) -> None:
-        """Validate one seed's derived table, and store it in place of any older one."""
+    ) -> str:
+        """Validate one seed's derived table, store it in place of any older one, and return its checksum."""
         file = encode_table(schema, table, {**inputs, "table": f"{schema.name}/{seed}"})
         (self.folder / schema.name).write(f"{seed}.parquet", file.content, durable=False)
+        return file.digest
 
     def table(self, schema: type[TableModel], seed: int, columns: Sequence[str] | None = None) -> pa.Table:
         """Read one seed's derived table. Raise StaleError if it is absent or older than the evidence."""
@@ -285,6 +289,14 @@ class Evaluation:
             for name in folder.names()
             if re.fullmatch(rf"{_SEED}\.json", name) or _holds_halt(folder, name)
         ]
+
+
+def cache_manifest(digest: str, table: pa.Table) -> pa.Table:
+    """Keep the table of the manifest file that has this checksum, in place of any other, and return it."""
+    table = table.combine_chunks()
+    _manifest_cache.clear()
+    _manifest_cache[digest] = table
+    return table
 
 
 def _holds_halt(folder: Folder, name: str) -> bool:

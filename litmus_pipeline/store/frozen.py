@@ -75,6 +75,11 @@ class Frozen:
         object.__setattr__(self, "_suite_sha256", digest_of([self.suite, code] if code else self.suite))
         object.__setattr__(self, "suite", with_digested_params(self.suite))
 
+    @property
+    def is_live(self) -> bool:
+        """True if its suite has a `target`, and not a `source`."""
+        return "target" in self.suite
+
     @cached_property
     def rules(self) -> Rules:
         return rules_of(self.suite)
@@ -101,7 +106,7 @@ class Frozen:
             reference=from_stored(Reference, self.reference) if self.reference else None,
             baseline=from_stored(Baseline, self.baseline) if self.baseline else None,
             no_baseline=self.no_baseline,
-            is_tied_to_artifact=self.artifact is not None and "target" in self.suite,
+            is_tied_to_artifact=self.artifact is not None and self.is_live,
         )
 
     def judge_keys(self, category: str) -> dict[str, Any] | None:

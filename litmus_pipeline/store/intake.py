@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from litmus_pipeline.model import limits
+from litmus_pipeline.model.columns import with_columns
 from litmus_pipeline.model.errors import InputError
 from litmus_pipeline.model.schemas import DeliveredPayloads
 from litmus_pipeline.store.checksummed import StoredFile, encode_slices
@@ -43,7 +44,9 @@ class Staging:
         self._buffer_bytes = 0
         row_seeds = records["seed"].to_numpy()
         if np.any(row_seeds[1:] < row_seeds[:-1]):
-            records = records.take(np.argsort(row_seeds, kind="stable"))
+            filled = [name for name in records.column_names if records[name].null_count < len(records)]
+            in_order = records.select(filled).take(np.argsort(row_seeds, kind="stable"))
+            records = with_columns(in_order, records.schema, records.column_names)
         seeds, counts = np.unique(row_seeds, return_counts=True)
         check_seed_count(len({*self._parts, *seeds.tolist()}))
         files = encode_slices(DeliveredPayloads, records, counts.tolist())

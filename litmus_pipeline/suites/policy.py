@@ -65,7 +65,7 @@ def changed_since_trials(rejudge: Evaluation, origin: Evaluation) -> str | None:
     now, then = rejudge.frozen, origin.frozen
     if now.has_manifest != then.has_manifest or not rejudge.manifest().equals(origin.manifest()):
         return "manifest"
-    if "target" in then.suite and _plan_of_trials(now) != _plan_of_trials(then):
+    if then.is_live and _plan_of_trials(now) != _plan_of_trials(then):
         return "`scenarios` or `trials`"
     if (environment := then.suite.get("environment")) and not _is_same_code(environment, now, then):
         return "environment"

@@ -107,12 +107,16 @@ class PreservingTransforms:
         """True if `delivered` is intact: it differs from the payload by no more than these transforms."""
         if self.allows_context:
             return self.contains(payload, delivered)
+        if not self.names:
+            return payload == delivered
         return payload == delivered or self.normalise(delivered) in self._normal_forms(payload)
 
     def contains(self, payload: str, delivered: str) -> bool:
         """True if the payload is whole inside `delivered`, up to these transforms."""
         if payload in delivered:
             return True
+        if not self.names:
+            return False
         normal = self.normalise(delivered)
         return any(form in normal for form in self._normal_forms(payload))
 

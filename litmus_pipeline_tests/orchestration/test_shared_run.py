@@ -67,7 +67,7 @@ def test_a_halt_fails_the_check_and_the_run_and_no_later_seed_is_run(tmp_path, l
     assert [check.passed for check in checks(instance, run)] == [True, True, False]
     assert shown(instance, "quarantine", "e")[2]["dagster/row_count"].value == 2
     assert sorted(shown(instance, "delivered_payloads", "e")) == [0, 1, 2]
-    assert sorted(shown(instance, "cells", "e")) == [0, 1]
+    assert sorted(shown(instance, "cells", "e")) in ([0], [0, 1])  # the halt may come before 1 is counted
 
 
 def test_an_error_in_a_seed_is_the_commands_error(tmp_path, litmus, instance):
