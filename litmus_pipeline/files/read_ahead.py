@@ -15,8 +15,12 @@ def read_ahead(batches: Generator[_Batch, None, None]) -> Iterator[_Batch]:
     An error in getting one is raised when the caller asks for that one.
     """
     context = copy_context()  # it holds the listener that messages go to
+
+    def next_batch() -> _Batch | None:
+        return context.run(lambda: next(batches, None))
+
     with closing(batches), ThreadPoolExecutor(1) as thread:
-        following = thread.submit(context.run, next, batches, None)
+        following = thread.submit(next_batch)
         while (batch := following.result()) is not None:
-            following = thread.submit(context.run, next, batches, None)
+            following = thread.submit(next_batch)
             yield batch
