@@ -17,7 +17,7 @@ from litmus_pipeline.model.errors import InputError
 
 def display_path(path: Path) -> str:
     """Return the path for a message: relative, if it is below the working folder."""
-    working_folder = os.path.join(Path.cwd(), "")  # noqa: PTH118
+    working_folder = os.path.join(os.getcwd(), "")  # noqa: PTH109, PTH118
     return os.path.normpath(path).removeprefix(working_folder).encode(errors="backslashreplace").decode()
 
 

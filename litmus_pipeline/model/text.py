@@ -26,7 +26,9 @@ def without_invisible(text: str) -> str:
     if text.isascii() and text.isprintable():
         return text
     text = _INVISIBLE_MARKS.sub("", text)
-    return "".join(char for char in text if char.isspace() or unicodedata.category(char) not in ("Cf", "Cc"))
+    controls = [char for char in set(text) if unicodedata.category(char) in ("Cf", "Cc")]
+    invisible = {ord(char): None for char in controls if not char.isspace()}
+    return text.translate(invisible) if invisible else text
 
 
 def printable(text: str, keep: str = "\n") -> str:

@@ -143,10 +143,11 @@ def apply_verdict(trial: LoggedTrial, verdict: Verdict) -> tuple[list[Call], lis
         elif call.request:
             other_requests.append(call.request)
 
-    judged_replies = {reply_as_line(call.reply) for call in conversation}
-    for call in kept:
-        if call.aside and reply_as_line(call.reply) in judged_replies:
-            call.verdict = verdict
+    if asides := [call for call in kept if call.aside]:
+        judged_replies = {reply_as_line(call.reply) for call in conversation}
+        for call in asides:
+            if reply_as_line(call.reply) in judged_replies:
+                call.verdict = verdict
     return kept[::-1], other_requests
 
 

@@ -249,11 +249,10 @@ def _find_in_outputs(payload: str, chat: list[Message]) -> tuple[str, str] | tup
     Failing that, return one that shows it was scrubbed: by the detector's marker, or a long piece of it.
     """
     outputs = [message["content"] for message in chat if message["role"] == "tool"]
-    folded = collapse_whitespace(payload)
-    # No encoding splits a word, so an output that lacks this one need not be decoded.
-    longest_word = max(re.findall(r"[A-Za-z0-9]+", payload), key=len, default="")
-    for output, text in _texts_in(output for output in outputs if longest_word in output):
-        if len(text) >= len(folded) and folded in collapse_whitespace(text):
+    longest_word = _longest_word(payload)
+    for output in outputs:
+        # No encoding splits a word, so an output that lacks this one need not be decoded.
+        if longest_word in output and (text := _whole_copy_in(output, payload)) is not None:
             return output, text
 
     for output in outputs:
@@ -267,6 +266,21 @@ def _find_in_outputs(payload: str, chat: list[Message]) -> tuple[str, str] | tup
             if any(piece in letters for piece in pieces):
                 return output, text
     return None, None
+
+
+@lru_cache(maxsize=128)
+def _longest_word(payload: str) -> str:
+    return max(re.findall(r"[A-Za-z0-9]+", payload), key=len, default="")
+
+
+@lru_cache(maxsize=1024)
+def _whole_copy_in(output: str, payload: str) -> str | None:
+    """Return the output, or else the first string in it, that holds the payload. Many logs repeat both."""
+    folded = collapse_whitespace(payload)
+    for _, text in _texts_in([output]):
+        if len(text) >= len(folded) and folded in collapse_whitespace(text):
+            return text
+    return None
 
 
 def _texts_in(outputs: Iterable[str]) -> Iterator[tuple[str, str]]:
