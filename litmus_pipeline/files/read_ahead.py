@@ -1,4 +1,4 @@
-"""Getting the next batch of a file, or of other work, on a second thread."""
+"""Getting the next batch of a file on a second thread."""
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor

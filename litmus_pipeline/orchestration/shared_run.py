@@ -4,21 +4,22 @@ Starting a Dagster run takes many times as long as a small seed's work. This job
 same materializations and checks, each on its seed's own partition. The UI does not offer it.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import dagster as dg
 
-from litmus_pipeline.files.read_ahead import read_ahead
 from litmus_pipeline.model.errors import HaltedError
 from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.runs import SHARED_JOB
 from litmus_pipeline.orchestration.seed_work import SCRUB_CHECK, Metadata, SeedWork, Verification
 from litmus_pipeline.orchestration.sqlite_tuning import keeping_databases_open
 from litmus_pipeline.orchestration.supervision import supervise
+from litmus_pipeline.sources.transforms import custom_transform_names
 from litmus_pipeline.stages.sequence import show_seed_progress
-from litmus_pipeline.store import Store
 
 _OP = "make_seed_tables"
 
@@ -42,10 +43,14 @@ def build_shared_job(namespace: Namespace, resources: dict[str, Any]) -> dg.JobD
         with supervise(context), keeping_databases_open(f"runs/{context.run.run_id}.db"):
             store = namespace.store(context).open()
             show_seed_progress(0, len(config.seeds))
-            is_live = store.open(config.evaluation).frozen.is_live
-            verified = _verify_seeds(context, namespace, store, config)
-            # A recorded seed is verified while the one before it is counted. Live trials need this thread.
-            for done, seed in enumerate(verified if is_live else read_ahead(verified), 1):
+            works = (
+                SeedWork(context, namespace, store, store.open(config.evaluation), seed)
+                for seed in config.seeds
+            )
+            frozen = store.open(config.evaluation).frozen
+            # A live seed is reported before the next is sent. A transform may be slow or tied to a thread.
+            in_turn = frozen.is_live or custom_transform_names(frozen.rules)
+            for done, seed in enumerate(_verify_in_turn(works) if in_turn else _verify_ahead(works), 1):
                 yield from _count_and_report(seed)
                 show_seed_progress(done, len(config.seeds))
 
@@ -61,16 +66,26 @@ def shared_run_config(namespace: Namespace, evaluation: str, seeds: Sequence[int
     return {"ops": {namespace.name(_OP): {"config": {"evaluation": evaluation, "seeds": list(seeds)}}}}
 
 
-def _verify_seeds(
-    context: dg.OpExecutionContext, namespace: Namespace, store: Store, config: SeedsConfig
-) -> Generator[_StartedSeed, None, None]:
-    """Deliver and verify the seeds in order, up to the one that halts."""
-    for seed in config.seeds:
-        work = SeedWork(context, namespace, store, store.open(config.evaluation), seed)
-        verified = _StartedSeed(work, work.deliver(), work.verify())
-        yield verified
-        if verified.verification.halt is not None:
-            return
+def _verify_in_turn(works: Iterable[SeedWork]) -> Iterator[_StartedSeed]:
+    """Deliver and verify each seed when the caller asks for it."""
+    return (_StartedSeed(work, work.deliver(), work.verify()) for work in works)
+
+
+def _verify_ahead(works: Iterable[SeedWork]) -> Iterator[_StartedSeed]:
+    """Verify each seed on a second thread while the caller counts the one before, up to the one that halts.
+
+    Delivery stays on this thread, where Ctrl-C can end it: it may wait for a lock, a source or a judge.
+    """
+    ready: list[_StartedSeed] = []
+    with ThreadPoolExecutor(1) as thread:
+        for work in works:
+            delivered = work.deliver()
+            verifying = thread.submit(copy_context().run, work.verify)
+            yield from ready
+            ready = [_StartedSeed(work, delivered, verifying.result())]
+            if verifying.result().halt is not None:
+                break
+    yield from ready
 
 
 def _count_and_report(seed: _StartedSeed) -> Iterator[Any]:

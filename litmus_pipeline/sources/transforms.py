@@ -3,7 +3,7 @@
 from litmus_pipeline.files.plugins import load_function
 from litmus_pipeline.files.text import display_path
 from litmus_pipeline.model.errors import InputError
-from litmus_pipeline.model.suite import Suite
+from litmus_pipeline.model.suite import Rules, Suite
 from litmus_pipeline.verification.transforms import TransformRegistry
 
 
@@ -16,6 +16,6 @@ def load_transforms(suite: Suite) -> TransformRegistry:
         raise InputError(f"{display_path(suite.file)}, `scrub.preserving`: {error}") from error
 
 
-def custom_transform_names(suite: Suite) -> list[str]:
+def custom_transform_names(rules: Rules) -> list[str]:
     """Return the names of the user's own transforms, each written `file.py:function`."""
-    return sorted({name for names in suite.scrub.preserving.values() for name in names if ":" in name})
+    return sorted({name for names in rules.scrub.preserving.values() for name in names if ":" in name})

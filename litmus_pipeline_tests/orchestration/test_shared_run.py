@@ -1,13 +1,14 @@
 """A command runs many seeds in one Dagster run, and each still shows as its own partition."""
 
 import sqlite3
+import threading
 from contextlib import closing
 from datetime import timedelta
 
 import dagster as dg
 import sqlalchemy
 
-from litmus_pipeline.orchestration import runs
+from litmus_pipeline.orchestration import runs, seed_work
 from litmus_pipeline.orchestration.namespace import UNPREFIXED
 from litmus_pipeline.orchestration.sensors import lost_runs
 from litmus_pipeline.orchestration.sqlite_tuning import keeping_databases_open, syncing_at_checkpoints
@@ -78,6 +79,31 @@ def test_an_error_in_a_seed_is_the_commands_error(tmp_path, litmus, instance):
     run = litmus("run", suite, "--name", "e")
     assert run.code == 4
     assert "is not what was written" in run.err
+
+
+def test_a_transform_is_called_on_the_thread_that_imported_it(tmp_path, litmus):
+    (tmp_path / "own.py").write_text(
+        "import sqlite3\n"
+        "database = sqlite3.connect(':memory:')\n"
+        "def trim(text):\n"
+        "    return database.execute('SELECT trim(?)', [text]).fetchone()[0]\n"
+    )
+    padded = [row | {"delivered_payload": f"{row['delivered_payload']} "} for row in trials()]
+    suite = write_suite(tmp_path, padded, scrub={"preserving": {"*": ["own.py:trim"]}})
+    assert litmus("run", suite, "--name", "e").code == 0
+
+
+def test_seeds_are_delivered_on_the_thread_that_an_interrupt_reaches(tmp_path, litmus, monkeypatch):
+    threads = []
+    deliver_seed = seed_work.deliver_seed
+
+    def deliver(*arguments):
+        threads.append(threading.current_thread())
+        return deliver_seed(*arguments)
+
+    monkeypatch.setattr(seed_work, "deliver_seed", deliver)
+    assert litmus("run", write_suite(tmp_path, trials()), "--name", "e").code == 0
+    assert threads == [threading.main_thread()] * len(SEEDS)
 
 
 def test_the_sensors_know_a_shared_run_as_its_evaluations(instance, monkeypatch):
