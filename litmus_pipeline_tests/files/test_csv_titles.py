@@ -48,3 +48,20 @@ def test_a_row_above_the_header_is_refused(above, file):
 )
 def test_a_title_is_passed_over(above, file):
     assert count_rows(above, *file) == 1
+
+
+@pytest.mark.parametrize("lines", [20, 21, 2_000_000])
+def test_rows_below_more_blank_lines_than_are_searched_are_not_taken_for_an_empty_file(lines):
+    with pytest.raises(InputError, match="its first 20 lines are blank"):
+        count_rows("\n" * (lines - 1), *RECORDS)
+
+
+def test_a_few_blank_lines_are_passed_over_and_a_file_of_nothing_else_is_empty():
+    assert count_rows("\n" * 18, *RECORDS) == 1
+    assert count_rows(" \n" * 100, RECORDS[0], "") == 0
+
+
+@pytest.mark.parametrize("filler", ["x", " "])
+def test_a_title_that_is_too_long_to_search_loses_no_row(filler):
+    with pytest.raises(InputError, match="line 1: this is too long for a title or a header"):
+        count_rows(filler * 200_000, *RECORDS)

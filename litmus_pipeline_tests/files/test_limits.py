@@ -76,6 +76,7 @@ def test_a_table_past_each_limit_is_refused_under_the_caps():
         "blank.jsonl.gz": (packed(b"", b"\n"), TOO_MANY_VALUES),
         "blank.parquet.gz": (packed(b"", b"\n"), TOO_MANY_VALUES),
         "blank.csv.gz": (packed(HEADER, b"\r"), TOO_MANY_VALUES),
+        "headless.csv.gz": (packed(b"", b"\n"), TOO_MANY_VALUES),
         "commas.csv.gz": (packed(HEADER, b",,\n"), TOO_MANY_VALUES),
         "line.jsonl.gz": (packed(b'{"payload": "', b"x"), TOO_LARGE),
         "cell.csv.gz": (packed(HEADER + b'p,a,"', b"x"), TOO_LARGE),

@@ -79,8 +79,7 @@ def _batch_of(header: CsvHeader, rows: list[list[str]], lines: list[int]) -> Raw
 def find_header(path: Path, encoding: str, expected: ExpectedColumns) -> CsvHeader | None:
     """Return the line and delimiter that give the most of the expected columns. None for an empty file."""
     file = display_path(path)
-    with open_text(path, encoding) as stream:
-        lines = list(islice(iter(lambda: stream.readline(_HEADER_CHARACTERS), ""), _HEADER_SEARCH_LINES))
+    lines = _first_lines(path, encoding)
     candidates = []
     for line, text in enumerate(lines, 1):
         if text.strip():
@@ -102,6 +101,9 @@ def find_header(path: Path, encoding: str, expected: ExpectedColumns) -> CsvHead
             f"{file}: this is not {encoding} text. If it is UTF-16, set the `encoding` key; "
             "if it is a workbook, save its sheet as CSV UTF-8."
         )
+    for line, text in enumerate(lines[: header.line], 1):
+        if len(text) == _HEADER_CHARACTERS:  # its rest was counted as another line
+            raise InputError(f"{file}, line {line}: this is too long for a title or a header. Shorten it.")
     expected.resolve(f"{file}, line {header.line}", [name for name in header.names if name.strip()])
     required_at = {ours: header.names.index(name) for ours, name in expected.find_among(header.names).items()}
     for delimiter in _DELIMITERS:
@@ -113,6 +115,18 @@ def find_header(path: Path, encoding: str, expected: ExpectedColumns) -> CsvHead
                     "delete it."
                 )
     return header
+
+
+def _first_lines(path: Path, encoding: str) -> list[str]:
+    """Return the lines in which the header is looked for. They are all blank only if the whole file is."""
+    with open_text(path, encoding) as stream:
+        lines = list(islice(iter(lambda: stream.readline(_HEADER_CHARACTERS), ""), _HEADER_SEARCH_LINES))
+        if is_blank(lines) and any(map(str.strip, iter(lambda: stream.read(limits.MIB), ""))):
+            raise InputError(
+                f"{display_path(path)}: its first {_HEADER_SEARCH_LINES} lines are blank, so it has no "
+                "header. Delete them."
+            )
+    return lines
 
 
 def _count_filled(fields: list[str]) -> int:
