@@ -15,6 +15,8 @@ from litmus_pipeline.witness.log import reply_in_line
 
 _LINES_AT_ONCE = 200
 """How many lines of an old log are read between two turns of the requests that are being served."""
+_WAIT_SECONDS = 30.0
+"""How long a question waits for an old log to be read. After a minute, a run takes the witness for lost."""
 
 
 def reply_key(reply: Reply, *, with_id: bool) -> int:
@@ -49,9 +51,10 @@ class PastReplies:
 
     async def holds(self, key: str) -> bool | None:
         """Return whether a reply has this key, given in digits, or None if only reading the log can tell."""
-        await asyncio.shield(self._reading)
+        await asyncio.wait([self._reading], timeout=_WAIT_SECONDS)
         with suppress(sqlite3.Error):
-            if self._is_complete:
+            if self._reading.done() and self._is_complete:
+                self._reading.result()  # raises if the reading ended in a way that it did not expect
                 return bool(self._database.execute("SELECT 1 FROM replies WHERE key = ?", [key]).fetchone())
         return None
 
