@@ -58,7 +58,7 @@ def _compare(runs: Path) -> Result:
     rounds = [(_cpu_seconds(read), _cpu_seconds(load)) for _ in range(ROUNDS)]
     ours, theirs = map(min, zip(*rounds, strict=True))
     detail = f"{ours:.2f} s of CPU against {theirs:.2f} s for json.load; the best of {ROUNDS} each"
-    return Result(f"Reading {len(files):,} AgentDojo logs", ours / theirs, 10, "x", detail)
+    return Result(f"Reading {len(files):,} AgentDojo logs", ours / theirs, 16, "x", detail)
 
 
 def _cpu_seconds(work: Callable[[], None]) -> float:

@@ -16,7 +16,7 @@ from benchmarks import servers
 from benchmarks.measuring import Result, cost_of
 from litmus_pipeline.model.hashing import sha256
 
-FEW, MANY_FOR_US, MANY_FOR_INSPECT = 32, 10_032, 532
+FEW, MANY_FOR_US, MANY_FOR_INSPECT = 32, 10_032, 2_032
 CONCURRENCY, ROUNDS = 16, 3
 
 INSPECT = f"""

@@ -6,13 +6,12 @@ same materializations and checks, each on its seed's own partition. The UI does 
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import dagster as dg
 
-from litmus_pipeline.model.errors import HaltedError
+from litmus_pipeline.model.errors import HaltedError, StoreError
 from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.runs import SHARED_JOB
 from litmus_pipeline.orchestration.seed_work import SCRUB_CHECK, Metadata, SeedWork, Verification
@@ -97,5 +96,8 @@ def _count_and_report(seed: _StartedSeed) -> Iterator[Any]:
     yield dg.AssetCheckEvaluation(checked, SCRUB_CHECK, blocking=True, **verification.check)
     yield from work.stop_if_halted(verification)
     yield work.materialization("quarantine", work.quarantine(verification.table))
-    with suppress(HaltedError):  # a later seed has halted, and reports that in its turn
+    try:
         yield work.materialization("cells", work.count(verification.table))
+    except (HaltedError, StoreError):
+        if not work.evaluation.is_halted():  # a later seed's halt removes the cells, and is reported next
+            raise

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from io import BytesIO
+from io import BytesIO, FileIO
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -68,12 +68,23 @@ def _read_blocks(path: Path, encoding: str) -> Generator[bytes, None, None]:
     """Yield the file as UTF-8, in blocks that end with a whole line unless that line is over the limit."""
     if is_utf8(encoding):
         with open_bytes(path) as stream:
-            while block := stream.read(BATCH_BYTES):
-                yield block.removeprefix(codecs.BOM_UTF8) + stream.readline(limits.RECORD_BYTES + 1)
+            is_plain_file = isinstance(getattr(stream, "raw", None), FileIO) and stream.seekable()
+            while block := stream.read(_size_of_next_block(stream) if is_plain_file else BATCH_BYTES):
+                rest_of_line = b"" if block.endswith(b"\n") else stream.readline(limits.RECORD_BYTES + 1)
+                yield block.removeprefix(codecs.BOM_UTF8) + rest_of_line
     else:
         with open_text(path, encoding) as text:
             while piece := text.read(BATCH_BYTES):
                 yield (piece + text.readline(limits.RECORD_BYTES + 1)).removeprefix("\ufeff").encode()
+
+
+def _size_of_next_block(stream: BinaryIO) -> int:
+    """Look ahead for a size that ends with a line. Adding the rest of one would copy the whole block."""
+    start = stream.tell()
+    stream.seek(start + BATCH_BYTES)
+    size = BATCH_BYTES + len(stream.readline(limits.MIB))
+    stream.seek(start)
+    return size
 
 
 class _BlockParser:
