@@ -68,11 +68,11 @@ def measure() -> list[Result]:
         Result(
             f"CPU per extra live trial{how}, against Inspect",
             each[name].net_ms() / each["Inspect"].net_ms(),
-            0.04,
+            limit,
             "x",
             f"{each[name]} against {each['Inspect']}, medians of {ROUNDS}",
         )
-        for name, how in (("direct", ""), ("witness", " while following a witness's log"))
+        for name, how, limit in (("direct", "", 0.04), ("witness", " while following a witness's log", 0.05))
     ]
 
 

@@ -88,7 +88,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command, by default the process's own, and exit with its code."""
     if arguments is None:
         # The process is ours to tune. Collecting garbage during imports would cost a third of a run.
-        gc.set_threshold(200_000, 20, 100)
+        gc.set_threshold(1_500_000 if sys.argv[1:2] == ["run"] else 200_000, 20, 100)  # it imports the most
         atexit.register(gc.freeze)
         # Arrow's allocator would give memory back after each batch, and ask for it again.
         os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")

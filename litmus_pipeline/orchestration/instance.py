@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from litmus_pipeline.files import locations
 from litmus_pipeline.model.errors import StoreError
-from litmus_pipeline.orchestration.sqlite_tuning import keeping_databases_open, syncing_at_checkpoints
+from litmus_pipeline.orchestration.sqlite_tuning import waiting_less_for_the_disk
 
 _DEFAULT_SETTINGS = Path(__file__).with_name("dagster.yaml")
 _COMMAND_SETTINGS = {
@@ -32,11 +32,7 @@ def open_instance() -> Iterator[dg.DagsterInstance]:
     """Open the instance in Dagster's home. Its settings file is written once, and is then the user's."""
     home = locations.dagster_home()
     try:
-        with (
-            syncing_at_checkpoints(home),
-            _open(home) as instance,
-            keeping_databases_open("runs.db", "runs/index.db"),
-        ):
+        with _open(home) as instance, waiting_less_for_the_disk(home):
             yield instance
     except Exception as error:
         # Dagster's storage raises SQLAlchemy's errors, which hold the database's own as `orig`.
@@ -77,6 +73,7 @@ def _create_databases(home: Path) -> None:
     settings = b"\n".join(file.read_bytes() for file in home.glob("dagster.y*ml"))
     if absent and not _OWN_STORAGE.search(settings):
         with TemporaryDirectory(prefix=".draft-", dir=home) as draft:
-            dg.DagsterInstance.local_temp(draft, _COMMAND_SETTINGS).dispose()
+            with waiting_less_for_the_disk(Path(draft)):
+                dg.DagsterInstance.local_temp(draft, _COMMAND_SETTINGS).dispose()
             for name in absent:
                 Path(draft, name).rename(home / name)

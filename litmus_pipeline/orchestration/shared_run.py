@@ -15,7 +15,6 @@ from litmus_pipeline.model.errors import HaltedError, StoreError
 from litmus_pipeline.orchestration.namespace import Namespace
 from litmus_pipeline.orchestration.runs import SHARED_JOB
 from litmus_pipeline.orchestration.seed_work import SCRUB_CHECK, Metadata, SeedWork, Verification
-from litmus_pipeline.orchestration.sqlite_tuning import keeping_databases_open
 from litmus_pipeline.orchestration.supervision import supervise
 from litmus_pipeline.sources.transforms import custom_transform_names
 from litmus_pipeline.stages.sequence import show_seed_progress
@@ -39,7 +38,7 @@ class _StartedSeed(NamedTuple):
 def build_shared_job(namespace: Namespace, resources: dict[str, Any]) -> dg.JobDefinition:
     @dg.op(name=namespace.name(_OP), out={}, required_resource_keys=namespace.resource_keys)
     def make_seed_tables(context: dg.OpExecutionContext, config: SeedsConfig) -> Iterator[Any]:
-        with supervise(context), keeping_databases_open(f"runs/{context.run.run_id}.db"):
+        with supervise(context):
             store = namespace.store(context).open()
             show_seed_progress(0, len(config.seeds))
             works = (

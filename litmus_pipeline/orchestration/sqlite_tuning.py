@@ -5,44 +5,63 @@ Only speed depends on this, and it leaves any other database alone. The evidence
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 
 import sqlalchemy
 
-from litmus_pipeline.files import locations
+_MOST_HELD = 4
+"""Each run has a file of its own, and a command may make thousands of runs."""
 
 
 @contextmanager
-def syncing_at_checkpoints(home: Path) -> Iterator[None]:
-    """Have the SQLite files in this folder wait for the disk at each checkpoint, and not at each commit.
+def waiting_less_for_the_disk(folder: Path) -> Iterator[None]:
+    """Have the SQLite files in this folder wait for the disk only at checkpoints, and make few of those.
 
     Dagster's files have a write-ahead log, so a power cut can then lose the last events and damage nothing.
     """
+    idle = _IdleConnections()
 
-    def relax(connection: sqlalchemy.Connection) -> None:
+    def prepare(connection: sqlalchemy.Connection) -> None:
         url = connection.engine.url
-        if url.get_backend_name() == "sqlite" and Path(url.database or "").is_relative_to(home):
+        file = Path(url.database or "")
+        if url.get_backend_name() == "sqlite" and file.is_relative_to(folder):
+            idle.hold(file)
             connection.exec_driver_sql("PRAGMA synchronous=NORMAL")
             connection.rollback()  # SQLAlchemy took that for the start of a transaction
 
-    sqlalchemy.event.listen(sqlalchemy.Engine, "engine_connect", relax)
-    try:
-        yield
-    finally:
-        sqlalchemy.event.remove(sqlalchemy.Engine, "engine_connect", relax)
+    with closing(idle):
+        sqlalchemy.event.listen(sqlalchemy.Engine, "engine_connect", prepare)
+        try:
+            yield
+        finally:
+            sqlalchemy.event.remove(sqlalchemy.Engine, "engine_connect", prepare)
 
 
-@contextmanager
-def keeping_databases_open(*names: str) -> Iterator[None]:
-    """Hold an idle connection to each of these SQLite files of Dagster's history, if it exists.
+class _IdleConnections:
+    """Keeps the files that were used last open.
 
     Dagster connects anew for each event, and SQLite makes a checkpoint whenever its last connection closes.
     """
-    with ExitStack() as stack:
-        for name in names:
-            with suppress(sqlite3.Error):
-                address = f"{(locations.dagster_home() / 'history' / name).as_uri()}?mode=rw"
-                connection = stack.enter_context(closing(sqlite3.connect(address, uri=True, timeout=0)))
-                connection.execute("PRAGMA schema_version").fetchall()  # the first read opens the log
-        yield
+
+    def __init__(self) -> None:
+        self._held: dict[Path, sqlite3.Connection] = {}
+        """The one that was used last comes last."""
+        self._lock = Lock()
+
+    def hold(self, file: Path) -> None:
+        with self._lock, suppress(sqlite3.Error):
+            if file in self._held:
+                self._held[file] = self._held.pop(file)
+                return
+            if len(self._held) == _MOST_HELD:
+                self._held.pop(next(iter(self._held))).close()
+            connection = self._held[file] = sqlite3.connect(file, timeout=0, check_same_thread=False)
+            connection.execute("PRAGMA journal_mode=WAL").fetchall()  # Dagster would, after making its tables
+            connection.execute("PRAGMA schema_version").fetchall()  # the first read opens the log
+
+    def close(self) -> None:
+        with self._lock:
+            while self._held:
+                self._held.popitem()[1].close()

@@ -11,7 +11,7 @@ import sqlalchemy
 from litmus_pipeline.orchestration import runs, seed_work
 from litmus_pipeline.orchestration.namespace import UNPREFIXED
 from litmus_pipeline.orchestration.sensors import lost_runs
-from litmus_pipeline.orchestration.sqlite_tuning import keeping_databases_open, syncing_at_checkpoints
+from litmus_pipeline.orchestration.sqlite_tuning import waiting_less_for_the_disk
 from litmus_pipeline.stages.sequence import FEW_SEEDS
 from litmus_pipeline_tests.building import records, write_suite
 from litmus_pipeline_tests.orchestration.deployment import SEED_ASSETS
@@ -123,18 +123,22 @@ def test_only_dagsters_own_databases_wait_less_for_the_disk(tmp_path):
             return connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
 
     (tmp_path / "home").mkdir()
-    with syncing_at_checkpoints(tmp_path / "home"):
+    with waiting_less_for_the_disk(tmp_path / "home"):
         assert not waits_at_each_commit(tmp_path / "home/runs.db")
         assert waits_at_each_commit(tmp_path / "theirs.db")
     assert waits_at_each_commit(tmp_path / "home/runs.db")
 
 
-def test_an_idle_connection_creates_no_file_and_holds_up_no_writer(tmp_path, instance):
-    history = tmp_path / "dagster/history"
-    with (
-        keeping_databases_open("runs.db", "absent.db"),
-        closing(sqlite3.connect(history / "runs.db", timeout=0)) as writer,
-    ):
-        writer.execute("CREATE TABLE written (value)")
-        assert writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone() == (0, 0, 0)
-    assert not (history / "absent.db").exists()
+def test_only_the_last_databases_stay_open_and_they_hold_up_no_writer(tmp_path):
+    with waiting_less_for_the_disk(tmp_path):
+        for number in range(10):
+            engine = sqlalchemy.create_engine(
+                f"sqlite:///{tmp_path}/{number}.db", poolclass=sqlalchemy.NullPool
+            )
+            with engine.begin() as connection:
+                connection.exec_driver_sql("CREATE TABLE events (value)")
+        assert sorted(log.stem for log in tmp_path.glob("*.db-wal")) == ["6", "7", "8", "9"]
+        with closing(sqlite3.connect(tmp_path / "9.db", timeout=0)) as writer:
+            writer.execute("DROP TABLE events")
+            assert writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone() == (0, 0, 0)
+    assert not list(tmp_path.glob("*.db-wal"))
