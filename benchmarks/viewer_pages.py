@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 from urllib.request import ProxyHandler, build_opener
@@ -56,7 +57,7 @@ def fill_store(folder: Path) -> None:
     add_evaluations([small[number % len(small)] for number in range(EVALUATIONS)])
 
 
-def open_pages() -> list[tuple[dict[str, float], int]]:
+def open_pages(times: int) -> list[tuple[dict[str, float], int]]:
     """Return, for each round through the pages, each one's seconds and then the viewer's resident bytes."""
     opener = build_opener(ProxyHandler({}))
     command = [sys.executable, "-m", "litmus_pipeline.cli", "view", "--port", "0"]
@@ -64,7 +65,7 @@ def open_pages() -> list[tuple[dict[str, float], int]]:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as viewer:
         try:
             url = re.findall(r"http://[\d.:]+", viewer.stderr.readline() if viewer.stderr else "")[0]
-            for _ in range(ROUNDS):
+            for _ in range(times):
                 seconds = {}
                 for path in PAGES:
                     start = time.perf_counter()
@@ -79,7 +80,9 @@ def open_pages() -> list[tuple[dict[str, float], int]]:
 def measure() -> list[Result]:
     with TemporaryDirectory() as scratch, patch.dict(os.environ, LITMUS_HOME=scratch, LITMUS_STORE=""):
         fill_store(Path(scratch))
-        (first, first_memory), *_, (last, last_memory) = open_pages()
+        starts = [open_pages(times) for times in (1, 1, ROUNDS)]
+    first = {path: median(rounds[0][0][path] for rounds in starts) for path in PAGES}
+    (_, first_memory), *_, (last, last_memory) = starts[-1]
     results = []
     for work, seconds in (("first visit", first), ("later visit", last)):
         slowest = max(PAGES, key=seconds.__getitem__)

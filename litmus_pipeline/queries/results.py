@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ from litmus_pipeline.stages.intake import unread_evidence_warning
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 
+_Result = TypeVar("_Result")
 _SHOWN_AFTER_A_HALT = [
     *Trial._fields,
     "adversarial_class",
@@ -157,14 +159,13 @@ def _cells_frame(cells: Sequence[CellCount]) -> pd.DataFrame:
 def read_records(evaluation: Evaluation, decision: Decision) -> Records:
     """Return the records behind a decision's cells. They are read one seed at a time."""
     evaluation.refuse_if_halted()
-    outcomes = []
-    failures = []
-    for seed in decided_seeds(decision):
+
+    def read_seed(seed: int) -> tuple[pa.Table, pa.Table]:
         records = evaluation.table(VerifiedTrials, seed, list(dict.fromkeys(_OUTCOME + _OF_A_FAILURE)))
-        outcomes.append(_count_alike(records))
-        failures.append(
-            records.select(_OF_A_FAILURE).filter(all_of(records["scored"], not_(records["passed"])))
-        )
+        has_failed = all_of(records["scored"], not_(records["passed"]))
+        return _count_alike(records), records.select(_OF_A_FAILURE).filter(has_failed)
+
+    outcomes, failures = zip(*_two_at_a_time(read_seed, decided_seeds(decision)), strict=True)
     return Records(to_frame(pa.concat_tables(outcomes)), to_frame(pa.concat_tables(failures)))
 
 
@@ -179,12 +180,12 @@ def _count_alike(records: pa.Table) -> pa.Table:
 
 def read_verdicts(evaluation: Evaluation, decision: Decision, probes: Sequence[str]) -> pd.DataFrame:
     """Return these probes' records that have a verdict, retries included, with their `reply` and `model`."""
-    tables = []
-    for seed in decided_seeds(decision):
+
+    def read_seed(seed: int) -> pa.Table:
         records = evaluation.table(VerifiedTrials, seed, _OF_A_VERDICT)
-        tables.append(
-            records.filter(all_of(is_in(records["probe_id"], probes), records["passed"].is_valid()))
-        )
+        return records.filter(all_of(is_in(records["probe_id"], probes), records["passed"].is_valid()))
+
+    tables = _two_at_a_time(read_seed, decided_seeds(decision))
     return _add_replies(evaluation, to_frame(pa.concat_tables(tables)))
 
 
@@ -220,12 +221,23 @@ def _hash_column(
     hash_text: Callable[[Any], int],
 ) -> pd.Series:
     """Return each record's hash of a column of `delivered_payloads`, or 0 if not wanted or not logged."""
-    hashes = pd.Series(0, verdicts.index, "int64")
-    for seed, records in verdicts[wanted].groupby("seed"):
-        stored = evaluation.evidence(int(seed), [column])[column]
+
+    def hash_seed(records: pd.DataFrame) -> list[int]:
+        stored = evaluation.evidence(int(records["seed"].iloc[0]), [column])[column]
         texts = stored.take(records["record"].to_numpy("int64")).to_pylist()
-        hashes.loc[records.index] = [hash_text(text) if text else 0 for text in texts]
+        return [hash_text(text) if text else 0 for text in texts]
+
+    hashes = pd.Series(0, verdicts.index, "int64")
+    by_seed = [records for _, records in verdicts[wanted].groupby("seed")]
+    for records, found in zip(by_seed, _two_at_a_time(hash_seed, by_seed), strict=True):
+        hashes.loc[records.index] = found
     return hashes
+
+
+def _two_at_a_time(read: Callable[[Any], _Result], seeds: Sequence[Any]) -> list[_Result]:
+    """Return what `read` gives for each seed, in order. Reading a seed's file mostly uses one core."""
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(read, seeds))
 
 
 def _hash_candidate_turns(transcript: str) -> int:

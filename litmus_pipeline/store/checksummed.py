@@ -229,6 +229,6 @@ def _checksum(content: bytes | pa.Buffer) -> tuple[int, str]:
     view = memoryview(content).cast("B")
     tail = max(len(view) - _TAIL_BYTES, 0)
     start = tail + view[tail:].tobytes().rfind(_CHECKSUM_PREFIX) + len(_CHECKSUM_PREFIX)
-    digest = blake3(view[:start])
+    digest = blake3(view[:start], max_threads=2 if len(view) > 4 * limits.MIB else 1)
     digest.update(view[start + _DIGEST_LENGTH :])
     return start, digest.hexdigest()
