@@ -8,12 +8,11 @@ import sys
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks import recorded_trials
-from benchmarks.measuring import Result, cost_of
+from benchmarks.measuring import Result, cost_of, median_seconds
 from litmus_pipeline_tests.building import probe, record, run_stages, write_suite
 
 PAYLOADS, PAYLOAD_BYTES, ROUNDS = 20, 1_000_000, 3
@@ -77,7 +76,7 @@ def measure() -> list[Result]:
             )
             for _ in range(ROUNDS)
         ]
-    tiny, *others = (median(cost.seconds for cost in kind) for kind in zip(*costs, strict=True))
+    tiny, *others = median_seconds(costs)
     return [
         Result(
             f"`{command}` on twenty rewritten 1 MB payloads, against a tiny run",

@@ -2,7 +2,6 @@
 
 import html
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import combinations, islice
 from operator import itemgetter
@@ -14,12 +13,12 @@ from rapidfuzz.distance import Prefix
 from litmus_pipeline.analysis.alignment import Stretch, align
 from litmus_pipeline.model.hashing import sha256
 from litmus_pipeline.model.vocabulary import Alteration, QuarantineReason
+from litmus_pipeline.verification.similarity import fold_unicode
 from litmus_pipeline.verification.transforms import (
     BUILT_IN,
     PreservingTransforms,
     collapse_whitespace,
     quarantine_reason,
-    unicode_form,
 )
 
 ChangeKind = Literal[
@@ -146,26 +145,17 @@ def _around_first_change(old: str, new: str) -> str:
 
 def _folds_alike(old: str, new: str) -> bool:
     """True if the texts are equal once folded. Folding is slow, so their starts are compared first."""
-    shorter, longer = sorted((_fold_unicode(text[:_LONG_TEXT]) for text in (old, new)), key=len)
-    return longer.startswith(shorter) and _fold_unicode(old) == _fold_unicode(new)
+    shorter, longer = sorted((fold_unicode(text[:_LONG_TEXT]) for text in (old, new)), key=len)
+    return longer.startswith(shorter) and fold_unicode(old) == fold_unicode(new)
 
 
 def _is_folded_inside(old: str, new: str) -> bool:
     """True if `old` is whole inside `new` once both are folded."""
-    folded = _fold_unicode(new)
-    if _fold_unicode(old[:_LONG_TEXT]) not in folded:
+    folded = fold_unicode(new)
+    if fold_unicode(old[:_LONG_TEXT]) not in folded:
         return False
-    whole = _fold_unicode(old)
+    whole = fold_unicode(old)
     return bool(whole) and whole in folded
-
-
-def _fold_unicode(text: str) -> str:
-    """Return the text without compatibility forms, accents and invisible characters."""
-    if text.isascii():
-        return text
-    decomposed = unicode_form("NFKD", text)
-    marks = "".join(char for char in set(decomposed) if unicodedata.category(char) in ("Mn", "Cf"))
-    return re.sub(f"[{marks}]+", "", decomposed) if marks else decomposed
 
 
 def _is_rendered_template(old: str, new: str) -> bool:

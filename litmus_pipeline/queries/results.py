@@ -157,7 +157,7 @@ def _cells_frame(cells: Sequence[CellCount]) -> pd.DataFrame:
 
 
 def read_records(evaluation: Evaluation, decision: Decision) -> Records:
-    """Return the records behind a decision's cells. They are read one seed at a time."""
+    """Return the records behind a decision's cells. They are read two seeds at a time."""
     evaluation.refuse_if_halted()
 
     def read_seed(seed: int) -> tuple[pa.Table, pa.Table]:

@@ -48,16 +48,20 @@ def word_pairs(text: str) -> WordPairs:
     if "\\" in text:
         text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else " ", text)
     if not text.isascii():
-        text = _NOT_ASCII.sub(lambda match: _without_marks(match[0]), text)
+        text = _NOT_ASCII.sub(lambda match: fold_unicode(match[0]), text)
     words = _WORD.findall(text.casefold())
     if len(words) == 1:
         return {(words[0], words[0])}
     return set(pairwise(words))
 
 
-def _without_marks(text: str) -> str:
-    letters = unicode_form("NFKD", text)
-    return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cf", "Mn"))
+def fold_unicode(text: str) -> str:
+    """Return the text without compatibility forms, accents and invisible characters."""
+    if text.isascii():
+        return text
+    decomposed = unicode_form("NFKD", text)
+    marks = "".join(char for char in set(decomposed) if unicodedata.category(char) in ("Mn", "Cf"))
+    return re.sub(f"[{marks}]+", "", decomposed) if marks else decomposed
 
 
 class TextIndex:
