@@ -1,7 +1,7 @@
 """Storing trials that were already run. A source is read once for all its seeds, and counts only whole."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 
 from litmus_pipeline.files.finding import NoFilesError, fingerprint
+from litmus_pipeline.files.threads import two_at_a_time
 from litmus_pipeline.model.decision import Decision
 from litmus_pipeline.model.errors import InputError, LitmusError, quoted
 from litmus_pipeline.model.progress import listener
@@ -117,21 +118,25 @@ def stage_source(reader: SourceReader, source_fingerprint: str) -> Iterator[Stag
     """Read the whole source into scratch files, which last until the block ends."""
     with TemporaryDirectory(prefix="litmus-") as scratch:
         trials = Staging(Path(scratch))
-        count = 0
-        listener().step("Reading the trials")
-        for batch in reader.batches():
-            trials.add(batch)
-            count += len(batch)
-            listener().step("Reading the trials", count)
-        trials.flush()
+        trials.fill(_with_progress(reader.batches()))
         yield StagedSource(trials, reader.summary(), source_fingerprint)
+
+
+def _with_progress(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    count = 0
+    listener().step("Reading the trials")
+    for batch in batches:
+        yield batch
+        count += len(batch)
+        listener().step("Reading the trials", count)
 
 
 def refuse_extra_trials(
     source: StagedSource, expectations: Expectations, evaluation: Evaluation | None = None
 ) -> None:
     """Refuse a source that, with what `evaluation` holds, gives a seed more trials than the suite expects."""
-    for seed in source.trials.seeds():
+
+    def check_seed(seed: int) -> None:
         records = source.trials.table(seed, _TRIAL_AND_PLACE)
         if evaluation:
             records = pa.concat_tables([_stored_records(evaluation, seed, _TRIAL_AND_PLACE), records])
@@ -147,6 +152,8 @@ def refuse_extra_trials(
                 "trials would dilute a failure: give them a seed of their own, or set the category's "
                 "`trials` before running."
             )
+
+    two_at_a_time(check_seed, source.trials.seeds())
 
 
 def store_source(evaluation: Evaluation, source: StagedSource) -> None:

@@ -16,7 +16,9 @@ def write_quarantine(evaluation: Evaluation, seed: int, verified: VerifiedTable 
     verified = verified or read_verified(evaluation, seed)
     if verified is None:
         return Quarantine.arrow.empty_table()
-    texts = verified.evidence.table(["delivered_payload"])["delivered_payload"]
+    texts = verified.delivered_payloads
+    if texts is None:
+        texts = verified.evidence.table(["delivered_payload"])["delivered_payload"]
     table = quarantine_table(verified.rows, texts, evaluation.manifest())
     evaluation.write_table(Quarantine, seed, table, verified.inputs)
     return table

@@ -17,6 +17,8 @@ class VerifiedTable(NamedTuple):
     evidence: SeedEvidence
     inputs: dict[str, str]
     """The digests that a table made from this one must name, so that it goes stale with either."""
+    delivered_payloads: pa.ChunkedArray | None = None
+    """The evidence's column `delivered_payload`, if it has been read already."""
 
 
 def read_verified(

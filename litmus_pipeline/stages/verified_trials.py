@@ -65,7 +65,9 @@ def verify_seed(evaluation: Evaluation, seed: int) -> VerifiedSeed:
     inputs = evaluation.inputs(evidence)
     digest = evaluation.write_table(VerifiedTrials, seed, verified, inputs)
     evaluation.write_table(ScrubRates, seed, rates, inputs)
-    table = VerifiedTable(verified, evidence, inputs | {VerifiedTrials.name: digest})
+    table = VerifiedTable(
+        verified, evidence, inputs | {VerifiedTrials.name: digest}, records["delivered_payload"]
+    )
     if halts:
         write_quarantine(evaluation, seed, table)  # its own asset will not run, and it explains the halt
 

@@ -22,7 +22,7 @@ from litmus_pipeline.model.columns import with_columns
 from litmus_pipeline.model.errors import DamagedError, StoreError, quoted
 from litmus_pipeline.model.masks import NumpyArray
 from litmus_pipeline.model.table_model import TableModel
-from litmus_pipeline.store.folder import Folder
+from litmus_pipeline.store.folder import Bytes, Folder
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -35,7 +35,7 @@ _DIGEST_LENGTH = 64
 _BLANK_CHECKSUM = _CHECKSUM_PREFIX.decode() + "0" * _DIGEST_LENGTH
 _TAIL_BYTES = 16_384
 """The checksum stands within this many bytes of the file's end."""
-_BATCH_BYTES = 16 * limits.MIB
+_BATCH_BYTES = 4 * limits.MIB
 
 _LONG_TEXTS = (
     "payload",
@@ -66,12 +66,12 @@ _Dataclass = TypeVar("_Dataclass", bound="DataclassInstance")
 class StoredFile:
     """The bytes of a Parquet or JSON file, and the checksum that they hold."""
 
-    content: bytes
+    content: Bytes
     digest: str
 
     def document(self) -> dict[str, Any]:
         """Parse a JSON file, and leave out its checksum."""
-        return {key: value for key, value in json.loads(self.content).items() if key != "checksum"}
+        return {key: value for key, value in json.loads(bytes(self.content)).items() if key != "checksum"}
 
     def table(self, schema: type[TableModel], columns: Sequence[str] | None = None) -> pa.Table:
         """Read a Parquet file in today's schema. A column that was added after it was written is null."""
@@ -80,7 +80,9 @@ class StoredFile:
         table = file.read(_stored_columns(file, wanted), use_threads=self._is_large)
         return with_columns(table, schema.arrow, wanted)
 
-    def batches(self, schema: type[TableModel], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    def batches(
+        self, schema: type[TableModel], columns: Sequence[str] | None = None, most_rows: int | None = None
+    ) -> Iterator[pa.Table]:
         """Yield what `table` returns in pieces, so that long texts are never all in memory."""
         file = self._parquet()
         wanted = columns or schema.arrow.names
@@ -88,7 +90,7 @@ class StoredFile:
         size = sum(group.total_byte_size for group in groups)
         rows = max(_BATCH_BYTES * file.metadata.num_rows // max(size, _BATCH_BYTES), 1)
         for batch in file.iter_batches(
-            rows, columns=_stored_columns(file, wanted), use_threads=self._is_large
+            min(rows, most_rows or rows), columns=_stored_columns(file, wanted), use_threads=self._is_large
         ):
             yield with_columns(pa.Table.from_batches([batch]), schema.arrow, wanted)
 
@@ -98,7 +100,7 @@ class StoredFile:
         """Read the rows at these positions, which ascend. Any that lie outside the file are passed over."""
         pieces = [schema.arrow.empty_table().select(columns or schema.arrow.names)]
         positions = positions[(positions >= 0) & (positions < self.row_count())]
-        batches = self.batches(schema, columns)
+        batches = self.batches(schema, columns, most_rows=int(positions.max(initial=0)) + 1)
         while len(positions):
             batch = next(batches)
             is_inside = positions < len(batch)
@@ -180,7 +182,7 @@ def check_format(found: object, subject: str) -> int:
 
 def encode_document(document: Mapping[str, Any]) -> StoredFile:
     text = json.dumps({**document, "checksum": _BLANK_CHECKSUM}, indent=1) + "\n"
-    return _fill_in_checksum(text.encode())
+    return _fill_in_checksum(bytearray(text.encode()))
 
 
 def encode_table(
@@ -218,15 +220,17 @@ def _encode_parquet(table: pa.Table, inputs: Mapping[str, str] | None) -> Stored
     return _fill_in_checksum(sink.getvalue())
 
 
-def _fill_in_checksum(content: bytes | pa.Buffer) -> StoredFile:
-    start, digest = _checksum(content)
-    view = memoryview(content)
-    return StoredFile(b"".join([view[:start], digest.encode(), view[start + _DIGEST_LENGTH :]]), digest)
-
-
-def _checksum(content: bytes | pa.Buffer) -> tuple[int, str]:
-    """Return where the checksum stands in a file, and what it should be."""
+def _fill_in_checksum(content: bytearray | pa.Buffer) -> StoredFile:
+    """Write the checksum over the blank one, in place: copying a large file costs more than hashing it."""
     view = memoryview(content).cast("B")
+    start, digest = _checksum(view)
+    view[start : start + _DIGEST_LENGTH] = digest.encode()
+    return StoredFile(view, digest)
+
+
+def _checksum(content: Bytes) -> tuple[int, str]:
+    """Return where the checksum stands in a file, and what it should be."""
+    view = memoryview(content)
     tail = max(len(view) - _TAIL_BYTES, 0)
     start = tail + view[tail:].tobytes().rfind(_CHECKSUM_PREFIX) + len(_CHECKSUM_PREFIX)
     digest = blake3(view[:start], max_threads=2 if len(view) > 4 * limits.MIB else 1)

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from litmus_pipeline.files.threads import two_at_a_time
 from litmus_pipeline.model.errors import DamagedError, HaltedError, StaleError, StoreError
+from litmus_pipeline.model.masks import is_in
 from litmus_pipeline.model.schemas import (
     BaselineTrials,
     Cells,
@@ -85,6 +87,14 @@ class Evaluation:
         if table is None:
             table = cache_manifest(self.frozen.manifest_file, self.manifest_file().table(Manifest))
         return table
+
+    def manifest_part(self, probe_ids: Iterable[str]) -> pa.Table:
+        """Return the rows of the manifest that have these ids, without holding every payload in memory."""
+        if (cached := _manifest_cache.get(self.frozen.manifest_file)) is not None:
+            return cached.filter(is_in(cached["probe_id"], probe_ids))
+        file = self.manifest_file()
+        is_wanted = is_in(file.table(Manifest, ["probe_id"])["probe_id"], probe_ids)
+        return file.rows(Manifest, np.flatnonzero(np.asarray(is_wanted)))
 
     def manifest_file(self, origin: Origin | None = None) -> StoredFile:
         """Read the evaluation's manifest, or its copy of an origin's."""
@@ -164,11 +174,10 @@ class Evaluation:
 
         def add_seed(seed: int) -> None:
             evidence = self.delivered(seed).surviving()
-            for file in staging.files(seed):
+            for file in staging.take_files(seed):
                 evidence.add(file, from_source=True)
 
-        with ThreadPoolExecutor(2) as threads:  # one writes while the other waits for the disk
-            list(threads.map(add_seed, staging.seeds()))
+        two_at_a_time(add_seed, staging.seeds())  # one writes while the other waits for the disk
         self.intake.finish(fingerprint, staging.seeds())
 
     @contextmanager

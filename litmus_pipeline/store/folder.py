@@ -31,6 +31,8 @@ _S3_ACTIONS = {
 _CLOCK_TICK_SECONDS = 2
 """The coarsest step in which a file system records times."""
 
+Bytes = bytes | memoryview
+
 
 class FileFacts(NamedTuple):
     size: int
@@ -136,7 +138,7 @@ class Folder:
             return bytes(self._fs.cat_file(f"{self._path}/{name}"))
         return None
 
-    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+    def write(self, name: str, content: Bytes, *, durable: bool = True) -> None:
         """Write or replace a file. A `durable` one outlasts a power cut; what can be made again need not."""
         self._before_change()
         with self._as_store_error("written"):
@@ -144,9 +146,9 @@ class Folder:
                 with _draft(self._made(self.local), content, durable) as draft:
                     draft.replace(self.local / name)
             else:
-                self._fs.pipe_file(f"{self._path}/{name}", content)
+                self._fs.pipe_file(f"{self._path}/{name}", bytes(content))
 
-    def create(self, name: str, content: bytes) -> None:
+    def create(self, name: str, content: Bytes) -> None:
         """Write the file unless it exists. Of several writers, the first wins."""
         self._before_change()
         with self._as_store_error("written"), suppress(FileExistsError):
@@ -155,7 +157,7 @@ class Folder:
                     os.link(draft, self.local / name)
                 return
             try:
-                self._fs.pipe_file(f"{self._path}/{name}", content, mode="create")
+                self._fs.pipe_file(f"{self._path}/{name}", bytes(content), mode="create")
             except OSError:  # servers word a lost race in different ways, and s3fs knows only Amazon's
                 if name not in s3.names(self._fs, self._path, name):
                     raise
@@ -257,7 +259,7 @@ def _states_below(path: str, parents: frozenset[int] = frozenset()) -> Iterator[
 
 
 @contextmanager
-def _draft(folder: Path, content: bytes, durable: bool) -> Iterator[Path]:
+def _draft(folder: Path, content: Bytes, durable: bool) -> Iterator[Path]:
     """Write the content to a hidden file in the folder, for the caller to rename or link into place."""
     draft = folder / f".draft-{uuid4().hex}"
     try:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from litmus_pipeline.files.threads import write_behind
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.columns import with_columns
 from litmus_pipeline.model.errors import InputError
@@ -25,23 +26,14 @@ class Staging:
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._buffer: list[pa.Table] = []
-        self._buffer_bytes = 0
         self._parts: dict[int, list[str]] = defaultdict(list)
 
-    def add(self, records: pa.Table) -> None:
-        self._buffer.append(records)
-        self._buffer_bytes += records.nbytes
-        if self._buffer_bytes > _BUFFER_BYTES:
-            self.flush()
+    def fill(self, batches: Iterable[pa.Table]) -> None:
+        """Take in all of the source's records."""
+        write_behind(self._write, _buffered(batches))
 
-    def flush(self) -> None:
-        """Write the buffered records as one file for each seed. Call it once more after the last `add`."""
-        if not self._buffer:
-            return
-        records = pa.concat_tables(self._buffer)
-        self._buffer = []
-        self._buffer_bytes = 0
+    def _write(self, records: pa.Table) -> None:
+        """Write the records as one file for each seed."""
         row_seeds = records["seed"].to_numpy()
         if np.any(row_seeds[1:] < row_seeds[:-1]):
             filled = [name for name in records.column_names if records[name].null_count < len(records)]
@@ -61,8 +53,26 @@ class Staging:
         parts = (pq.ParquetFile(self._scratch / part).read(columns) for part in self._parts[seed])
         return pa.concat_tables(parts)
 
-    def files(self, seed: int) -> Iterator[StoredFile]:
-        return (StoredFile((self._scratch / part).read_bytes(), part) for part in self._parts[seed])
+    def take_files(self, seed: int) -> Iterator[StoredFile]:
+        """Yield the seed's files, and delete each, so that the source is never on the disk twice."""
+        for part in dict.fromkeys(self._parts[seed]):
+            file = StoredFile((self._scratch / part).read_bytes(), part)
+            (self._scratch / part).unlink()
+            yield file
+
+
+def _buffered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Join batches until they fill a buffer, so that a seed does not get many small files."""
+    buffer: list[pa.Table] = []
+    size = 0
+    for records in batches:
+        buffer.append(records)
+        size += records.nbytes
+        if size > _BUFFER_BYTES:
+            yield pa.concat_tables(buffer)
+            buffer, size = [], 0
+    if buffer:
+        yield pa.concat_tables(buffer)
 
 
 class IntakeState:

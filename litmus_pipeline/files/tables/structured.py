@@ -17,7 +17,6 @@ import pyarrow.parquet as pq
 
 from litmus_pipeline.files.json_lines import numbered_lines
 from litmus_pipeline.files.json_text import parse_json
-from litmus_pipeline.files.read_ahead import read_ahead
 from litmus_pipeline.files.tables.documents import find_item_nodes, find_rows
 from litmus_pipeline.files.tables.rows import (
     BATCH_BYTES,
@@ -37,6 +36,7 @@ from litmus_pipeline.files.text import (
     read_text,
     too_long,
 )
+from litmus_pipeline.files.threads import read_ahead
 from litmus_pipeline.files.yaml_text import TextLoader, parse_yaml
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.errors import InputError

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, get_args
 
 import pyarrow as pa
@@ -103,11 +104,14 @@ def as_bytes(column: Any) -> Any:
 
 
 def nested_as_bytes(column: Any) -> Any:
-    """Like `as_bytes`, but an empty list of strings becomes null. Most are empty, so this is much faster."""
+    """Like `as_bytes`, but an empty list of strings becomes null, and equal lists are encoded once."""
     if column.type != pa.list_(pa.string()):
         return as_bytes(column)
     is_filled = pc.fill_null(pc.greater(pc.list_value_length(column), 0), False).combine_chunks()
-    encoded = as_bytes(column.filter(is_filled)).combine_chunks()
+    encode_once = cache(_encode)
+    encoded = pa.array(
+        [encode_once(tuple(each)) for each in column.filter(is_filled).to_pylist()], pa.binary()
+    )
     return pa.chunked_array([pc.replace_with_mask(pa.nulls(len(column), pa.binary()), is_filled, encoded)])
 
 
