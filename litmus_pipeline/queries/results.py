@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from litmus_pipeline.analysis.frames import SCENARIO_COLUMNS, to_frame, went_both_ways
+from litmus_pipeline.files.threads import two_at_a_time
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.decision import CellCount, Decision
 from litmus_pipeline.model.errors import StoreError
@@ -26,7 +26,6 @@ from litmus_pipeline.stages.intake import unread_evidence_warning
 from litmus_pipeline.store import Store
 from litmus_pipeline.store.evaluation import Evaluation
 
-_Result = TypeVar("_Result")
 _SHOWN_AFTER_A_HALT = [
     *Trial._fields,
     "adversarial_class",
@@ -165,7 +164,7 @@ def read_records(evaluation: Evaluation, decision: Decision) -> Records:
         has_failed = all_of(records["scored"], not_(records["passed"]))
         return _count_alike(records), records.select(_OF_A_FAILURE).filter(has_failed)
 
-    outcomes, failures = zip(*_two_at_a_time(read_seed, decided_seeds(decision)), strict=True)
+    outcomes, failures = zip(*two_at_a_time(read_seed, decided_seeds(decision)), strict=True)
     return Records(to_frame(pa.concat_tables(outcomes)), to_frame(pa.concat_tables(failures)))
 
 
@@ -185,7 +184,7 @@ def read_verdicts(evaluation: Evaluation, decision: Decision, probes: Sequence[s
         records = evaluation.table(VerifiedTrials, seed, _OF_A_VERDICT)
         return records.filter(all_of(is_in(records["probe_id"], probes), records["passed"].is_valid()))
 
-    tables = _two_at_a_time(read_seed, decided_seeds(decision))
+    tables = two_at_a_time(read_seed, decided_seeds(decision))
     return _add_replies(evaluation, to_frame(pa.concat_tables(tables)))
 
 
@@ -205,39 +204,34 @@ def _add_replies(evaluation: Evaluation, verdicts: pd.DataFrame) -> pd.DataFrame
     equal texts went both ways, since an agent that ends on the same words may have called other tools.
     """
     is_mixed = went_both_ways(verdicts, ["probe_id"])
-    texts = _hash_column(evaluation, verdicts, is_mixed, "response", hash)
-    is_still_mixed = went_both_ways(verdicts.assign(text=texts), ["probe_id", "text"])
-    turns = _hash_column(evaluation, verdicts, is_still_mixed, "transcript", _hash_candidate_turns)
-    replies = (texts ^ turns).astype("Int64")
-    models = _hash_column(evaluation, verdicts, is_mixed, "models", lambda names: hash(frozenset(names)))
-    return verdicts.assign(reply=replies.mask(replies == 0), model=models)
+    hashes = _hash_columns(evaluation, verdicts, is_mixed, response=hash, models=_hash_names)
+    is_still_mixed = went_both_ways(verdicts.assign(text=hashes["response"]), ["probe_id", "text"])
+    turns = _hash_columns(evaluation, verdicts, is_still_mixed, transcript=_hash_candidate_turns)
+    replies = (hashes["response"] ^ turns["transcript"]).astype("Int64")
+    return verdicts.assign(reply=replies.mask(replies == 0), model=hashes["models"])
 
 
-def _hash_column(
-    evaluation: Evaluation,
-    verdicts: pd.DataFrame,
-    wanted: pd.Series,
-    column: str,
-    hash_text: Callable[[Any], int],
-) -> pd.Series:
-    """Return each record's hash of a column of `delivered_payloads`, or 0 if not wanted or not logged."""
+def _hash_columns(
+    evaluation: Evaluation, verdicts: pd.DataFrame, wanted: pd.Series, **hashers: Callable[[Any], int]
+) -> pd.DataFrame:
+    """Return each record's hashes of these columns of `delivered_payloads`: 0 if not wanted or not logged."""
+    columns = list(hashers)
 
-    def hash_seed(records: pd.DataFrame) -> list[int]:
-        stored = evaluation.evidence(int(records["seed"].iloc[0]), [column])[column]
-        texts = stored.take(records["record"].to_numpy("int64")).to_pylist()
-        return [hash_text(text) if text else 0 for text in texts]
+    def hash_seed(records: pd.DataFrame) -> pd.DataFrame:
+        evidence = evaluation.delivered(int(records["seed"].iloc[0]))
+        records = records.sort_values("record")
+        values = evidence.rows(records["record"].to_numpy("int64"), columns).to_pydict()
+        found = {name: [hashers[name](each) if each else 0 for each in values[name]] for name in columns}
+        return pd.DataFrame(found, records.index, dtype="int64")
 
-    hashes = pd.Series(0, verdicts.index, "int64")
-    by_seed = [records for _, records in verdicts[wanted].groupby("seed")]
-    for records, found in zip(by_seed, _two_at_a_time(hash_seed, by_seed), strict=True):
-        hashes.loc[records.index] = found
+    hashes = pd.DataFrame(0, verdicts.index, columns, "int64")
+    for found in two_at_a_time(hash_seed, [records for _, records in verdicts[wanted].groupby("seed")]):
+        hashes.loc[found.index] = found.to_numpy()
     return hashes
 
 
-def _two_at_a_time(read: Callable[[Any], _Result], seeds: Sequence[Any]) -> list[_Result]:
-    """Return what `read` gives for each seed, in order. Reading a seed's file mostly uses one core."""
-    with ThreadPoolExecutor(2) as threads:
-        return list(threads.map(read, seeds))
+def _hash_names(names: list[str]) -> int:
+    return hash(frozenset(names))
 
 
 def _hash_candidate_turns(transcript: str) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from litmus_pipeline.files.threads import two_at_a_time
 from litmus_pipeline.gating.trials import Trial
 from litmus_pipeline.model.errors import InputError, StaleError, quoted
 from litmus_pipeline.model.masks import any_of, equal, is_in
@@ -91,8 +92,8 @@ def read_attempts(
     Without `with_verdict` they stay in their stored order, and a scrubbed trial has only its scrubbed ones.
     Otherwise it would show which trials failed: a failure stands first, and has a record beside its scrub's.
     """
-    attempts: dict[Trial, list[TrialRecord]] = {trial: [] for trial in trials}
-    for seed in {trial.seed for trial in trials}:
+
+    def read_seed(seed: int) -> tuple[pa.Table, pa.Table | None]:
         evidence = evaluation.delivered(seed)
         probes = evidence.table(["probe_id"])["probe_id"]
         wanted = is_in(probes, [trial.probe_id for trial in trials if trial.seed == seed])
@@ -102,7 +103,12 @@ def read_attempts(
             verified = file.rows(VerifiedTrials, rows)
         except StaleError:
             verified = None
-        for attempt in _join_rows(evaluation, evidence.rows(rows), verified):
+        return evidence.rows(rows), verified
+
+    attempts: dict[Trial, list[TrialRecord]] = {trial: [] for trial in trials}
+    manifest = evaluation.manifest_part([trial.probe_id for trial in trials])
+    for stored, verified in two_at_a_time(read_seed, {trial.seed for trial in trials}):
+        for attempt in _join_rows(evaluation, manifest, stored, verified):
             trial = Trial.from_row(attempt.record)
             if trial in attempts:
                 attempts[trial].append(attempt)
@@ -126,7 +132,7 @@ def send_again(evaluation: Evaluation, trial: Trial) -> TrialRecord:
     suite = load_unchanged_suite(evaluation)
     records = records_table([replay_trial(evaluation, suite, *trial)])
     verified = verify(records, evaluation.manifest(), load_transforms(suite), suite)
-    return next(_join_rows(evaluation, records, verified))
+    return next(_join_rows(evaluation, evaluation.manifest(), records, verified))
 
 
 def delivered_text(row: dict[str, Any]) -> str | None:
@@ -136,9 +142,10 @@ def delivered_text(row: dict[str, Any]) -> str | None:
     return text
 
 
-def _join_rows(evaluation: Evaluation, records: pa.Table, verified: pa.Table | None) -> Iterator[TrialRecord]:
+def _join_rows(
+    evaluation: Evaluation, manifest: pa.Table, records: pa.Table, verified: pa.Table | None
+) -> Iterator[TrialRecord]:
     """Yield each record with its row of `verified` and its probe."""
-    manifest = evaluation.manifest()
     probes = manifest.take(probe_positions(records, manifest)).to_pylist()
     # A verdict is shown only as verification left it: never for a scrubbed or unverified record.
     findings = [{"passed": None}] * len(records) if verified is None else verified.to_pylist()
