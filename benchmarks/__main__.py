@@ -5,6 +5,7 @@ import sys
 
 ALL = (
     "recorded_trials",
+    "ten_million",
     "many_seeds",
     "start_up",
     "live_trial",

@@ -1,6 +1,7 @@
 """`litmus run` on a million records, against the loop that a user would write instead."""
 
 import json
+import os
 import random
 import shutil
 import sys
@@ -57,6 +58,7 @@ def write_suite(folder: Path, probes: int, seeds: int, *, shuffled: bool = False
         "categories": {f"class{number}": {"floor": 0.95} for number in range(10)},
     }
     (folder / "suite.yaml").write_text(json.dumps(suite))
+    os.sync()  # or the timed runs would wait for the disk to take these files
     return folder / "suite.yaml"
 
 

@@ -55,6 +55,7 @@ def fill_store(folder: Path) -> None:
         for number in range(SUITES * BLOCKED_EVERY)
     ]
     add_evaluations([small[number % len(small)] for number in range(EVALUATIONS)])
+    os.sync()
 
 
 def open_pages(times: int) -> list[tuple[dict[str, float], int]]:
