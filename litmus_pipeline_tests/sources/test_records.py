@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -150,4 +152,13 @@ def test_a_packed_file_in_the_sources_folder_is_not_passed_over(tmp_path):
     assert run_stages(suite)
     (tmp_path / "runs/1.jsonl.zst").touch()
     with pytest.raises(InputError, match=r"1\.jsonl\.zst: its trials cannot be left out"):
+        run_stages(suite)
+
+
+@pytest.mark.parametrize("path", ["runs", "runs/1.jsonl", "runs/*.jsonl"])
+def test_a_named_pipe_in_a_source_is_refused_and_not_waited_for(tmp_path, path):
+    suite = write_suite(tmp_path, records(), source={"path": path})
+    write_lines(tmp_path / "runs/0.jsonl", records())
+    os.mkfifo(tmp_path / "runs/1.jsonl")
+    with pytest.raises(InputError, match=r"1\.jsonl: this is a pipe or a device"):
         run_stages(suite)
