@@ -77,7 +77,7 @@ class StoredFile:
         """Read a Parquet file in today's schema. A column that was added after it was written is null."""
         file = self._parquet()
         wanted = columns or schema.arrow.names
-        table = file.read(_stored_columns(file, wanted), use_threads=self._is_large)
+        table = file.read(_stored_columns(file, wanted), use_threads=False)
         return with_columns(table, schema.arrow, wanted)
 
     def batches(
@@ -90,7 +90,7 @@ class StoredFile:
         size = sum(group.total_byte_size for group in groups)
         rows = max(_BATCH_BYTES * file.metadata.num_rows // max(size, _BATCH_BYTES), 1)
         for batch in file.iter_batches(
-            min(rows, most_rows or rows), columns=_stored_columns(file, wanted), use_threads=self._is_large
+            min(rows, most_rows or rows), columns=_stored_columns(file, wanted), use_threads=False
         ):
             yield with_columns(pa.Table.from_batches([batch]), schema.arrow, wanted)
 
@@ -121,12 +121,8 @@ class StoredFile:
         return dict(json.loads(metadata[b"litmus.inputs"]))
 
     def _parquet(self) -> pq.ParquetFile:
+        """Open the file. Read it without threads: one that still holds the bytes aborts Python's exit."""
         return pq.ParquetFile(pa.BufferReader(self.content), pre_buffer=False)
-
-    @property
-    def _is_large(self) -> bool:
-        """True if it is worth Arrow's threads. One still holding the bytes can abort Python's exit."""
-        return len(self.content) > limits.MIB
 
 
 def _stored_columns(file: pq.ParquetFile, wanted: Sequence[str]) -> list[str]:
