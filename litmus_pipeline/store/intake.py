@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from litmus_pipeline.files.threads import write_behind
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.columns import with_columns
-from litmus_pipeline.model.errors import InputError
+from litmus_pipeline.model.errors import InputError, StoreError
 from litmus_pipeline.model.schemas import DeliveredPayloads
 from litmus_pipeline.store.checksummed import StoredFile, encode_slices
 from litmus_pipeline.store.evidence import SeedEvidence
@@ -43,7 +43,13 @@ class Staging:
         check_seed_count(len({*self._parts, *seeds.tolist()}))
         files = encode_slices(DeliveredPayloads, records, counts.tolist())
         for seed, file in zip(seeds.tolist(), files, strict=True):
-            (self._scratch / file.digest).write_bytes(file.content)
+            try:
+                (self._scratch / file.digest).write_bytes(file.content)
+            except OSError as error:
+                raise StoreError(
+                    f"The source's records cannot be kept in {self._scratch.parent} while it is read: "
+                    f"{error.strerror}. Set TMPDIR to a folder that has room for them."
+                ) from error
             self._parts[seed].append(file.digest)
 
     def seeds(self) -> list[int]:

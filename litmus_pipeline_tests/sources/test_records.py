@@ -1,5 +1,7 @@
 import os
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -162,3 +164,11 @@ def test_a_named_pipe_in_a_source_is_refused_and_not_waited_for(tmp_path, path):
     os.mkfifo(tmp_path / "runs/1.jsonl")
     with pytest.raises(InputError, match=r"1\.jsonl: this is a pipe or a device"):
         run_stages(suite)
+
+
+def test_a_scrub_log_that_is_not_utf_8_is_refused_with_that_cause(tmp_path):
+    names = pa.array([[b"\xff"]], pa.list_(pa.binary())).view(pa.list_(pa.string()))
+    table = pa.Table.from_pylist([record("p0")]).append_column("applied_transforms", names)
+    pq.write_table(table, tmp_path / "run.parquet")
+    with pytest.raises(InputError, match="not UTF-8"):
+        read(tmp_path / "run.parquet")

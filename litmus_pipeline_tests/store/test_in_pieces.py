@@ -1,11 +1,14 @@
 """A source that is stored in many files, and read back a few rows at a time, loses and mixes up nothing."""
 
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from litmus_pipeline.files.tables import structured
+from litmus_pipeline.model.errors import StoreError
 from litmus_pipeline.model.schemas import Record, records_table
 from litmus_pipeline.store import Store, checksummed, evaluation, intake
 from litmus_pipeline_tests.building import records, run_stages, write_suite
@@ -67,3 +70,29 @@ def test_a_staged_file_leaves_the_scratch_folder_as_it_is_taken(tmp_path):
     staging.fill([batch, batch, batch[:50]])  # the first two make the same file
     assert [file.row_count() for file in staging.take_files(0)] == [100, 50]
     assert list(scratch.iterdir()) == []
+
+
+def test_a_scratch_folder_that_cannot_be_written_is_named(tmp_path):
+    staging = intake.Staging(tmp_path / "gone")
+    with pytest.raises(StoreError, match="Set TMPDIR") as raised:
+        staging.fill([records_table([Record(seed=0, probe_id="p0", origin="log")])])
+    assert f"kept in {tmp_path} while" in str(raised.value)
+
+
+READ_A_LARGE_FILE = """
+import numpy as np, psutil
+from litmus_pipeline.model.hashing import sha256
+from litmus_pipeline.model.schemas import DeliveredPayloads, Record, records_table
+from litmus_pipeline.store.checksummed import encode_slices
+table = records_table(Record(seed=0, probe_id=sha256(str(n)), origin="log") for n in range(20_000))
+[file] = encode_slices(DeliveredPayloads, table, [len(table)])
+assert len(file.content) > 2**20
+before = {thread.id for thread in psutil.Process().threads()}
+assert len(file.table(DeliveredPayloads)) == 20_000
+assert len(file.rows(DeliveredPayloads, np.array([19_999]))) == 1
+assert {thread.id for thread in psutil.Process().threads()} <= before
+"""
+
+
+def test_reading_a_stored_file_leaves_no_thread_that_could_abort_the_exit():
+    subprocess.run([sys.executable, "-c", READ_A_LARGE_FILE], check=True)

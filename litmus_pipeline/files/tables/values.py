@@ -88,7 +88,7 @@ def as_bytes(column: Any) -> Any:
     kind = column.type
     if pa.types.is_nested(kind):
         try:
-            return pa.chunked_array([encode_values(column.to_pylist())])
+            return pa.chunked_array([_encode_nested(column)])
         except (OverflowError, UnicodeError) as error:
             raise InputError(
                 f"a column of the type {quoted(str(kind))} holds a time that is out of range, or text that "
@@ -104,15 +104,19 @@ def as_bytes(column: Any) -> Any:
 
 
 def nested_as_bytes(column: Any) -> Any:
-    """Like `as_bytes`, but an empty list of strings becomes null, and equal lists are encoded once."""
+    """Like `as_bytes`, but an empty list of strings becomes null. Most are empty, so this is much faster."""
     if column.type != pa.list_(pa.string()):
         return as_bytes(column)
     is_filled = pc.fill_null(pc.greater(pc.list_value_length(column), 0), False).combine_chunks()
-    encode_once = cache(_encode)
-    encoded = pa.array(
-        [encode_once(tuple(each)) for each in column.filter(is_filled).to_pylist()], pa.binary()
-    )
+    encoded = as_bytes(column.filter(is_filled)).combine_chunks()
     return pa.chunked_array([pc.replace_with_mask(pa.nulls(len(column), pa.binary()), is_filled, encoded)])
+
+
+def _encode_nested(column: Any) -> Any:
+    values = column.to_pylist()
+    if column.type != pa.list_(pa.string()) or column.null_count:
+        return encode_values(values)
+    return pa.array(map(cache(_encode), map(tuple, values)), pa.binary())  # most such lists are alike
 
 
 def encode_values(values: Sequence[Any]) -> Any:
