@@ -182,7 +182,10 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_json_schema_is_current_and_takes_the_bundled_suites():
-    assert json.loads((PROJECT / "docs/suite.schema.json").read_text()) == suite_schema()
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "litmus_pipeline_tests.suite_schema"], cwd=PROJECT
+    )
+    assert json.loads((PROJECT / "docs/suite.schema.json").read_text()) == json.loads(printed)
     for suite in (PROJECT / "data").glob("*/suite.yaml"):
         check_suite(suite)
 

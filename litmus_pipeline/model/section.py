@@ -27,7 +27,6 @@ class Section(BaseModel):
         extra="forbid",
         frozen=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         hide_input_in_errors=True,
     )
 
