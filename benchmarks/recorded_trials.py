@@ -9,6 +9,7 @@ from array import array
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from benchmarks.measuring import Cost, Result, cost_of
 from litmus_pipeline.model.hashing import sha256
@@ -70,6 +71,30 @@ def run_on_a_new_store(suite: Path) -> Cost:
     return cost
 
 
+class LargeRun(NamedTuple):
+    """What several runs of one large suite cost."""
+
+    seconds: float
+    slowest: float
+    start_up: float
+    """The seconds of the same run with 20 probes. This and `seconds` are medians."""
+    peak_gib: float
+
+    @property
+    def net(self) -> float:
+        return self.seconds - self.start_up
+
+
+def time_large_run(scratch: str, seeds: int, rounds: int, *, shuffled: bool = False) -> LargeRun:
+    """Write a suite of `PROBES` probes in the folder `large`, and time it and then one of 20 probes."""
+    large = write_suite(Path(scratch, "large"), PROBES, seeds, shuffled=shuffled)
+    small = write_suite(Path(scratch, "small"), 20, seeds, shuffled=shuffled)
+    runs = [run_on_a_new_store(large) for _ in range(rounds)]
+    start_up = median(run_on_a_new_store(small).seconds for _ in range(rounds))
+    seconds = [run.seconds for run in runs]
+    return LargeRun(median(seconds), max(seconds), start_up, max(run.peak_bytes for run in runs) / 2**30)
+
+
 def measure() -> list[Result]:
     in_order, memory = _against_loop(
         "1,000,000 records in one file, against a bare loop", 0.8, shuffled=False
@@ -86,17 +111,12 @@ def measure() -> list[Result]:
 def _against_loop(work: str, limit: float, *, shuffled: bool) -> tuple[Result, float]:
     """Return the run's time, less that of a run with 20 probes, against the loop. Then its peak in GiB."""
     with TemporaryDirectory() as scratch:
-        large = write_suite(Path(scratch, "large"), PROBES, SEEDS, shuffled=shuffled)
-        small = write_suite(Path(scratch, "small"), 20, SEEDS, shuffled=shuffled)
-        loop: list[str | Path] = [sys.executable, "-c", BARE_LOOP, *large.parent.glob("*.jsonl")]
-        runs = [run_on_a_new_store(large) for _ in range(ROUNDS)]
-        start_up = median(run_on_a_new_store(small).seconds for _ in range(ROUNDS))
+        run = time_large_run(scratch, SEEDS, ROUNDS, shuffled=shuffled)
+        loop: list[str | Path] = [sys.executable, "-c", BARE_LOOP, *Path(scratch).glob("large/*.jsonl")]
         bare = median(cost_of(loop).seconds for _ in range(ROUNDS))
-    seconds = [run.seconds for run in runs]
-    run = median(seconds)
     detail = (
-        f"{run:.1f} s less {start_up:.1f} s for 20 probes; the loop {bare:.1f} s. "
-        f"With start-up {run / bare:.2f}x; the slowest run {(max(seconds) - start_up) / bare:.2f}x without"
+        f"{run.seconds:.1f} s less {run.start_up:.1f} s for 20 probes; the loop {bare:.1f} s. "
+        f"With start-up {run.seconds / bare:.2f}x; "
+        f"the slowest run {(run.slowest - run.start_up) / bare:.2f}x without"
     )
-    peak = max(run.peak_bytes for run in runs) / 2**30
-    return Result(work, (run - start_up) / bare, limit, "x", detail), peak
+    return Result(work, run.net / bare, limit, "x", detail), run.peak_gib

@@ -5,6 +5,7 @@ json_text.py      parses JSON
 json_lines.py     reads JSON Lines, for record files, tools' logs, the witness's log and the journal
 yaml_text.py      parses YAML
 archives.py       reads the JSON members of a zip file
+batching.py       groups a stream into batches by size
 threads.py        reads and writes batches on a second thread
 tables/           reads manifests and record files as batches of rows, in any table format
 finding.py        finds the files of a source, and refuses any that would be left out unread

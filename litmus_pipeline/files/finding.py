@@ -75,8 +75,9 @@ def find_files(
     unread = _exclude(unread, besides, tuple(f"{each}*" for each in skipped))
     _refuse_unread_trials(unread, files, suffixes, mark)
 
-    for file in sorted(files):
-        if file.exists() and not file.is_file():
+    in_order = sorted(files, key=natural_order)
+    for file in in_order:
+        if not file.is_file() and file.exists():
             raise InputError(
                 f"{display_path(file)}: this is a pipe or a device, and a source may be read more than once. "
                 "Save the trials to a file."
@@ -84,7 +85,7 @@ def find_files(
     if not files and "{date}" not in pattern:
         cause = f"it holds no {', '.join(suffixes)} file" if matches else "there is no such file or folder"
         raise NoFilesError(f"{display_path(path)}: {cause}. Check `source.path`, or `--source`.")
-    return sorted(files, key=natural_order)
+    return in_order
 
 
 def expand_path(pattern: str, date: str) -> str:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from litmus_pipeline.files.batching import batched_by_size
 from litmus_pipeline.files.tables.rows import BATCH_BYTES
 from litmus_pipeline.model.calls import Call, Reply
 from litmus_pipeline.model.errors import InputError, quoted
@@ -69,14 +70,7 @@ class LogReader:
         self._limits_met: set[str] = set()
 
     def batches(self) -> Iterator[pa.Table]:
-        batch, size = [], 0
-        for record in self._records():
-            batch.append(record)
-            size += _BYTES_PER_RECORD + len(record.transcript or "") + len(record.delivered_payload or "")
-            if size > BATCH_BYTES:
-                yield self._expect_check.apply(records_table(batch))
-                batch, size = [], 0
-        if batch:
+        for batch in batched_by_size(self._records(), _size_of, BATCH_BYTES):
             yield self._expect_check.apply(records_table(batch))
 
     def summary(self) -> SourceSummary:
@@ -327,3 +321,7 @@ def _match_name(asked: str | None, answered: str) -> _NameMatch:
         return _NameMatch.OTHER
     suffix = answered.casefold().rpartition(name)[2]
     return _NameMatch.SAME if _VERSION.fullmatch(suffix) else _NameMatch.LONGER
+
+
+def _size_of(record: Record) -> int:
+    return _BYTES_PER_RECORD + len(record.transcript or "") + len(record.delivered_payload or "")

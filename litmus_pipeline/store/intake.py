@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from litmus_pipeline.files.batching import batched_by_size
 from litmus_pipeline.files.threads import write_behind
 from litmus_pipeline.model import limits
 from litmus_pipeline.model.columns import with_columns
@@ -29,8 +30,9 @@ class Staging:
         self._parts: dict[int, list[str]] = defaultdict(list)
 
     def fill(self, batches: Iterable[pa.Table]) -> None:
-        """Take in all of the source's records."""
-        write_behind(self._write, _buffered(batches))
+        """Take in all of the source's records. Batches are joined, so that no seed gets many small files."""
+        buffers = batched_by_size(batches, lambda records: records.nbytes, _BUFFER_BYTES)
+        write_behind(self._write, map(pa.concat_tables, buffers))
 
     def _write(self, records: pa.Table) -> None:
         """Write the records as one file for each seed."""
@@ -65,20 +67,6 @@ class Staging:
             file = StoredFile((self._scratch / part).read_bytes(), part)
             (self._scratch / part).unlink()
             yield file
-
-
-def _buffered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Join batches until they fill a buffer, so that a seed does not get many small files."""
-    buffer: list[pa.Table] = []
-    size = 0
-    for records in batches:
-        buffer.append(records)
-        size += records.nbytes
-        if size > _BUFFER_BYTES:
-            yield pa.concat_tables(buffer)
-            buffer, size = [], 0
-    if buffer:
-        yield pa.concat_tables(buffer)
 
 
 class IntakeState:
